@@ -1,0 +1,9 @@
+"""An executable model of Ascend C APIs, as pure JAX functions.
+
+The public names are listed in `__init__.pyi`. They load on first use, so that the command line
+starts without waiting for JAX.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Conv3D: the problem, the tiling struct, its rules and its executors."""

@@ -1,0 +1,136 @@
+"""The tiled convolution: for each output block, K in kAL1 blocks, in order, into float32."""
+
+import dataclasses
+import functools
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Float32
+
+from ascendjax.conv import geometry
+from ascendjax.conv.geometry import C0
+from ascendjax.conv.lowering import Lowering, choose_lowering, counting, real_channels
+from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.walk import ACCELERATOR, CPU, Backend, KRun, Walk, plan_walk
+from ascendjax.core.bits import from_bits, to_bits
+
+
+def tiled_conv(
+    x: Float[Array, "n d c1 h w 16"],
+    weight: Float[Array, "kd c1 kh kw n1 16 16"],
+    bias: Float32[Array, " co"],
+    t: TConv3DApiTiling,
+) -> Float[Array, "n do n1 ho wo 16"]:
+    """The convolution rounded once to the dtype of `x`. Pad lanes are ignored, and zero in it."""
+    run = functools.partial(run_walk, t=t)
+    return lax.platform_dependent(
+        x,
+        weight,
+        bias,
+        cpu=functools.partial(run, backend=CPU),
+        default=functools.partial(run, backend=ACCELERATOR),
+    )
+
+
+def run_walk(x: Array, weight: Array, bias: Array, t: TConv3DApiTiling, backend: Backend) -> Array:
+    batch, n1 = x.shape[0], weight.shape[4]
+    walk = plan_walk(t, batch, backend)
+    lowering = choose_lowering(t, weight, walk, backend)
+    start = jnp.pad(bias, (0, n1 * C0 - t.orgCo)).reshape(n1, C0)
+    for unused in (weight[: walk.live_taps.start], weight[walk.live_taps.stop :]):
+        if unused.size:
+            is_finite = jnp.isfinite(real_channels(t, jnp.moveaxis(unused, 1, -2), 0))
+            start += _times_zero(is_finite.all(axis=(0, 1, 2, 5)))
+
+    def write_block(out: Array, origin: Array) -> tuple[Array, None]:
+        block = _Block(t, walk, lowering, x, *origin)
+        return block.store(out, block.sum(start)), None
+
+    # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
+    as_bits = x.dtype == jnp.bfloat16
+    out = jnp.zeros((batch * t.orgDo, n1, t.orgHo, t.orgWo, C0), jnp.uint16 if as_bits else x.dtype)
+    out, _ = lax.scan(write_block, out, jnp.asarray(walk.origins()))
+    out = out.reshape(batch, t.orgDo, *out.shape[1:])
+    # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
+    return from_bits(out, x.dtype) if as_bits else lax.optimization_barrier(out)
+
+
+def _times_zero(is_finite: Array) -> Array:
+    """What weights that meet only padding add to each channel: 0, or NaN if one is not finite."""
+    return jnp.where(is_finite, jnp.float32(0), jnp.float32(jnp.nan))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Block:
+    """One output block, at a run-time origin."""
+
+    t: TConv3DApiTiling
+    walk: Walk
+    lowering: Lowering
+    x: Array
+    plane: Array
+    row: Array
+    n1: Array
+
+    def sum(self, start: Array) -> Array:
+        walk = self.walk
+        start = lax.dynamic_slice_in_dim(start, self.n1, walk.channel_blocks.size).ravel()
+        sums = jnp.broadcast_to(start, (walk.planes.size, walk.rows.size, self.t.orgWo, start.size))
+        for run in walk.k_runs:
+            sums = lax.fori_loop(0, run.blocks, functools.partial(self._add_k_block, run), sums)
+        return sums
+
+    def _add_k_block(self, run: KRun, index: Array, sums: Array) -> Array:
+        add_step, first = functools.partial(self._add_step, run), index * run.steps
+        if run.steps == 1:
+            return add_step(first, sums)
+        zeros = jnp.zeros_like(sums)
+        return sums + lax.fori_loop(0, run.steps, lambda i, s: add_step(first + i, s), zeros)
+
+    def _add_step(self, run: KRun, index: Array, sums: Array) -> Array:
+        t, depth, lowering = self.t, geometry.axes(self.t)[0], self.lowering
+        group, part = jnp.divmod(jnp.asarray(index, jnp.int32), geometry.c1(t) // run.c1)
+        kd, c1 = run.first_tap + group * run.planes, part * run.c1
+        item, do = jnp.divmod(self.plane + counting(self.walk.planes.size)[:, None], t.orgDo)
+        di = do * depth.stride - depth.before + (kd + counting(run.planes)[None]) * depth.dilation
+        is_inside = (di >= 0) & (di < depth.size)
+        taps = lowering.taps(run, kd, c1, self.n1, self.walk.channel_blocks.size)
+
+        def multiply() -> Array:
+            rows = self._load_rows(run, item * depth.size + di, is_inside, c1)
+            return sums + lowering.multiply(rows, taps)
+
+        def skip() -> Array:
+            return sums + _times_zero(lowering.is_finite(taps))[None, None, None]
+
+        may_skip = (depth.before or depth.after) and self.walk.planes.size == run.planes == 1
+        return lax.cond(is_inside.any(), multiply, skip) if may_skip else multiply()
+
+    def _load_rows(self, run: KRun, plane: Array, is_inside: Array, c1: Array) -> Array:
+        """The step's zero-padded input, as (planes, rows, columns, channels)."""
+        t, (_, height, width) = self.t, geometry.axes(self.t)
+        hi = self.row * height.stride - height.before + counting(height.reach(self.walk.rows.size))
+        plane, is_inside, hi, c1s = jnp.broadcast_arrays(
+            plane[:, None, :, None],
+            is_inside[:, None, :, None],
+            hi[:, None, None],
+            c1 + counting(run.c1),
+        )
+        index = (plane * geometry.c1(t) + c1s) * height.size + hi
+        rows = jnp.take(self.x.reshape(-1, width.size, C0), index, axis=0, mode="clip")
+        rows = rows.astype(self.lowering.operand_type)
+        is_data = is_inside & (hi >= 0) & (hi < height.size)
+        rows = jnp.where(is_data[..., None, None], rows, 0).transpose(0, 1, 4, 2, 3, 5)
+        rows = real_channels(t, rows, c1).reshape(*rows.shape[:3], -1)
+        beyond = width.reach(t.orgWo) - width.before - width.size
+        sides = [(0, 0, 0), (0, 0, 0), (width.before, beyond, 0), (0, 0, 0)]
+        return lax.pad(rows, jnp.zeros((), rows.dtype), sides)
+
+    def store(self, out: Array, sums: Array) -> Array:
+        if self.t.orgCo % C0:
+            channel = self.n1 * C0 + counting(sums.shape[-1])
+            sums = jnp.where(channel[None, None, None] < self.t.orgCo, sums, 0)
+        block = sums.astype(self.x.dtype).reshape(*sums.shape[:-1], -1, C0).transpose(0, 3, 1, 2, 4)
+        block = block if block.dtype == out.dtype else to_bits(block)
+        zero = jnp.zeros_like(self.row)
+        return lax.dynamic_update_slice(out, block, (self.plane, self.n1, self.row, zero, zero))

@@ -1,0 +1,122 @@
+"""Two ways to compute one step of K for one output block. They differ only in speed.
+
+Both take the step's zero-padded input as (planes, rows, columns, channels), and return float32
+sums as (planes, rows, Wo, output channels). Products of 16-bit values are exact in either.
+"""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from ascendjax.conv import geometry
+from ascendjax.conv.geometry import C0, Axis
+from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.walk import Backend, KRun, Walk
+
+
+def counting(size: int) -> Array:
+    return jnp.arange(size, dtype=jnp.int32)
+
+
+def real_channels(t: TConv3DApiTiling, blocked: Array, first_c1: Array | int) -> Array:
+    """Merge the last two axes, (C1, C0), and drop or zero the pad lanes."""
+    *outer, blocks, _ = blocked.shape
+    merged = blocked.reshape(*outer, blocks * C0)
+    if blocks == geometry.c1(t) or t.orgCi % C0 == 0:
+        return merged[..., : t.orgCi]
+    is_real = first_c1 * C0 + counting(blocks * C0) < t.orgCi
+    return jnp.where(jnp.broadcast_to(is_real, merged.shape), merged, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class PatchProduct:
+    """img2col, then one matrix product. The weights stay in FRACTAL_Z_3D until their step."""
+
+    t: TConv3DApiTiling
+    weight: Array
+    operand_type: np.dtype
+
+    def taps(self, run: KRun, kd: Array, c1: Array, n1: Array, width: int) -> Array:
+        """The step's weights; here as (output channels, K)."""
+        zero, t = jnp.zeros_like(kd), self.t
+        sizes = (run.planes, run.c1, t.kernelH, t.kernelW, width, C0, C0)
+        taps = lax.dynamic_slice(self.weight, (kd, c1, zero, zero, n1, zero, zero), sizes)
+        taps = taps.astype(self.operand_type).transpose(4, 5, 2, 3, 0, 1, 6)
+        return real_channels(t, taps, c1).reshape(width * C0, -1)
+
+    def is_finite(self, taps: Array) -> Array:
+        return jnp.isfinite(taps).all(axis=1)
+
+    def multiply(self, rows: Array, taps: Array) -> Array:
+        _, height, width = geometry.axes(self.t)
+        patches = _unfold(_unfold(rows, width, 2), height, 1)
+        sums = lax.dot_general(
+            patches.reshape(-1, patches.shape[-1]),
+            taps,
+            (((1,), (1,)), ((), ())),
+            precision=lax.Precision.HIGHEST,
+            preferred_element_type=jnp.float32,
+        )
+        return sums.reshape(*patches.shape[:-1], -1)
+
+
+class PlaneConvolution:
+    """One 2-D convolution, which on a CPU never writes the patches out."""
+
+    operand_type = np.dtype("float32")
+
+    def __init__(self, t: TConv3DApiTiling, weight: Array) -> None:
+        self.t = t
+        taps = real_channels(t, weight.astype(jnp.float32).transpose(2, 3, 0, 4, 5, 1, 6), 0)
+        taps = taps.reshape(t.kernelH, t.kernelW, t.kernelD, -1, t.orgCi).swapaxes(3, 4)
+        self.weight = jnp.pad(taps, [(0, 0)] * 3 + [(0, -t.orgCi % C0), (0, 0)])
+
+    def taps(self, run: KRun, kd: Array, c1: Array, n1: Array, width: int) -> Array:
+        """The step's weights; here as (KH, KW, input channels, output channels)."""
+        zero, t = jnp.zeros_like(kd), self.t
+        sizes = (t.kernelH, t.kernelW, run.planes, min(run.c1 * C0, t.orgCi), width * C0)
+        taps = lax.dynamic_slice(self.weight, (zero, zero, kd, c1 * C0, n1 * C0), sizes)
+        return taps.reshape(t.kernelH, t.kernelW, -1, width * C0)
+
+    def is_finite(self, taps: Array) -> Array:
+        return jnp.isfinite(taps).all(axis=(0, 1, 2))
+
+    def multiply(self, rows: Array, taps: Array) -> Array:
+        t = self.t
+        return lax.conv_general_dilated(
+            rows,
+            taps,
+            (t.strideH, t.strideW),
+            "VALID",
+            rhs_dilation=(t.dilationH, t.dilationW),
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            precision=lax.Precision.HIGHEST,
+        )
+
+
+Lowering = PatchProduct | PlaneConvolution
+
+
+def choose_lowering(t: TConv3DApiTiling, weight: Array, walk: Walk, backend: Backend) -> Lowering:
+    if not backend.is_cpu:
+        return PatchProduct(t, weight, weight.dtype)
+    # The convolution saves copying overlapped patches, but has to transpose all of the weights.
+    patches_overlap = any(axis.span > axis.stride for axis in geometry.axes(t)[1:])
+    if patches_overlap and walk.block_rows * t.orgWo * len(walk.origins()) > t.orgCo:
+        return PlaneConvolution(t, weight)
+    return PatchProduct(t, weight, np.dtype("float32"))
+
+
+def _unfold(rows: Array, axis: Axis, position: int) -> Array:
+    """img2col along one axis: its kernel taps become the slowest part of the last axis."""
+    if axis.span == axis.kernel == axis.stride:
+        outer, inner = rows.shape[:position], rows.shape[position + 1 :]
+        split = jnp.moveaxis(rows.reshape(*outer, -1, axis.kernel, *inner), position + 1, -2)
+        return split.reshape(*split.shape[:-2], -1)
+    reach = rows.shape[position] - axis.span + 1
+    starts = range(0, axis.span, axis.dilation)
+    taps = [lax.slice_in_dim(rows, at, at + reach, axis.stride, position) for at in starts]
+    return jnp.concatenate(taps, axis=-1)

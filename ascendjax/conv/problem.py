@@ -1,0 +1,181 @@
+"""A convolution's shapes and types, before any tiling."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ascendjax.conv.geometry import C0, Axis
+from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.core.args import Shape, as_flag, as_int, as_ints, as_shape
+from ascendjax.core.dtypes import as_dtype
+from ascendjax.core.errors import AscendError
+from ascendjax.core.products import PRODUCTS, require_dtype
+from ascendjax.layout.formats import LAYOUTS, DataFormat
+
+PerAxis = int | Sequence[int]
+
+_STRIDES = ("strideD", "strideH", "strideW")
+_DILATIONS = ("dilationD", "dilationH", "dilationW")
+_KERNEL = ("kernelD", "kernelH", "kernelW")
+PADS = ("padHead", "padTail", "padUp", "padDown", "padLeft", "padRight")
+_INPUT = ("orgCi", "orgDi", "orgHi", "orgWi")
+_OUTPUT = ("orgCo", "orgDo", "orgHo", "orgWo")
+SIZES = (*_INPUT, *_OUTPUT, *_KERNEL, *_STRIDES, *_DILATIONS)
+
+
+def bias_dtype(dtype: np.dtype) -> np.dtype:
+    """float16 data takes a float16 bias, and bfloat16 a float32 one."""
+    return np.dtype("float16" if dtype == np.float16 else "float32")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, init=False)
+class Conv3DProblem:
+    """One convolution layer.
+
+    Args:
+        input_shape: (N, Cin, D, H, W).
+        weight_shape: (Cout, Cin, KD, KH, KW).
+        stride: an int, or (D, H, W). So is `dilation`.
+        padding: an int, (D, H, W), or (head, tail, up, down, left, right).
+        dtype: float16 or bfloat16.
+        bias: whether there is one.
+        groups: only 1, as on the device.
+
+    >>> Conv3DProblem((1, 3, 16, 112, 112), (64, 3, 3, 7, 7), (1, 2, 2), (1, 3, 3)).output_shape
+    (1, 64, 16, 56, 56)
+    """
+
+    input_shape: Shape
+    weight_shape: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    dtype: np.dtype
+    bias: bool
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        weight_shape: Sequence[int],
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        dtype: Any = "float16",
+        bias: bool = False,
+        *,
+        groups: int = 1,
+    ) -> None:
+        if groups != 1:
+            raise AscendError(f"Conv3D: groups={groups!r} is not supported; the API takes only 1.")
+        vars(self).update(
+            input_shape=as_shape(input_shape, "Conv3D: input_shape", "NCDHW"),
+            weight_shape=as_shape(
+                weight_shape, "Conv3D: weight_shape", ("Cout", "Cin", "KD", "KH", "KW")
+            ),
+            stride=_per_axis(stride, "stride", low=1),
+            padding=_per_axis(padding, "padding", low=0, sides=2),
+            dilation=_per_axis(dilation, "dilation", low=1),
+            dtype=as_dtype(dtype, "Conv3D: dtype"),
+            bias=as_flag(bias, "Conv3D: bias"),
+        )
+        self._check()
+
+    def _check(self) -> None:
+        require_dtype("Conv3D", PRODUCTS["A2"], self.dtype, lambda p: p.conv3d)
+        channels, weight_channels = self.input_shape[1], self.weight_shape[1]
+        if channels != weight_channels:
+            raise AscendError(
+                f"Conv3D: the input has {channels} channels and the weight takes "
+                f"{weight_channels}; they must be equal, since groups other than 1 are refused."
+            )
+        for name, axis in zip("DHW", self.axes, strict=True):
+            if axis.span > axis.padded:
+                raise AscendError(
+                    f"Conv3D: the dilated kernel spans {axis.span} along {name}, but the padded "
+                    f"input only {axis.padded}; add padding, or shrink the kernel or dilation."
+                )
+
+    @property
+    def batch(self) -> int:
+        return self.input_shape[0]
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """D, H and W."""
+        sizes, kernel, pads = self.input_shape[2:], self.weight_shape[2:], self.padding
+        return tuple(map(Axis, sizes, kernel, self.stride, self.dilation, pads[::2], pads[1::2]))
+
+    @property
+    def output_shape(self) -> Shape:
+        """(N, Cout, Do, Ho, Wo)."""
+        return (self.batch, self.weight_shape[0], *(axis.out for axis in self.axes))
+
+    @property
+    def bias_dtype(self) -> np.dtype:
+        return bias_dtype(self.dtype)
+
+    @property
+    def flops(self) -> int:
+        """Two per multiply-add, over the real channels."""
+        return 2 * math.prod(self.output_shape) * math.prod(self.weight_shape[1:])
+
+
+def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
+    """The tensors' shapes in the device's layouts."""
+    volume, fractal = LAYOUTS[DataFormat.NDC1HWC0], LAYOUTS[DataFormat.FRACTAL_Z_3D]
+    return {
+        "input": volume.stored_shape(problem.input_shape, C0),
+        "weight": fractal.stored_shape(problem.weight_shape, C0),
+        "output": volume.stored_shape(problem.output_shape, C0),
+    }
+
+
+def problem_fields(problem: Conv3DProblem) -> dict[str, int]:
+    """The fields of the struct that the problem fixes."""
+    values = (
+        *problem.input_shape[1:],
+        *problem.output_shape[1:],
+        *problem.weight_shape[2:],
+        *problem.stride,
+        *problem.dilation,
+        *problem.padding,
+    )
+    return {"groups": 1, **dict(zip((*SIZES, *PADS), values, strict=True))}
+
+
+def problem_of(t: TConv3DApiTiling, batch: int, dtype: Any, bias: bool) -> Conv3DProblem:
+    """The problem behind a static tiling, given what the struct does not hold."""
+    kernel, stride, padding, dilation = (
+        [getattr(t, name) for name in names] for names in (_KERNEL, _STRIDES, PADS, _DILATIONS)
+    )
+    input_shape = (batch, t.orgCi, t.orgDi, t.orgHi, t.orgWi)
+    return Conv3DProblem(
+        input_shape, (t.orgCo, t.orgCi, *kernel), stride, padding, dilation, dtype, bias
+    )
+
+
+def require_problem(api: str, problem: Any) -> Conv3DProblem:
+    if not isinstance(problem, Conv3DProblem):
+        raise AscendError(
+            f"{api}: problem must be a Conv3DProblem, not a {type(problem).__name__}."
+        )
+    return problem
+
+
+def _per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
+    what = f"Conv3D: {name}"
+    is_one = not isinstance(value, Sequence) and np.ndim(value) == 0
+    values = (as_int(value, what),) * 3 if is_one else as_ints(value, what)
+    if len(values) == 3:
+        values = tuple(each for each in values for _ in range(sides))
+    if len(values) != 3 * sides or min(values) < low:
+        per_side = " or (head, tail, up, down, left, right)" if sides == 2 else ""
+        raise AscendError(
+            f"{what}={value!r} must be one integer or (D, H, W){per_side}, each at least {low}."
+        )
+    return values

@@ -1,0 +1,1 @@
+"""Chips, dtypes, bit views and the error type."""

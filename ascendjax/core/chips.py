@@ -1,0 +1,139 @@
+"""One frozen record per SoC: its cores, buffers and rates."""
+
+import dataclasses
+from typing import TypeAlias
+
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.products import PRODUCTS, Product
+
+_KIB = 1024
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Soc:
+    """A chip. Buffers are per core, except L2; rates are bytes per cycle per core.
+
+    Model a variant with `dataclasses.replace(get_soc("A2"), cube_cores=8)`.
+    """
+
+    name: str
+    product: Product = dataclasses.field(repr=False)
+    cube_cores: int
+    mhz: int
+    l1_bytes: int
+    l1_reserved_bytes: int = 0
+    l0a_bytes: int = 64 * _KIB
+    l0b_bytes: int = 64 * _KIB
+    l0c_bytes: int
+    ub_bytes: int
+    bias_table_bytes: int
+    """0 where no size is published."""
+    l2_bytes: int
+    memory_rate: int
+    l2_read_rate: int
+    l2_write_rate: int
+
+    @property
+    def l1_usable_bytes(self) -> int:
+        return self.l1_bytes - self.l1_reserved_bytes
+
+
+SocLike: TypeAlias = Soc | str
+
+# L1, L0C, UB and the bias table in KiB; L2 read and write rates; bytes of L1 held back.
+_CORE_DESIGNS = {
+    "A2": (512, 128, 192, 1, 110, 86, 256),
+    "A3": (512, 128, 192, 1, 110, 86, 256),
+    "350": (512, 256, 248, 4, 100, 100, 0),
+    "200I": (1024, 128, 248, 1, 256, 128, 0),
+    "inference": (1024, 256, 256, 0, 114, 114, 0),
+    "inference-vector": (0, 0, 256, 0, 114, 114, 0),
+    "training": (1024, 256, 256, 0, 110, 86, 0),
+}
+
+# Name, product, cube cores, MHz, L2 in MiB, memory rate.
+_PARTS = (
+    ("910B1", "A2", 24, 1850, 192, 32),
+    ("910B2", "A2", 24, 1800, 192, 32),
+    ("910B2C", "A2", 24, 1800, 192, 32),
+    ("910B3", "A2", 20, 1800, 192, 32),
+    ("910B4", "A2", 20, 1500, 96, 32),
+    ("910B4-1", "A2", 20, 1500, 168, 32),
+    ("910_9391", "A3", 24, 1850, 192, 32),
+    ("910_9392", "A3", 24, 1850, 192, 32),
+    ("910_9381", "A3", 24, 1800, 192, 32),
+    ("910_9382", "A3", 24, 1800, 192, 32),
+    ("910_9372", "A3", 20, 1800, 192, 32),
+    ("910_9362", "A3", 20, 1500, 168, 32),
+    ("910_9363", "A3", 20, 1500, 168, 32),
+    ("950PR_9589", "350", 32, 1650, 128, 31),
+    ("950PR_9579", "350", 28, 1650, 128, 31),
+    ("950PR_957b", "350", 28, 1650, 112, 27),
+    ("950PR_958b", "350", 32, 1650, 112, 27),
+    ("310B1", "200I", 1, 1224, 4, 17),
+    ("310B4", "200I", 1, 500, 4, 8),
+    ("310P3", "inference", 8, 1060, 16, 17),
+    ("310P1", "inference", 10, 1060, 16, 17),
+    ("310P3-VectorCore", "inference-vector", 0, 1060, 16, 17),
+    ("910A", "training", 32, 1000, 32, 32),
+)
+
+
+def _record(part: str, product: str, cores: int, mhz: int, l2_mib: int, memory_rate: int) -> Soc:
+    l1, l0c, ub, bias_table, l2_read, l2_write, l1_reserved = _CORE_DESIGNS[product]
+    return Soc(
+        name=f"Ascend{part}",
+        product=PRODUCTS[product],
+        cube_cores=cores,
+        mhz=mhz,
+        l1_bytes=l1 * _KIB,
+        l1_reserved_bytes=l1_reserved,
+        l0c_bytes=l0c * _KIB,
+        ub_bytes=ub * _KIB,
+        bias_table_bytes=bias_table * _KIB,
+        l2_bytes=l2_mib * _KIB * _KIB,
+        memory_rate=memory_rate,
+        l2_read_rate=l2_read,
+        l2_write_rate=l2_write,
+    )
+
+
+def _key(name: str) -> str:
+    return name.lower().removeprefix("ascend")
+
+
+_SOCS = tuple(_record(*part) for part in _PARTS)
+_BY_NAME = {_key(soc.name): soc for soc in _SOCS}
+_BY_NAME |= {_key(name): _BY_NAME[_key(p.default_soc)] for name, p in PRODUCTS.items()}
+
+
+def list_socs() -> tuple[Soc, ...]:
+    """Every chip that has a record."""
+    return _SOCS
+
+
+def get_soc(soc: SocLike) -> Soc:
+    """The record of a SoC or product name, in any letter case; "Ascend" may be left off.
+
+    >>> get_soc("A2").name, get_soc("910b3").cube_cores
+    ('Ascend910B1', 20)
+    """
+    if isinstance(soc, Soc):
+        return soc
+    if found := _BY_NAME.get(_key(str(soc))):
+        return found
+    raise AscendError(
+        f"soc={soc!r} is unknown; use a product ({listed(PRODUCTS, 'or')}) or a SoC "
+        f"({listed((known.name for known in _SOCS), 'or')})."
+    )
+
+
+def require_ub(api: str, soc: Soc, buffers: dict[str, int]) -> None:
+    """Refuse buffers, given in bytes by name, that one device call could not hold together."""
+    needed = sum(buffers.values())
+    if needed > soc.ub_bytes:
+        parts = " + ".join(f"{name} {size}" for name, size in buffers.items())
+        raise AscendError(
+            f"{api}: one call needs {needed} B of the Unified Buffer ({parts}) and {soc.name} has "
+            f"{soc.ub_bytes}; split the tensor, or drop strict=True."
+        )

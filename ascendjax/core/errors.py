@@ -1,0 +1,17 @@
+"""The package's one exception type."""
+
+from collections.abc import Iterable
+
+
+class AscendError(ValueError):
+    """A call that the chip would refuse, or would silently get wrong."""
+
+
+def listed(items: Iterable[object], last: str = "and") -> str:
+    """Join items for a message.
+
+    >>> listed(["A2", "A3", "350"])
+    'A2, A3 and 350'
+    """
+    words = [str(item) for item in items]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)

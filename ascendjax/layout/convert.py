@@ -1,0 +1,128 @@
+"""Conversion between any two formats with the same logical axes."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ascendjax.core.args import Shape, as_enum, as_int, as_shape
+from ascendjax.core.bits import move_bits
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.words import Tensor, TensorLike, as_tensor, map_words
+from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
+
+FormatLike = DataFormat | str | int
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversion:
+    """A checked conversion of one logical shape, under the given batch axes."""
+
+    src: Layout
+    dst: Layout
+    batch: Shape
+    shape: Shape
+    c0: int
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self._store(self._load(x))
+
+    def _load(self, x: jax.Array) -> jax.Array:
+        sizes = self.src.part_sizes(self.shape, self.c0)
+        x = x.reshape(*self.batch, *(sizes[part] for part in self.src.parts))
+        x = self._reorder(x, self.src.parts, list(sizes))
+        x = x.reshape(*self.batch, *self.src.padded_shape(self.shape, self.c0))
+        return x[(..., *map(slice, self.shape))]
+
+    def _store(self, x: jax.Array) -> jax.Array:
+        sizes = self.dst.part_sizes(self.shape, self.c0)
+        padded = (*self.batch, *self.dst.padded_shape(self.shape, self.c0))
+        x = jnp.pad(x, [(0, full - size) for full, size in zip(padded, x.shape, strict=True)])
+        x = self._reorder(x.reshape(*self.batch, *sizes.values()), list(sizes), self.dst.parts)
+        return x.reshape(*self.batch, *self.dst.stored_shape(self.shape, self.c0))
+
+    def _reorder(self, x: jax.Array, old: list[str], new: list[str]) -> jax.Array:
+        lead = len(self.batch)
+        return x.transpose(*range(lead), *(lead + old.index(part) for part in new))
+
+
+def convert_format(
+    x: TensorLike,
+    src_format: FormatLike,
+    dst_format: FormatLike,
+    *,
+    shape: Sequence[int] | None = None,
+    c0: int | None = None,
+) -> Any:
+    """Store `x` in another format. Leading axes beyond the format's own are a batch.
+
+    Any dtype works and every bit is kept, NaN payloads and -0 included. Pad lanes are zero in the
+    result and ignored in `x`. NumPy 64-bit input gives a `Words64`, anything else a JAX array.
+
+    Args:
+        shape: the logical shape without batch axes: (rows, columns), (N, C, H, W) or
+            (N, C, D, H, W), whatever the stored order. Needed to leave a blocked format.
+        c0: lanes per block, on both sides; by default as many as fill 32 bytes.
+
+    >>> convert_format(jnp.ones((1, 20, 2, 3, 5), "float16"), "NCDHW", "NDC1HWC0").shape
+    (1, 2, 2, 3, 5, 16)
+    """
+    x = as_tensor(x, "convert_format: x")
+    src = as_enum(DataFormat, src_format, "convert_format: src_format")
+    dst = as_enum(DataFormat, dst_format, "convert_format: dst_format")
+    require_same_axes("convert_format", src, dst)
+    c0 = default_c0(x.dtype) if c0 is None else as_int(c0, "convert_format: c0", low=1)
+    if shape is None:
+        shape = logical_shape("convert_format", x.shape, src)
+    else:
+        shape = as_shape(shape, "convert_format: shape", LAYOUTS[src].axes)
+    batch = batch_axes("convert_format", x.shape, src, shape, c0)
+    return move(x, Conversion(LAYOUTS[src], LAYOUTS[dst], batch, shape, c0))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def move(x: Tensor, conversion: Conversion) -> Any:
+    return map_words(functools.partial(move_bits, conversion), x)
+
+
+def require_same_axes(api: str, src: DataFormat, dst: DataFormat) -> None:
+    if LAYOUTS[src].logical != LAYOUTS[dst].logical:
+        kin = [f.name for f in LAYOUTS if LAYOUTS[f].logical == LAYOUTS[src].logical and f != src]
+        raise AscendError(
+            f"{api}: {src.name} has the axes ({', '.join(LAYOUTS[src].axes)}) and {dst.name} has "
+            f"({', '.join(LAYOUTS[dst].axes)}); {src.name} converts to {listed(kin, 'or')}."
+        )
+
+
+def logical_shape(api: str, array_shape: Shape, src: DataFormat) -> Shape:
+    """Read the logical shape off an array in an unblocked format."""
+    layout = LAYOUTS[src]
+    if layout.is_blocked:
+        raise AscendError(
+            f"{api}: leaving {src.name} needs shape=({', '.join(layout.axes)}), because its "
+            "padding hides the real sizes."
+        )
+    if len(array_shape) < len(layout.parts):
+        raise AscendError(
+            f"{api}: {src.name} needs at least {len(layout.parts)} axes, but the input has shape "
+            f"{array_shape}."
+        )
+    sizes = dict(zip(layout.parts, array_shape[-len(layout.parts) :], strict=True))
+    return tuple(sizes[axis] for axis in layout.axes)
+
+
+def batch_axes(api: str, array_shape: Shape, src: DataFormat, shape: Shape, c0: int) -> Shape:
+    """The axes in front of the stored shape, which the array must end with."""
+    stored, *unbatched = stored_shapes(src, shape, c0)
+    if array_shape[-len(stored) :] == stored:
+        return array_shape[: -len(stored)]
+    if array_shape in unbatched:
+        return ()
+    other_c0 = LAYOUTS[src].is_blocked and array_shape[-1:] != (c0,)
+    raise AscendError(
+        f"{api}: shape={shape} is stored in {src.name} as {stored}, but the input has shape "
+        f"{array_shape}." + (f" Its last axis is not C0={c0}." if other_c0 else "")
+    )

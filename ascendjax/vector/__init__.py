@@ -1,0 +1,1 @@
+"""The vector unit: Compare and its neighbours."""
