@@ -1,0 +1,31 @@
+"""The `ascendjax` command. Each command imports JAX only when it runs, so `--help` is quick."""
+
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from ascendjax.cli import compare, conv3d, convert, pack
+from ascendjax.cli.report import refusing_bad_input
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (conv3d.conv3d, convert.convert, compare.compare, pack.pack):
+    app.command()(refusing_bad_input(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"ascendjax {metadata.version('ascendjax')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Ascend C's TransData, Compare, Pack and Conv3D, with no NPU.
+
+    Exits with 0 for success, 1 for a failed check and 2 for bad input.
+    """

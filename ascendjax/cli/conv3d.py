@@ -1,0 +1,134 @@
+"""`ascendjax conv3d`."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ascendjax.cli import options, report
+from ascendjax.core.errors import AscendError
+
+_Source = Annotated[Path | None, typer.Option(help="A .npy file or a dump.", show_default="seeded")]
+
+
+def conv3d(
+    input_shape: options.InputShape = None,
+    weight_shape: options.WeightShape = None,
+    stride: options.Stride = None,
+    padding: options.Padding = None,
+    dilation: options.Dilation = None,
+    dtype: options.Dtype = None,
+    input: _Source = None,
+    weight: _Source = None,
+    bias: Annotated[Path | None, typer.Option(help="float16, or float32 for bfloat16.")] = None,
+    out: options.Out = None,
+    device_layout: options.DeviceLayout = False,
+    saturate: options.Saturate = False,
+    seed: Annotated[int, typer.Option(min=0, help="For the data and the samples.")] = 0,
+    samples: Annotated[int, typer.Option(min=1, max=10**6, help="Outputs to check.")] = 2000,
+    soc: options.SocName = "A2",
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a convolution, time it, and check it against float64 at sampled outputs."""
+    import jax
+    import numpy as np
+
+    import ascendjax as aj
+    from ascendjax.cli import tiling_report
+    from ascendjax.io.atomic import require_writable
+    from ascendjax.io.conv_files import ConvFiles, require_modest
+    from ascendjax.io.tensor_file import agreed_dtype, write_tensor
+    from ascendjax.verify.sampled import sampled_error
+
+    files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias)
+    problem = aj.Conv3DProblem(
+        _shape("input", input_shape, files.header_shape("input")),
+        _shape("weight", weight_shape, files.header_shape("weight")),
+        **options.parse_geometry(stride=stride, padding=padding, dilation=dilation),
+        dtype=agreed_dtype(dtype, *files.data_files, default="float16"),
+        bias=bias is not None,
+    )
+    require_modest(problem)
+    tiling = aj.get_tiling(problem, soc=soc)
+    check = aj.check_tiling(tiling, problem, soc=soc)
+    if out is not None:
+        require_writable(out)
+
+    with report.working() as stage:
+        stage("Preparing the tensors")
+        start = files.bias(problem)
+        x, taps = files.tensor("input", problem, seed), files.tensor("weight", problem, seed)
+        blocked = (
+            aj.convert_format(x, "NCDHW", "NDC1HWC0"),
+            aj.convert_format(taps, "NCDHW", "FRACTAL_Z_3D"),
+        )
+        jax.block_until_ready(blocked)
+        stage("Compiling")
+        jitted = jax.jit(lambda x, w, b: aj.conv3d(x, w, tiling, b, saturate=saturate))
+        compiled, compile_s = _timed(lambda: jitted.lower(*blocked, start).compile())
+        stage(f"Convolving {problem.flops / 1e9:.1f} GFLOP")
+        result, run_s = _timed(lambda: compiled(*blocked, start).block_until_ready())
+        stage("Checking")
+        plain = np.asarray(
+            aj.convert_format(result, "NDC1HWC0", "NCDHW", shape=problem.output_shape)
+        )
+        error = sampled_error(
+            plain, x, taps, start, problem, samples=samples, seed=seed, saturate=saturate
+        )
+    if out is not None:
+        write_tensor(out, result if device_layout else plain)
+
+    seeded = [name for name in ("input", "weight") if name not in files.files]
+    figures = {
+        "soc": check.setting.soc.name,
+        "problem": tiling_report.problem_figures(problem),
+        "seeded": seeded,
+        "tiling": vars(tiling),
+        "buffers": tiling_report.buffer_figures(check),
+        "backend": jax.default_backend(),
+        "compile_seconds": compile_s,
+        "run_seconds": run_s,
+        "gflops": problem.flops / run_s / 1e9,
+        "error": dataclasses.asdict(error),
+        "passed": error.passed,
+        "out": out and str(out),
+    }
+    data = f"; {' and '.join(seeded)} from seed {seed}" if seeded else ""
+    outcome = "passed" if error.passed else f"FAILED at {error.failures}"
+    rows = [
+        *tiling_report.problem_rows(problem),
+        ("", check.setting.describe("dtype", "bias") + data),
+        *tiling_report.tiling_rows(tiling, problem.batch, check.setting.soc.cube_cores),
+        *tiling_report.buffer_rows(check),
+        (
+            "Time",
+            f"compile {compile_s:.2f} s, run {run_s:.3f} s, {figures['gflops']:.1f} GFLOP/s "
+            f"on this {figures['backend']}",
+        ),
+        (
+            "Error",
+            f"at most {error.max_abs_error:.3g}, {error.max_share_of_bound:.0%} of the bound",
+        ),
+        (
+            "Check",
+            report.verdict(error.passed, f"{outcome}: {error.samples} outputs against float64"),
+        ),
+    ]
+    report.show(as_json, figures, rows + report.saved_row(out))
+    raise typer.Exit(0 if error.passed else 1)
+
+
+def _shape(name: str, text: str | None, from_header: tuple[int, ...] | None) -> tuple[int, ...]:
+    if text is not None:
+        return options.parse_ints(text, f"--{name}-shape")
+    if from_header is None:
+        raise AscendError(f"give --{name}-shape, or an NCDHW .npy file as --{name}.")
+    return from_header
+
+
+def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start

@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ascendjax.core.errors import AscendError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+SocName = Annotated[
+    str, typer.Option("--soc", help="A product (A2, A3, 350...) or a SoC (Ascend910B3).")
+]
+Dtype = Annotated[
+    str | None,
+    typer.Option(help="Element type, such as float16 or bf16. A .npy header can give it."),
+]
+Out = Annotated[Path | None, typer.Option(help="Save the result: .npy, or else a headerless dump.")]
+InputShape = Annotated[str | None, typer.Option(metavar="N,C,D,H,W", help="The input's shape.")]
+WeightShape = Annotated[
+    str | None, typer.Option(metavar="COUT,CIN,KD,KH,KW", help="The weight's shape.")
+]
+Stride = Annotated[str | None, typer.Option(help="One number, or D,H,W.", show_default="1")]
+Dilation = Stride
+Padding = Annotated[
+    str | None,
+    typer.Option(help="One number, D,H,W, or head,tail,up,down,left,right.", show_default="0"),
+]
+DeviceLayout = Annotated[
+    bool,
+    typer.Option("--device-layout", help="Files are NDC1HWC0 and FRACTAL_Z_3D, not NCDHW."),
+]
+Saturate = Annotated[
+    bool, typer.Option("--saturate", help="Clamp infinities to the finite limits, and NaN to 0.")
+]
+
+
+def parse_ints(text: str, option: str) -> tuple[int, ...]:
+    """Read `1,64,16`; brackets, spaces and `1x64x16` are fine too.
+
+    >>> parse_ints("(1, 64, 16)", "--shape")
+    (1, 64, 16)
+    """
+    parts = re.split(r"\s*[,x]\s*|\s+", text.strip("()[] ").removesuffix(","))
+    try:
+        return tuple(int(part) for part in parts)
+    except ValueError:
+        raise AscendError(f"{option} {text!r} must be whole numbers, as in 1,64,16.") from None
+
+
+def parse_geometry(**options: str | None) -> dict[str, Any]:
+    """Those of stride, padding and dilation that were given, as keywords for `Conv3DProblem`."""
+    given = {name: parse_ints(v, f"--{name}") for name, v in options.items() if v is not None}
+    return {name: sizes[0] if len(sizes) == 1 else sizes for name, sizes in given.items()}

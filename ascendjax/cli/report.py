@@ -1,0 +1,76 @@
+"""Printing. Paths and other users' text are never read as markup or as terminal controls."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from ascendjax.core.errors import AscendError
+
+Row = tuple[str, str | Text]
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, line breaks included."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def show(as_json: bool, figures: dict[str, Any], rows: Iterable[Row]) -> None:
+    """Print the figures as JSON, or the labelled rows for a reader."""
+    if as_json:
+        typer.echo(json.dumps(figures, indent=2))
+        return
+    console, rows = Console(soft_wrap=True), list(rows)
+    width = max(len(label) for label, _ in rows) + 2
+    for label, value in rows:
+        text = value if isinstance(value, Text) else printable(value)
+        console.print(Text.assemble((printable(label).ljust(width), "bold"), text))
+
+
+def verdict(passed: bool, text: str) -> Text:
+    return Text(printable(text), "green" if passed else "bold red")
+
+
+def saved_row(path: object) -> list[Row]:
+    return [] if path is None else [("Saved", str(path))]
+
+
+def described(tensor: Any) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)}"
+
+
+@contextlib.contextmanager
+def working() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal's stderr. Yields a function that names the current stage."""
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda stage: bar.update(task, description=stage)
+
+
+def refusing_bad_input(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn bad input into one message and exit status 2."""
+
+    @functools.wraps(command)
+    def guarded(*args: Any, **kwargs: Any) -> None:
+        try:
+            return command(*args, **kwargs)
+        except AscendError as error:
+            message = str(error)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        typer.echo(f"error: {printable(message)}", err=True)
+        raise typer.Exit(2)
+
+    return guarded

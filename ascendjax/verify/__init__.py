@@ -1,0 +1,1 @@
+"""Judging results against a high-precision reference."""
