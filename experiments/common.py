@@ -1,0 +1,65 @@
+"""Timing and printing that the experiments share."""
+
+import json
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import ascendjax as aj
+
+WORKLOADS = Path(__file__).with_name("workloads.json")
+
+
+def workloads() -> dict[str, aj.Conv3DProblem]:
+    return {
+        f"{layer['network']} {layer['layer']}": aj.Conv3DProblem(
+            [layer[axis] for axis in ("N", "Cin", "D", "H", "W")],
+            [layer["Cout"], layer["Cin"], *layer["kernel"]],
+            layer["stride"],
+            layer["pad"],
+            layer["dilation"],
+            bias=layer["bias"],
+        )
+        for layer in json.loads(WORKLOADS.read_text(encoding="utf-8"))
+    }
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - start
+
+
+def race(*contenders: Callable[[], Any], budget: float = 3.0) -> list[float]:
+    """Each contender's median seconds, taking turns after one warm-up: 3 to 15 rounds."""
+    warm_up = sum(map(seconds, contenders))
+    rounds = []
+    for _ in range(min(max(int(budget / warm_up), 3), 15)):
+        rounds.append([])
+        for work in contenders:
+            # Lets the last contender's worker threads stop spinning.
+            time.sleep(0.02)
+            rounds[-1].append(seconds(work))
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def print_machine(*packages: str) -> None:
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "numpy", *packages))
+    device = jax.devices()[0].device_kind
+    print(f"{device}; {os.cpu_count()} {platform.machine()} cores; {versions}\n")
+
+
+def print_header(*titles: str) -> None:
+    print_row(titles)
+    print_row(["---"] + ["---:"] * (len(titles) - 1))
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
