@@ -14,7 +14,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def types(session: nox.Session) -> None:
-    session.install(".", "mypy")
+    session.install(".[plot]", "mypy")
     session.run("mypy")
 
 
@@ -28,5 +28,10 @@ def tests(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. Keep the machine otherwise idle."""
     session.install(".[bench]")
-    for name in session.posargs or ["conv3d_speed", "vector_speed", "largest_layer"]:
+    for name in session.posargs or [
+        "conv3d_speed",
+        "vector_speed",
+        "largest_layer",
+        "search_study",
+    ]:
         session.run("python", "-m", f"experiments.{name}")

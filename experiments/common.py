@@ -1,9 +1,10 @@
 """Timing and printing that the experiments share."""
 
-import json
 import os
 import platform
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
 from importlib import metadata
@@ -13,22 +14,13 @@ from typing import Any
 import jax
 
 import ascendjax as aj
+from ascendjax.io.layers_file import read_layers
 
 WORKLOADS = Path(__file__).with_name("workloads.json")
 
 
 def workloads() -> dict[str, aj.Conv3DProblem]:
-    return {
-        f"{layer['network']} {layer['layer']}": aj.Conv3DProblem(
-            [layer[axis] for axis in ("N", "Cin", "D", "H", "W")],
-            [layer["Cout"], layer["Cin"], *layer["kernel"]],
-            layer["stride"],
-            layer["pad"],
-            layer["dilation"],
-            bias=layer["bias"],
-        )
-        for layer in json.loads(WORKLOADS.read_text(encoding="utf-8"))
-    }
+    return dict(read_layers(WORKLOADS))
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -48,6 +40,11 @@ def race(*contenders: Callable[[], Any], budget: float = 3.0) -> list[float]:
             time.sleep(0.02)
             rounds[-1].append(seconds(work))
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def peak_gb(who: int = resource.RUSAGE_SELF) -> float:
+    """Peak resident memory. Needs a Unix."""
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def print_machine(*packages: str) -> None:

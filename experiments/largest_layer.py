@@ -5,7 +5,7 @@ import resource
 import subprocess
 import sys
 
-from experiments.common import print_machine, workloads
+from experiments.common import peak_gb, print_machine, workloads
 
 
 def main() -> None:
@@ -15,11 +15,9 @@ def main() -> None:
     for option in ("input_shape", "weight_shape", "stride", "padding"):
         command += [f"--{option.replace('_', '-')}", ",".join(map(str, getattr(problem, option)))]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
     print(
         f"{name}: {problem.flops / 1e9:.0f} GFLOP in {report['run_seconds']:.1f} s "
-        f"({report['gflops']:.0f} GFLOP/s), peak {peak / 1e9:.1f} GB"
+        f"({report['gflops']:.0f} GFLOP/s), peak {peak_gb(resource.RUSAGE_CHILDREN):.1f} GB"
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
+from ascendjax.io.layers_file import read_layers
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -56,14 +57,4 @@ def published_tiling():
 
 
 def workloads():
-    return [
-        aj.Conv3DProblem(
-            [layer[axis] for axis in ("N", "Cin", "D", "H", "W")],
-            [layer["Cout"], layer["Cin"], *layer["kernel"]],
-            layer["stride"],
-            layer["pad"],
-            layer["dilation"],
-            bias=layer["bias"],
-        )
-        for layer in json.loads((ROOT / "experiments" / "workloads.json").read_text())
-    ]
+    return [problem for _, problem in read_layers(ROOT / "experiments" / "workloads.json")]

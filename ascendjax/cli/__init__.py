@@ -1,16 +1,23 @@
 """The `ascendjax` command. Each command imports JAX only when it runs, so `--help` is quick."""
 
+from collections.abc import Callable
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from ascendjax.cli import compare, conv3d, convert, pack
+from ascendjax.cli import compare, conv3d, convert, pack, tiling, tiling_search
 from ascendjax.cli.report import refusing_bad_input
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+command: Callable[..., None]
 for command in (conv3d.conv3d, convert.convert, compare.compare, pack.pack):
     app.command()(refusing_bad_input(command))
+
+tiling_app = typer.Typer(no_args_is_help=True, help="Check, search for and plot Conv3D tilings.")
+for command in (tiling.check, tiling_search.search, tiling.plot):
+    tiling_app.command()(refusing_bad_input(command))
+app.add_typer(tiling_app, name="tiling")
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from ascendjax.cli import options, report
-from ascendjax.core.errors import AscendError
 
 _Source = Annotated[Path | None, typer.Option(help="A .npy file or a dump.", show_default="seeded")]
 
@@ -24,12 +23,14 @@ def conv3d(
     input: _Source = None,
     weight: _Source = None,
     bias: Annotated[Path | None, typer.Option(help="float16, or float32 for bfloat16.")] = None,
+    tiling_file: options.TilingFile = None,
+    index: options.Index = None,
     out: options.Out = None,
     device_layout: options.DeviceLayout = False,
     saturate: options.Saturate = False,
     seed: Annotated[int, typer.Option(min=0, help="For the data and the samples.")] = 0,
     samples: Annotated[int, typer.Option(min=1, max=10**6, help="Outputs to check.")] = 2000,
-    soc: options.SocName = "A2",
+    soc: options.SocOverride = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a convolution, time it, and check it against float64 at sampled outputs."""
@@ -38,21 +39,29 @@ def conv3d(
 
     import ascendjax as aj
     from ascendjax.cli import tiling_report
+    from ascendjax.cli.conv_problem import conv_problem
+    from ascendjax.conv.api import tiling_for
     from ascendjax.io.atomic import require_writable
-    from ascendjax.io.conv_files import ConvFiles, require_modest
-    from ascendjax.io.tensor_file import agreed_dtype, write_tensor
+    from ascendjax.io.conv_files import ConvFiles
+    from ascendjax.io.tensor_file import write_tensor
+    from ascendjax.io.tiling_file import read_one
+    from ascendjax.io.tiling_json import tiling_document
     from ascendjax.verify.sampled import sampled_error
 
     files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias)
-    problem = aj.Conv3DProblem(
-        _shape("input", input_shape, files.header_shape("input")),
-        _shape("weight", weight_shape, files.header_shape("weight")),
-        **options.parse_geometry(stride=stride, padding=padding, dilation=dilation),
-        dtype=agreed_dtype(dtype, *files.data_files, default="float16"),
-        bias=bias is not None,
+    stored = None if tiling_file is None else read_one(tiling_file, index)
+    problem = conv_problem(
+        files,
+        stored,
+        dtype,
+        input_shape,
+        weight_shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
     )
-    require_modest(problem)
-    tiling = aj.get_tiling(problem, soc=soc)
+    soc = soc or (stored.setting if stored else {}).get("soc", "A2")
+    tiling = tiling_for("conv3d", problem, stored.tiling if stored else None, soc)
     check = aj.check_tiling(tiling, problem, soc=soc)
     if out is not None:
         require_writable(out)
@@ -83,10 +92,10 @@ def conv3d(
 
     seeded = [name for name in ("input", "weight") if name not in files.files]
     figures = {
-        "soc": check.setting.soc.name,
+        **tiling_document(tiling, check.setting),
         "problem": tiling_report.problem_figures(problem),
         "seeded": seeded,
-        "tiling": vars(tiling),
+        "tiling_is_legal": bool(check.ok),
         "buffers": tiling_report.buffer_figures(check),
         "backend": jax.default_backend(),
         "compile_seconds": compile_s,
@@ -103,6 +112,7 @@ def conv3d(
         ("", check.setting.describe("dtype", "bias") + data),
         *tiling_report.tiling_rows(tiling, problem.batch, check.setting.soc.cube_cores),
         *tiling_report.buffer_rows(check),
+        *(("Warning", report.verdict(False, reason)) for reason in check.reasons()),
         (
             "Time",
             f"compile {compile_s:.2f} s, run {run_s:.3f} s, {figures['gflops']:.1f} GFLOP/s "
@@ -119,14 +129,6 @@ def conv3d(
     ]
     report.show(as_json, figures, rows + report.saved_row(out))
     raise typer.Exit(0 if error.passed else 1)
-
-
-def _shape(name: str, text: str | None, from_header: tuple[int, ...] | None) -> tuple[int, ...]:
-    if text is not None:
-        return options.parse_ints(text, f"--{name}-shape")
-    if from_header is None:
-        raise AscendError(f"give --{name}-shape, or an NCDHW .npy file as --{name}.")
-    return from_header
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -12,6 +12,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON."
 SocName = Annotated[
     str, typer.Option("--soc", help="A product (A2, A3, 350...) or a SoC (Ascend910B3).")
 ]
+SocOverride = Annotated[
+    str | None, typer.Option("--soc", help="A product or a SoC; else the tiling file's, else A2.")
+]
+Index = Annotated[int | None, typer.Option(min=0, help="Which of a file's tilings, from 0.")]
+TilingFile = Annotated[
+    Path | None, typer.Option("--tiling", help="A tiling as JSON, the binary struct or a log.")
+]
 Dtype = Annotated[
     str | None,
     typer.Option(help="Element type, such as float16 or bf16. A .npy header can give it."),

@@ -4,15 +4,16 @@ import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, track
 from rich.text import Text
 
 from ascendjax.core.errors import AscendError
 
+Item = TypeVar("Item")
 Row = tuple[str, str | Text]
 
 
@@ -55,6 +56,14 @@ def working() -> Iterator[Callable[[str], None]]:
     ) as bar:
         task = bar.add_task("", total=None)
         yield lambda stage: bar.update(task, description=stage)
+
+
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    """`items`, with a progress bar on a terminal's stderr."""
+    console = Console(stderr=True)
+    return track(
+        items, label, total, console=console, transient=True, disable=not console.is_terminal
+    )
 
 
 def refusing_bad_input(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,12 +1,18 @@
 """The rows that describe a problem, a tiling and its buffer use."""
 
+import contextlib
 from typing import Any
 
-from ascendjax.cli.report import Row
+from rich.filesize import decimal
+
+from ascendjax.cli.report import Row, verdict
 from ascendjax.conv import geometry
 from ascendjax.conv.check import TilingCheck
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, problem_of
 from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.core.errors import AscendError
+from ascendjax.io.tiling_json import tiling_document
+from ascendjax.search.cost import Estimate
 
 
 def problem_figures(problem: Conv3DProblem) -> dict[str, Any]:
@@ -60,3 +66,59 @@ def buffer_rows(check: TilingCheck) -> list[Row]:
 
 def _commas(sizes: tuple[int, ...]) -> str:
     return ",".join(map(str, sizes))
+
+
+def judged_figures(check: TilingCheck, cost: Estimate | None) -> dict[str, Any]:
+    """A report that is also a tiling file."""
+    return tiling_document(check.tiling, check.setting) | {
+        "assumed": check.setting.assumed,
+        "ok": bool(check.ok),
+        "violations": [{"rule": rule, "message": text} for rule, text in check.violations],
+        "buffers": buffer_figures(check),
+        "estimate": cost
+        and {
+            "cycles": cost.cycles,
+            "microseconds": cost.microseconds,
+            "pipe_cycles": cost.pipe_cycles,
+            "bottleneck": cost.bottleneck,
+            "cube_utilisation": cost.cube_utilisation,
+            "core_blocks": int(cost.core_blocks),
+            "rounds": int(cost.rounds),
+            "traffic": {path: round(amount) for path, amount in cost.traffic._asdict().items()},
+        },
+    }
+
+
+def judged_rows(check: TilingCheck, cost: Estimate | None) -> list[Row]:
+    t, setting, rows = check.tiling, check.setting, []
+    with contextlib.suppress(AscendError):  # sizes that describe no convolution are listed below
+        rows += problem_rows(problem_of(t, setting.batch, setting.dtype, setting.bias))
+    rows.append(("Chip", setting.describe("batch", "dtype", "bias")))
+    if cost is not None:
+        rows += tiling_rows(t, setting.batch, setting.soc.cube_cores)
+    rows += buffer_rows(check)
+    if cost is not None:
+        busy = ", ".join(
+            f"{pipe} {time / cost.cycles:.0%}" for pipe, time in cost.pipe_cycles.items()
+        )
+        moved = cost.traffic
+        paths = {
+            "GM>L1": moved.gm_to_l1,
+            "L1>L0A": moved.l1_to_l0a,
+            "L1>L0B": moved.l1_to_l0b,
+            "GM>L0B": moved.gm_to_l0b,
+            "L0C>GM": moved.l0c_to_gm,
+        }
+        rows += [
+            (
+                "Estimate",
+                f"{cost.microseconds:.1f} us, cube utilisation {cost.cube_utilisation:.0%}",
+            ),
+            ("", f"bottleneck {cost.bottleneck}; busy: {busy}"),
+            (
+                "",
+                ", ".join(f"{path} {decimal(round(size))}" for path, size in paths.items() if size),
+            ),
+        ]
+    rows.append(("Verdict", verdict(bool(check.ok), "legal" if check.ok else "illegal")))
+    return rows + [("", verdict(False, reason)) for reason in check.reasons()]

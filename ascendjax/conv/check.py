@@ -94,6 +94,11 @@ def check_tiling(
     ['L0B needs 131072 B of 65536; halve kL0 or nL0']
     """
     setting = resolve_setting("check_tiling", problem, soc, dtype=dtype, bias=bias)
-    bounded = as_bounded(require_tiling("check_tiling", tiling))
-    ok = all_of(*(rule.holds for rule in all_rules(bounded, problem, setting)))
+    return check_in(setting, require_tiling("check_tiling", tiling), problem)
+
+
+def check_in(
+    setting: Setting, tiling: TConv3DApiTiling, problem: Conv3DProblem | None = None
+) -> TilingCheck:
+    ok = all_of(*(rule.holds for rule in all_rules(as_bounded(tiling), problem, setting)))
     return TilingCheck(jnp.asarray(ok), tiling, problem, setting)

@@ -1,16 +1,17 @@
 """get_tiling: a legal, good tiling at once, in plain Python."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 
 from ascendjax.conv import geometry
 from ascendjax.conv.geometry import ACCUMULATOR_BYTES, C0, ITEM_BYTES, Buffer
 from ascendjax.conv.problem import Conv3DProblem, problem_fields, require_problem
-from ascendjax.conv.rules import MAX_KAL1, complaints, host_rules, structure_rules
+from ascendjax.conv.rules import MAX_KAL1, complaints, host_rules, range_rules
 from ascendjax.conv.setting import Setting, resolve_setting
 from ascendjax.conv.tiling import TConv3DApiTiling
-from ascendjax.core.arith import ceil_div, round_up
+from ascendjax.core.arith import ceil_div, divisors, round_up
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 
@@ -22,7 +23,7 @@ def get_tiling(problem: Conv3DProblem, *, soc: SocLike = "A2") -> TConv3DApiTili
     """
     setting = resolve_setting("get_tiling", require_problem("get_tiling", problem), soc)
     smallest = smallest_tiling("get_tiling", problem, setting)
-    return _grow_tiles(_split_over_cores(smallest, setting), setting)
+    return _Planner(smallest, setting).plan()
 
 
 def smallest_tiling(api: str, problem: Conv3DProblem, setting: Setting) -> TConv3DApiTiling:
@@ -39,60 +40,135 @@ def smallest_tiling(api: str, problem: Conv3DProblem, setting: Setting) -> TConv
         iterateMNOrder=0,
         biasFullLoadFlag=0,
     )
+    is_vast = max(vars(t).values()) >= 2**32
     limits = host_rules(t, setting.batch, setting.bias_bytes, setting.soc.l1_usable_bytes)
-    if broken := complaints(t, limits) or complaints(t, structure_rules(t)):
+    if broken := complaints(t, itertools.chain(limits, range_rules(t) if is_vast else ())):
         raise AscendError(f"{api}: no tiling exists: {'; '.join(text for _, text in broken)}.")
     return t
 
 
-def _split_over_cores(t: TConv3DApiTiling, setting: Setting) -> TConv3DApiTiling:
-    cores = setting.soc.cube_cores
-    m1, n1 = ceil_div(geometry.m_total(t), C0), ceil_div(t.orgCo, C0)
+class _Planner:
+    """Picks a core split, then the best of a few tile shapes, by a rough count of cycles.
 
-    def splits() -> Iterator[tuple[float, int, int, int]]:
-        for per_item in {cores // math.gcd(cores, setting.batch), max(cores // setting.batch, 1)}:
-            for d_parts in range(1, min(per_item, t.orgDo) + 1):
-                for n_parts in range(1, min(per_item // d_parts, n1) + 1):
-                    d, n = ceil_div(t.orgDo, d_parts), ceil_div(n1, n_parts)
-                    m = ceil_div(m1, per_item // (d_parts * n_parts))
-                    blocks = (
-                        setting.batch * ceil_div(t.orgDo, d) * ceil_div(n1, n) * ceil_div(m1, m)
-                    )
-                    yield ceil_div(blocks, cores) * d * (m + 1) * (n + 1), d, n, m
+    The count ignores most of what `estimate` models. It only has to rank, and to be quick.
+    """
 
-    _, d, n, m = min(splits())
-    return dataclasses.replace(
-        t,
-        singleCoreDo=d,
-        singleCoreCo=min(n * C0, t.orgCo),
-        singleCoreM=min(m * C0, t.singleCoreM),
-    )
+    def __init__(self, t: TConv3DApiTiling, setting: Setting) -> None:
+        self.t, self.setting, self.soc = t, setting, setting.soc
+        self.k, self.unit = geometry.k_total(t), geometry.k_unit(t)
+        self.k_blocks = geometry.k_block_sizes(t, MAX_KAL1)
+        self.row_bytes = self.k // self.unit * t.orgWi * C0 * ITEM_BYTES
+        self.span = geometry.axes(t)[1].span
+        self.img2col_cycles = geometry.img2col_cycles(t)
 
+    def plan(self) -> TConv3DApiTiling:
+        _, d, m, n = min(self._splits())
+        cycles_and_fields = (
+            self._fill_buffers(d, m, n, m_tile, n_tile)
+            for n_tile in {_even_tile(n, most) for most in (64, 128, 256)}
+            for m_tile in {_even_tile(m, self._tallest(n_tile) // part) for part in (1, 2)}
+        )
+        _, fields = min(cycles_and_fields, key=lambda pair: pair[0])
+        split = {"singleCoreDo": d, "singleCoreM": m, "singleCoreCo": n}
+        return geometry.with_full_load_flags(dataclasses.replace(self.t, **split, **fields))
 
-def _grow_tiles(t: TConv3DApiTiling, setting: Setting) -> TConv3DApiTiling:
-    soc, unit, c1 = setting.soc, geometry.k_unit(t), geometry.c1(t)
-    n = _even_tile(t.singleCoreCo, min(256, soc.l0b_bytes // 64))
-    room = soc.l1_usable_bytes - n * setting.bias_bytes
-    if geometry.l1_input_bytes(t, 1, C0) > room:
-        return t
-    m = _even_tile(
-        t.singleCoreM, min(soc.l0c_bytes // (ACCUMULATOR_BYTES * n), soc.l0a_bytes // 128)
-    )
-    while geometry.l1_input_bytes(t, 1, m) > room:
-        m = round_up(m // 2, C0)
-    per_unit = geometry.l1_input_bytes(t, 1, m)
-    copies = 2 if 2 * per_unit <= room else 1
-    most = min(room // (copies * per_unit), MAX_KAL1 // unit)
-    if most >= c1:
-        units = c1 * min(most // c1, t.kernelD)
-    else:
-        units = max(part for part in range(1, most + 1) if c1 % part == 0)
-    deepest = min(soc.l0a_bytes // m, soc.l0b_bytes // n) // (2 * ITEM_BYTES)
-    k = max(k for k in range(C0, deepest + 1, C0) if units * unit % k == 0)
-    flags = 1 << Buffer.L0A | 1 << Buffer.L0B | (copies - 1) << Buffer.AL1
-    return dataclasses.replace(t, mL0=m, nL0=n, kL0=k, mAL1=m, kAL1=units * unit, pBufferFlag=flags)
+    def _splits(self) -> Iterator[tuple[float, int, int, int]]:
+        """Even splits that fill the cores, in one round or in a few."""
+        t, cores, batch = self.t, self.soc.cube_cores, self.setting.batch
+        m_all, n1 = geometry.m_total(t), ceil_div(t.orgCo, C0)
+        for per_item in {cores // math.gcd(cores, batch), max(cores // batch, 1)}:
+            cuts = divisors(per_item)
+            for d in {ceil_div(t.orgDo, parts) for parts in (*cuts, min(t.orgDo, per_item))}:
+                d_parts = ceil_div(t.orgDo, d)
+                spare = per_item // d_parts
+                for n in {min(C0 * ceil_div(n1, parts), t.orgCo) for parts in divisors(spare)}:
+                    n_parts = ceil_div(t.orgCo, n)
+                    m = min(round_up(ceil_div(m_all, spare // n_parts), C0), m_all)
+                    rounds = ceil_div(batch * d_parts * n_parts * ceil_div(m_all, m), cores)
+                    n_tile = _even_tile(n, 128)
+                    m_tile = _even_tile(m, self._tallest(n_tile))
+                    kept = self.k * n_tile * ITEM_BYTES < self.soc.l1_usable_bytes // 2
+                    yield rounds * self._cycles(d, m, n, m_tile, n_tile, 64, kept), d, m, n
+
+    def _tallest(self, n_tile: int) -> int:
+        """The largest mL0 that fits L0C, and leaves a double-buffered L0A a depth of 32."""
+        return min(self.soc.l0c_bytes // (ACCUMULATOR_BYTES * n_tile), self.soc.l0a_bytes // 128)
+
+    def _cycles(
+        self, d: int, m: int, n: int, m_tile: int, n_tile: int, k_step: int, kept: bool
+    ) -> float:
+        """Of one core block, by its busiest pipe. `kept` is whether the weights stay in L1."""
+        pipes, m_tiles, n_tiles = self.soc.pipes, d * ceil_div(m, m_tile), ceil_div(n, n_tile)
+        m1, n1, k1 = d * ceil_div(m, C0), ceil_div(n, C0), self.k // C0
+        steps = m_tiles * n_tiles * ceil_div(self.k, k_step)
+        weight_bytes = n1 * C0 * self.k * ITEM_BYTES
+        rows = min(m_tile / self.t.orgWo * self.t.strideH + self.span - 0.5, self.t.orgHi)
+        read = m_tiles * n_tiles * rows * self.row_bytes + weight_bytes * (1 if kept else m_tiles)
+        return max(
+            m1 * n1 * k1 + steps * pipes.cube_step_overhead,
+            m1 * k1 * n_tiles * self.img2col_cycles + m_tiles * weight_bytes / pipes.l0b_rate,
+            read / pipes.gm_shared_rate,
+        )
+
+    def _fill_buffers(
+        self, d: int, m: int, n: int, m_tile: int, n_tile: int
+    ) -> tuple[float, dict[str, int]]:
+        soc, bias_bytes = self.soc, self.setting.bias_bytes
+        room = soc.l1_usable_bytes - round_up(n, C0) * bias_bytes
+        while (
+            per_unit := geometry.l1_input_bytes(self.t, 1, min(m_tile, m))
+        ) > room and m_tile > C0:
+            m_tile = round_up(m_tile // 2, C0)
+        l0_depth = min(soc.l0a_bytes // m_tile, soc.l0b_bytes // n_tile) // (2 * ITEM_BYTES)
+        fits_bias_table = not bias_bytes or n_tile * ACCUMULATOR_BYTES <= soc.bias_table_bytes
+        if per_unit > room or l0_depth < C0 or not fits_bias_table:
+            return math.inf, {}
+        input_copies = 2 if 2 * per_unit <= room else 1
+        per_k_input, per_k_weight = input_copies * per_unit / self.unit, n_tile * ITEM_BYTES
+        is_reused = d * m > m_tile
+        kept = is_reused and self.unit * per_k_input + self.k * per_k_weight <= room
+        if kept:
+            deepest = (room - self.k * per_k_weight) / per_k_input
+        elif streams := is_reused and self.unit * (per_k_input + 2 * per_k_weight) <= room:
+            deepest = room / (per_k_input + 2 * per_k_weight)
+        else:
+            deepest = room / per_k_input
+        if not is_reused:
+            # With a single tile, loading overlaps computing only if K comes in several blocks.
+            deepest = min(deepest, self.k / 3)
+
+        def step_for(k_block: int) -> int:
+            common = math.gcd(k_block, self.k if kept else 0) // C0
+            return C0 * next(
+                k for k in range(min(l0_depth // C0, common), 0, -1) if common % k == 0
+            )
+
+        k_blocks = [size for size in self.k_blocks if size <= max(deepest, self.unit)]
+        k_step, k_block = max((step_for(size), size) for size in k_blocks[-3:])
+        k_weight = self.k if kept else k_block if streams else 0
+        doubled = {
+            Buffer.L0A: True,
+            Buffer.L0B: True,
+            Buffer.L0C: 2 * m_tile * n_tile * ACCUMULATOR_BYTES <= soc.l0c_bytes,
+            Buffer.AL1: input_copies == 2,
+            Buffer.BL1: bool(k_weight) and not kept,
+        }
+        cycles = self._cycles(d, m, n, m_tile, n_tile, k_step, kept) * (3 - input_copies)
+        if not doubled[Buffer.L0C]:
+            cycles += d * m * n * ITEM_BYTES / soc.pipes.fixpipe_rate
+        return cycles, {
+            "mL0": m_tile,
+            "kL0": k_step,
+            "nL0": n_tile,
+            "mAL1": m_tile,
+            "kAL1": k_block,
+            "kBL1": k_weight,
+            "nBL1": n_tile if k_weight else 0,
+            "biasFullLoadFlag": bias_bytes > 0,
+            "pBufferFlag": sum(is_doubled << buffer for buffer, is_doubled in doubled.items()),
+        }
 
 
 def _even_tile(size: int, most: int) -> int:
     """The smallest multiple of 16 that covers `size` in as few tiles as `most` allows."""
-    return round_up(ceil_div(size, ceil_div(size, most // C0 * C0)), C0)
+    return round_up(ceil_div(size, ceil_div(size, max(most // C0, 1) * C0)), C0)

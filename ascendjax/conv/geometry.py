@@ -4,20 +4,23 @@ M counts the positions of one output plane, N the output channels, and K the pro
 output, in the order (kd, c1, kh, kw, c0).
 """
 
+import dataclasses
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.core.arith import (
     Size,
     Truth,
     ceil_div,
+    divisors,
     maximum,
     minimum,
     product,
     round_up,
     total,
     where,
+    wide,
 )
 from ascendjax.core.chips import Soc
 
@@ -26,6 +29,7 @@ C0 = 16
 
 ITEM_BYTES = 2
 ACCUMULATOR_BYTES = 4
+_SLOWEST_IMG2COL_CYCLES = 16
 
 
 class Buffer(IntEnum):
@@ -107,6 +111,42 @@ def core_splits(t: TConv3DApiTiling) -> tuple[Size, Size, Size]:
         ceil_div(t.orgCo, t.singleCoreCo),
         ceil_div(m_total(t), t.singleCoreM),
     )
+
+
+def core_blocks(t: TConv3DApiTiling, batch: Size) -> Size:
+    return product(batch, *core_splits(t))
+
+
+def n_block(t: TConv3DApiTiling) -> Size:
+    """nBL1, or under bypass the single block that covers the core's channels."""
+    return where(bypasses_l1(t), round_up(t.singleCoreCo, t.nL0), t.nBL1)
+
+
+def with_full_load_flags(t: TConv3DApiTiling) -> TConv3DApiTiling:
+    """A static tiling, with the two flags set wherever they are true."""
+    k = k_total(t)
+    return dataclasses.replace(
+        t,
+        al1FullLoad=t.kAL1 == k and t.mAL1 >= t.singleCoreM,
+        bl1FullLoad=t.kBL1 == k and t.nBL1 >= t.singleCoreCo,
+    )
+
+
+def k_block_sizes(t: TConv3DApiTiling, most: int) -> list[int]:
+    """Values of kAL1 or kBL1, up to `most`: even parts of one depth plane, then whole planes."""
+    unit, plane = k_unit(t), c1(t) * k_unit(t)
+    parts = [count * unit for count in divisors(c1(t)) if count * unit <= most]
+    return [*parts, *range(2 * plane, min(k_total(t), most) + 1, plane)]
+
+
+def img2col_cycles(t: TConv3DApiTiling) -> Any:
+    """To load one fractal into L0A: 2 x strideW, and 1 for each output row if it spans several."""
+    crossings = (C0 - 1) / wide(t.orgWo)
+    rows = where(t.orgWo >= C0, 2 * crossings, minimum(1 + crossings, wide(t.orgHo)))
+    extra = where((t.orgWo % C0 == 0) | (t.orgHo == 1), 0, rows)
+    is_fast = (t.strideW <= 8) & (t.strideW & (t.strideW - 1) == 0)
+    cycles = minimum(2 * wide(t.strideW) + extra, _SLOWEST_IMG2COL_CYCLES)
+    return where(is_fast, cycles, _SLOWEST_IMG2COL_CYCLES)
 
 
 def l1_rows(t: TConv3DApiTiling, positions: Size) -> Size:

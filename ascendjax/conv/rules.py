@@ -137,6 +137,10 @@ def _consistency_rules(t: TConv3DApiTiling) -> Iterator[Rule]:
             (name, getattr(t, name), axis.out),
         )
     yield Rule("R7", t.groups == 1, "groups={groups} must be 1")
+    yield from range_rules(t)
+
+
+def range_rules(t: TConv3DApiTiling) -> Iterator[Rule]:
     for name, bits in FIELD_BITS.items():
         value = getattr(t, name)
         low = 1 if name in SIZES or name in _CORE_SIZES else 0

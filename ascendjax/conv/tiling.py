@@ -137,14 +137,22 @@ def as_bounded(tiling: TConv3DApiTiling) -> TConv3DApiTiling:
     if is_static(*vars(tiling).values()):
         return tiling
 
-    def bound(value: Size) -> Size:
+    def bound(value: Any) -> Size:
         if is_static(value):
             return max(-CEILING, min(value, CEILING))
-        rough = jnp.asarray(value, jnp.float32)
-        exact = jnp.clip(jnp.asarray(value).astype(jnp.int32), -CEILING, CEILING)
-        return jnp.where(jnp.abs(rough) > 1.5 * CEILING, CEILING, exact)
+        if value.dtype.itemsize >= 4:
+            value = jnp.clip(value, -CEILING if value.dtype.kind == "i" else 0, CEILING)
+        return jnp.asarray(value, jnp.int32)
 
     return TConv3DApiTiling(**{name: bound(value) for name, value in vars(tiling).items()})
+
+
+def as_arrays(tiling: TConv3DApiTiling) -> TConv3DApiTiling:
+    """Every field as an int32 array."""
+    fields = {
+        k: min(v, CEILING) if is_static(v) else v for k, v in vars(as_bounded(tiling)).items()
+    }
+    return TConv3DApiTiling(**{k: jnp.asarray(v, jnp.int32) for k, v in fields.items()})
 
 
 def stack_tilings(tilings: Iterable[TConv3DApiTiling]) -> TConv3DApiTiling:

@@ -10,7 +10,9 @@ import math
 import operator
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 Size: TypeAlias = int | Any
 """A Python int, or an integer array of them."""
@@ -19,22 +21,29 @@ Truth: TypeAlias = bool | Any
 """A Python bool, or an array of them."""
 
 CEILING = 2**30
+_PYTHON_NUMBERS = frozenset((bool, int, float))
 
 
 def is_static(*values: Any) -> bool:
-    return all(isinstance(value, int | float) for value in values)
+    return _PYTHON_NUMBERS.issuperset(map(type, values))
+
+
+def _module(*values: Any) -> Any:
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
 def minimum(a: Any, b: Any) -> Any:
-    return min(a, b) if is_static(a, b) else jnp.minimum(a, b)
+    return min(a, b) if is_static(a, b) else _module(a, b).minimum(a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    return max(a, b) if is_static(a, b) else jnp.maximum(a, b)
+    return max(a, b) if is_static(a, b) else _module(a, b).maximum(a, b)
 
 
 def where(condition: Truth, a: Any, b: Any) -> Any:
-    return (a if condition else b) if is_static(condition) else jnp.where(condition, a, b)
+    if is_static(condition):
+        return a if condition else b
+    return _module(condition, a, b).where(condition, a, b)
 
 
 def all_of(*conditions: Truth) -> Truth:
@@ -65,10 +74,10 @@ def wide(a: Any) -> Any:
 
 
 def product(*factors: Size) -> Size:
+    if is_static(*factors):
+        return math.prod(factors)
     static = math.prod(factor for factor in factors if is_static(factor))
     arrays = [factor for factor in factors if not is_static(factor)]
-    if not arrays:
-        return static
     arrays.append(min(static, CEILING))
     # The rough product only has to tell when the exact one may have wrapped.
     wrapped = math.prod(map(wide, arrays)) > 1.5 * CEILING

@@ -10,6 +10,27 @@ _KIB = 1024
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class PipeRates:
+    """The cost model's constants: rates in bytes per cycle per core, overheads in cycles.
+
+    `experiments/calibration.py` fits the first five; the rest are as published.
+    """
+
+    gm_rate: float = 138.0
+    """GM to L1, with the chip otherwise idle."""
+    gm_shared_rate: float = 94.0
+    """Each core's share when all of them read, mostly from L2."""
+    gm_copy_overhead: float = 241.0
+    cube_step_overhead: float = 63.0
+    l0_load_overhead: float = 24.0
+    l0b_rate: float = 128.0
+    bypass_rate: float = 120.0
+    bypass_overhead: float = 200.0
+    fixpipe_rate: float = 65.0
+    fixpipe_overhead: float = 80.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Soc:
     """A chip. Buffers are per core, except L2; rates are bytes per cycle per core.
 
@@ -32,6 +53,8 @@ class Soc:
     memory_rate: int
     l2_read_rate: int
     l2_write_rate: int
+    pipes: PipeRates = PipeRates()
+    """Those of A2 and A3, the only products with Conv3D."""
 
     @property
     def l1_usable_bytes(self) -> int:

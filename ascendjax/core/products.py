@@ -86,8 +86,8 @@ def require_dtype(
     api: str, product: Product, dtype: np.dtype, types_of: Callable[[Product], Types]
 ) -> None:
     """Refuse an API or a type that the product lacks, naming the products that have it."""
-    require_api(api, product, types_of)
     if dtype.name not in types_of(product):
+        require_api(api, product, types_of)
         others = listed(other.name for other in PRODUCTS.values() if dtype.name in types_of(other))
         elsewhere = f"it is supported on {others}" if others else "no product supports it"
         raise AscendError(

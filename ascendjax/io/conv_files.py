@@ -52,14 +52,18 @@ class ConvFiles:
         return [file for name, file in self.files.items() if name != "bias"]
 
     def header_shape(self, name: str) -> Shape | None:
-        return self.files[name].shape if name in self.files and not self.device_layout else None
+        shape = self.files[name].shape if name in self.files else None
+        return shape if shape and len(shape) > 1 and not self.device_layout else None
+
+    def _format(self, name: str) -> DataFormat:
+        return DEVICE_FORMATS[name] if self.device_layout else DataFormat.NCDHW
 
     def tensor(self, name: str, problem: Conv3DProblem, seed: int = 0) -> np.ndarray:
         """The input, weight or output in NCDHW. With no file, seeded values from -1 to 1."""
         shape = getattr(problem, f"{name}_shape")
         if name not in self.files:
             return _uniform(shape, problem.dtype, [seed, list(DEVICE_FORMATS).index(name)])
-        stored = DEVICE_FORMATS[name] if self.device_layout else DataFormat.NCDHW
+        stored = self._format(name)
         data: Any = StoredTensor(stored, (), shape, problem.dtype).read(self.files[name])
         if self.device_layout:
             data = np.asarray(convert_format(data, stored, DataFormat.NCDHW, shape=shape))

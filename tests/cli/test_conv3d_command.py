@@ -24,7 +24,7 @@ def test_seeded_data_depends_only_on_the_seed(run):
         report = json.loads(run(f"conv3d {SHAPES} --seed {seed} --out {name}.bin --json"))
     a, b, c = (Path(f"{name}.bin").read_bytes() for name in "abc")
     assert a == b != c
-    assert aj.check_tiling(aj.TConv3DApiTiling(**report["tiling"])).ok
+    assert aj.check_tiling(aj.TConv3DApiTiling(**report["fields"])).ok
     assert 0 < report["error"]["max_share_of_bound"] <= 1
 
 

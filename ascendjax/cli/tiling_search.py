@@ -1,0 +1,143 @@
+"""`ascendjax tiling search`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ascendjax.cli import options, report
+from ascendjax.core.errors import AscendError
+
+if TYPE_CHECKING:
+    from ascendjax.conv.problem import Conv3DProblem
+
+_CAVEAT = "Times are modelled. The vendor's API does not let users set these fields."
+
+
+def search(
+    input_shape: options.InputShape = None,
+    weight_shape: options.WeightShape = None,
+    stride: options.Stride = None,
+    padding: options.Padding = None,
+    dilation: options.Dilation = None,
+    dtype: Annotated[str, typer.Option(help="float16 or bfloat16.")] = "float16",
+    bias: Annotated[bool, typer.Option("--bias", help="The layer has a bias.")] = False,
+    layers: Annotated[Path | None, typer.Option(help="A network's layers, as JSON.")] = None,
+    pin: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Fix a field; may be repeated.")
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="'api' pins what the vendor's shipped kernel fixes.")
+    ] = None,
+    top_k: Annotated[int, typer.Option(min=1, help="Also list the next best.")] = 1,
+    out: Annotated[Path | None, typer.Option(help="Save as JSON; .bin saves the struct.")] = None,
+    soc: options.SocName = "A2",
+    as_json: options.AsJson = False,
+) -> None:
+    """Find the tiling with the least modelled time, for one layer or a whole network."""
+    import ascendjax as aj
+    from ascendjax.io.atomic import require_writable
+    from ascendjax.io.layers_file import read_layers
+    from ascendjax.io.tiling_file import is_binary
+
+    if out is not None:
+        require_writable(out)
+    keywords = {"soc": aj.get_soc(soc), "pin": _parse_pins(pin or []), "preset": preset}
+    steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
+    if layers is not None:
+        if input_shape or weight_shape or steps or bias or top_k > 1:
+            raise AscendError("--layers gives every shape, stride and bias, and takes no --top-k.")
+        if out is not None and is_binary(out):
+            raise AscendError("the binary struct holds one tiling; save a network's as .json.")
+        figures, rows = _search_network(read_layers(layers, dtype), keywords, out)
+    elif input_shape is None or weight_shape is None:
+        raise AscendError("give --input-shape and --weight-shape, or --layers.")
+    else:
+        problem = aj.Conv3DProblem(
+            options.parse_ints(input_shape, "--input-shape"),
+            options.parse_ints(weight_shape, "--weight-shape"),
+            **steps,
+            dtype=dtype,
+            bias=bias,
+        )
+        figures, rows = _search_layer(problem, keywords | {"top_k": top_k}, out)
+    report.show(as_json, figures, [*rows, ("Note", _CAVEAT), *report.saved_row(out)])
+
+
+def _parse_pins(texts: list[str]) -> dict[str, int]:
+    pins: dict[str, int] = {}
+    for text in ",".join(texts).split(",") if texts else ():
+        name, _, value = map(str.strip, text.partition("="))
+        if not value.isdecimal():
+            raise AscendError(f"--pin {text!r} must be a field and a whole number, as in mL0=128.")
+        if pins.setdefault(name, int(value)) != int(value):
+            raise AscendError(f"--pin gives {name} as both {pins[name]} and {value}.")
+    return pins
+
+
+def _search_layer(
+    problem: "Conv3DProblem", keywords: dict[str, Any], out: Path | None
+) -> tuple[dict[str, Any], list[report.Row]]:
+    import ascendjax as aj
+    from ascendjax.cli import tiling_report
+
+    soc = keywords["soc"]
+    with report.working() as stage:
+        stage("Searching")
+        found = aj.search_tiling(problem, **keywords)
+    if out is not None:
+        aj.write_tiling(out, found.best, problem, soc=soc)
+    default = aj.estimate(aj.get_tiling(problem, soc=soc), problem, soc=soc).microseconds
+    best = aj.check_tiling(found.best, problem, soc=soc)
+    others = list(zip(found.tilings, found.costs, strict=True))[1:]
+    figures = tiling_report.judged_figures(best, found.cost) | {
+        "evaluated": found.evaluated,
+        "default_microseconds": default,
+        "next_best": [{"fields": vars(t), "microseconds": cost.microseconds} for t, cost in others],
+    }
+    rows = tiling_report.judged_rows(best, found.cost)
+    rows.append(
+        ("Search", f"{found.evaluated} candidates; get_tiling's choice takes {default:.1f} us")
+    )
+    for rank, (t, cost) in enumerate(others, start=2):
+        changes = (f"{k}={v}" for k, v in vars(t).items() if v != getattr(found.best, k))
+        rows.append((f"No. {rank}", f"{cost.microseconds:.1f} us with {' '.join(changes)}"))
+    return figures, rows
+
+
+def _search_network(
+    layers: "list[tuple[str, Conv3DProblem]]", keywords: dict[str, Any], out: Path | None
+) -> tuple[dict[str, Any], list[report.Row]]:
+    import ascendjax as aj
+    from ascendjax.cli import tiling_report
+    from ascendjax.io.tiling_file import write_json
+    from ascendjax.io.tiling_json import FORMAT_VERSION
+
+    soc, documents = keywords["soc"], []
+    rows: list[report.Row] = [
+        ("Layer", f"{'default us':>12} {'searched us':>12}  cube  bottleneck")
+    ]
+    for name, problem in report.progress(layers, "Searching"):
+        try:
+            found = aj.search_tiling(problem, **keywords)
+        except AscendError as error:
+            raise AscendError(f"{name}: {error}") from error
+        default = aj.estimate(aj.get_tiling(problem, soc=soc), problem, soc=soc).microseconds
+        figures = tiling_report.judged_figures(
+            aj.check_tiling(found.best, problem, soc=soc), found.cost
+        )
+        documents.append({"name": name, **figures, "default_microseconds": default})
+        cost = found.cost
+        times = f"{default:12.1f} {cost.microseconds:12.1f}"
+        rows.append((name, f"{times}  {cost.cube_utilisation:4.0%}  {cost.bottleneck}"))
+    totals = {
+        "default_microseconds": sum(document["default_microseconds"] for document in documents),
+        "microseconds": sum(document["estimate"]["microseconds"] for document in documents),
+    }
+    network = {"format_version": FORMAT_VERSION, "total": totals, "tilings": documents}
+    if out is not None:
+        write_json(out, network)
+    return network, [
+        *rows,
+        ("Total", "{:12.1f} {:12.1f}  on {}".format(*totals.values(), soc.name)),
+    ]

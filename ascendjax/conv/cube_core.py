@@ -1,0 +1,201 @@
+"""One cube core, step by step: its buffers, and the copies between them.
+
+Buffers have the static sizes of `bounds`. The tiling says how much of each is in use, and the rest
+is zero. Values are held widened to float32, which changes none of them.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ascendjax.conv import geometry
+from ascendjax.conv.geometry import ACCUMULATOR_BYTES, C0, ITEM_BYTES, Buffer, Occupancy
+from ascendjax.conv.lowering import counting
+from ascendjax.conv.schedule import CoreBlock, Span, Tile
+from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.traffic import Traffic
+from ascendjax.core.arith import Size, ceil_div, round_up, where
+
+
+class State(NamedTuple):
+    al1: Array
+    """(channel blocks of K, input rows, Wi, C0)."""
+    bl1: Array
+    l0a: Array
+    l0b: Array
+    l0c: Array
+    traffic: Traffic
+    peak: Occupancy
+
+    def moved(self, **amounts: Size) -> "State":
+        sums = {path: getattr(self.traffic, path) + amount for path, amount in amounts.items()}
+        return self._replace(traffic=self.traffic._replace(**sums))
+
+    def holding(self, **sizes: Size) -> "State":
+        peaks = {name: jnp.maximum(getattr(self.peak, name), size) for name, size in sizes.items()}
+        return self._replace(peak=self.peak._replace(**peaks))
+
+
+def _read(array: Array, *index: Any, valid: Any) -> Array:
+    values = array.at[index].get(mode="clip")
+    return jnp.where(valid[(...,) + (None,) * (values.ndim - valid.ndim)], values, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class CubeCore:
+    t: TConv3DApiTiling
+    bounds: TConv3DApiTiling
+    x: Array
+    """NDC1HWC0."""
+    weight: Array
+    """As a (K, N) matrix."""
+    bias: Array
+    bias_bytes: int
+
+    @property
+    def k(self) -> int:
+        return geometry.k_total(self.bounds)
+
+    @property
+    def unit(self) -> int:
+        return geometry.k_unit(self.bounds)
+
+    def idle(self) -> State:
+        b, zero = self.bounds, jnp.int32(0)
+        rows = geometry.l1_rows(b, min(b.mAL1, b.singleCoreM))
+        shapes = [
+            (b.kAL1 // self.unit, rows, b.orgWi, C0),
+            (max(b.kBL1, 1), max(min(b.nBL1, self.weight.shape[1]), 1)),
+            (b.mL0, b.kL0),
+            (b.kL0, b.nL0),
+            (b.mL0, b.nL0),
+        ]
+        al1, bl1, l0a, l0b, l0c = (jnp.zeros(shape, jnp.float32) for shape in shapes)
+        traffic, peak = (kind._make([zero] * len(kind._fields)) for kind in (Traffic, Occupancy))
+        return State(al1, bl1, l0a, l0b, l0c, traffic, peak)  # type: ignore[arg-type]
+
+    def start_tile(self, state: State, block: CoreBlock, tile: Tile, is_first: Array) -> State:
+        """Load the bias, which is the accumulator's starting value."""
+        t, width = self.t, round_up(tile.n.size, C0)
+        is_full = t.biasFullLoadFlag == 1
+        in_l1 = where(is_full, round_up(block.channels.size, C0), width) * self.bias_bytes
+        state = state.moved(gm_to_l1_bias=jnp.where(is_full & ~is_first, 0, in_l1))
+        state = state.holding(
+            bias=in_l1,
+            BT=width * ACCUMULATOR_BYTES if self.bias_bytes else 0,
+            L0C=round_up(tile.m.size, C0)
+            * width
+            * ACCUMULATOR_BYTES
+            * geometry.copies(t, Buffer.L0C),
+        )
+        rows, columns = self._lanes(state.l0c)
+        valid = (rows < tile.m.size) & (columns < width)
+        channel = jnp.broadcast_to(tile.n.start + columns, valid.shape)
+        return state._replace(l0c=_read(self.bias, channel, valid=valid))
+
+    def step(self, state: State, block: CoreBlock, tile: Tile, index: Array) -> State:
+        """One step of K: refill L1 where a block ends, fill L0A and L0B, multiply."""
+        t = self.t
+        k = Span(0, self.k).part(index, t.kL0)
+        weight_step = jnp.maximum(t.kBL1, 1)
+        a_block = Span(0, self.k).part(k.start // t.kAL1, t.kAL1)
+        b_block = Span(0, self.k).part(k.start // weight_step, weight_step)
+        state = lax.cond(
+            tile.loads_input & (k.start == a_block.start),
+            lambda: self._load_input(state, block.item, tile, a_block),
+            lambda: state,
+        )
+        state = lax.cond(
+            tile.loads_weight & (k.start == b_block.start),
+            lambda: self._load_weight(state, tile, b_block),
+            lambda: state,
+        )
+        state = self._img2col(state, tile, Span(k.start - a_block.start, k.size))
+        state = self._load_l0b(state, tile, k, b_block)
+        products = jnp.matmul(state.l0a, state.l0b, precision=lax.Precision.HIGHEST)
+        return state._replace(l0c=state.l0c + products).moved(cube_steps=1)
+
+    def write_back(
+        self, out: Array, state: State, item: Size, tile: Tile, done: Array
+    ) -> tuple[Array, State]:
+        """Store a finished tile in `out`, which is (batch, Dout, M, N)."""
+        width, (rows, columns) = round_up(tile.n.size, C0), self._lanes(state.l0c)
+        m = jnp.where(done & (rows < tile.m.size), tile.m.start + rows, out.shape[2])
+        n = jnp.where(columns < width, tile.n.start + columns, out.shape[3])
+        out = out.at[item, tile.plane, m, n].set(state.l0c, mode="drop", unique_indices=True)
+        return out, state.moved(l0c_to_gm=jnp.where(done, tile.m.size * width * ITEM_BYTES, 0))
+
+    def _input_rows(self, tile: Tile) -> Span:
+        """The rows that the tile's mAL1 block reaches, less the padding."""
+        height, (start, size) = geometry.axes(self.bounds)[1], tile.m_block
+        first, last = start // self.bounds.orgWo, (start + size - 1) // self.bounds.orgWo
+        top = jnp.clip(first * height.stride - height.before, 0, height.size)
+        bottom = jnp.clip(last * height.stride - height.before + height.span, 0, height.size)
+        return Span(top, bottom - top)
+
+    def _load_input(self, state: State, item: Size, tile: Tile, k: Span) -> State:
+        depth, rows = geometry.axes(self.bounds)[0], self._input_rows(tile)
+        unit, row = self._lanes(state.al1)
+        kd, c1 = jnp.divmod(k.start // self.unit + unit, geometry.c1(self.bounds))
+        di = tile.plane * depth.stride - depth.before + kd * depth.dilation
+        in_block = (unit < k.size // self.unit) & (row < rows.size)
+        copied = in_block & (di >= 0) & (di < depth.size)
+        row_bytes = self.bounds.orgWi * C0 * ITEM_BYTES
+        state = state.moved(gm_to_l1_input=copied.sum(dtype=jnp.int32) * row_bytes)
+        held = in_block.sum(dtype=jnp.int32) * row_bytes * geometry.copies(self.t, Buffer.AL1)
+        al1 = _read(self.x, item, di, c1, rows.start + row, valid=copied)
+        return state.holding(AL1=held)._replace(al1=al1)
+
+    def _load_weight(self, state: State, tile: Tile, k: Span) -> State:
+        width = round_up(tile.n_block.size, C0)
+        bl1 = self._window(self.weight, state.bl1, k, Span(tile.n_block.start, width))
+        size = k.size * width * ITEM_BYTES
+        state = state.holding(BL1=size * geometry.copies(self.t, Buffer.BL1))
+        return state.moved(gm_to_l1_weight=size)._replace(bl1=bl1)
+
+    def _img2col(self, state: State, tile: Tile, k: Span) -> State:
+        """`k` counts from the start of the L1 block."""
+        _, height, width = geometry.axes(self.bounds)
+        position, fractal = self._lanes(state.l0a[:, ::C0])
+        ho, wo = jnp.divmod(tile.m.start + position, self.bounds.orgWo)
+        unit, tap = jnp.divmod(k.start // C0 + fractal, self.unit // C0)
+        kh, kw = jnp.divmod(tap, width.kernel)
+        hi = ho * height.stride - height.before + kh * height.dilation
+        wi = wo * width.stride - width.before + kw * width.dilation
+        inside = (hi >= 0) & (hi < height.size) & (wi >= 0) & (wi < width.size)
+        valid = inside & (position < tile.m.size) & (fractal < ceil_div(k.size, C0))
+        l0a = _read(state.al1, unit, hi - self._input_rows(tile).start, wi, valid=valid)
+        size = round_up(tile.m.size, C0) * k.size * ITEM_BYTES
+        state = state.holding(L0A=size * geometry.copies(self.t, Buffer.L0A))
+        return state.moved(l1_to_l0a=size)._replace(l0a=l0a.reshape(state.l0a.shape))
+
+    def _load_l0b(self, state: State, tile: Tile, k: Span, b_block: Span) -> State:
+        n = Span(tile.n.start, round_up(tile.n.size, C0))
+        size = k.size * n.size * ITEM_BYTES
+
+        def from_gm() -> State:
+            return state.moved(gm_to_l0b=size)._replace(
+                l0b=self._window(self.weight, state.l0b, k, n)
+            )
+
+        def from_l1() -> State:
+            rows = Span(k.start - b_block.start, k.size)
+            columns = Span(n.start - tile.n_block.start, n.size)
+            l0b = self._window(state.bl1, state.l0b, rows, columns)
+            return state.moved(l1_to_l0b=size)._replace(l0b=l0b)
+
+        state = lax.cond(geometry.bypasses_l1(self.t), from_gm, from_l1)
+        return state.holding(L0B=size * geometry.copies(self.t, Buffer.L0B))
+
+    def _window(self, source: Array, like: Array, rows: Span, columns: Span) -> Array:
+        row, column = self._lanes(like)
+        valid = (row < rows.size) & (column < columns.size)
+        return _read(source, rows.start + row, columns.start + column, valid=valid)
+
+    @staticmethod
+    def _lanes(buffer: Array) -> tuple[Array, Array]:
+        """Indices along a buffer's first two axes, shaped to broadcast."""
+        return counting(buffer.shape[0])[:, None], counting(buffer.shape[1])[None, :]
