@@ -29,9 +29,14 @@ from .search.api import SearchResult as SearchResult
 from .search.api import search_tiling as search_tiling
 from .search.cost import Estimate as Estimate
 from .search.cost import estimate as estimate
+from .sweep.batch import BatchResult as BatchResult
+from .sweep.batch import validate_batch as validate_batch
 from .vector.addressing import BinaryRepeatParams as BinaryRepeatParams
 from .vector.bitmask import pack_bits as pack_bits
 from .vector.bitmask import unpack_bits as unpack_bits
 from .vector.comparison import compare as compare
 from .vector.local_tensor import LocalTensor as LocalTensor
 from .vector.predicate import CmpMode as CmpMode
+from .verify.api import verify as verify
+from .verify.conv import verify_conv3d as verify_conv3d
+from .verify.result import Verification as Verification

@@ -6,12 +6,21 @@ from typing import Annotated
 
 import typer
 
-from ascendjax.cli import compare, conv3d, convert, pack, tiling, tiling_search
+from ascendjax.cli import compare, conv3d, convert, pack, tables, tiling, tiling_search, verify
 from ascendjax.cli.report import refusing_bad_input
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 command: Callable[..., None]
-for command in (conv3d.conv3d, convert.convert, compare.compare, pack.pack):
+for command in (
+    conv3d.conv3d,
+    convert.convert,
+    compare.compare,
+    pack.pack,
+    verify.verify,
+    tables.cases,
+    tables.golden,
+    tables.validate,
+):
     app.command()(refusing_bad_input(command))
 
 tiling_app = typer.Typer(no_args_is_help=True, help="Check, search for and plot Conv3D tilings.")

@@ -3,7 +3,6 @@
 from typing import Any
 
 from ascendjax.cli.options import parse_geometry, parse_ints
-from ascendjax.conv.operands import runnable
 from ascendjax.conv.problem import Conv3DProblem, problem_of
 from ascendjax.core.errors import AscendError
 from ascendjax.io.conv_files import ConvFiles, require_modest
@@ -23,12 +22,16 @@ def conv_problem(
     parts: dict[str, Any] = {}
     if stored is not None:
         batch = stored.setting.get("batch", 1)
-        parts |= vars(problem_of(runnable("--tiling", stored.tiling), batch, "float16", False))
+        parts |= vars(problem_of(stored.tiling, batch, "float16", False))
         if not any(file.dtype for file in files.data_files):
             dtype = dtype or stored.setting.get("dtype")
     for name, text in (("input", input_shape), ("weight", weight_shape)):
         shape = files.header_shape(name) if text is None else parse_ints(text, f"--{name}-shape")
         if shape is not None:
+            # A stack's header has the cases in front.
+            shape = (
+                shape[1:] if text is None and len(shape) == 6 and "output" in files.files else shape
+            )
             parts[f"{name}_shape"] = shape
         elif stored is None:
             raise AscendError(f"give --{name}-shape, an NCDHW .npy file as --{name}, or --tiling.")

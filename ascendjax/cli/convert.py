@@ -35,9 +35,10 @@ def convert(
     """Convert a tensor file from one data format to another."""
     import ascendjax as aj
     from ascendjax.core.args import as_enum
-    from ascendjax.io.formatted import StoredTensor, split_batch
+    from ascendjax.io.formatted import read_stored_tensor, split_batch
     from ascendjax.io.tensor_file import agreed_dtype, open_tensor, require_size, write_tensor
     from ascendjax.layout.convert import require_same_axes
+    from ascendjax.layout.stored import StoredTensor
 
     src = as_enum(aj.DataFormat, src_format, "--from")
     dst = as_enum(aj.DataFormat, dst_format, "--to")
@@ -49,7 +50,7 @@ def convert(
     batch, logical = split_batch(file, src, None if shape is None else parse_ints(shape, "--shape"))
     before, after = (StoredTensor(f, batch, logical, element, c0, pad_hw) for f in (src, dst))
     require_size("the result", after.shape, element)
-    data = before.read(file)
+    data = read_stored_tensor(file, before)
     if pad_hw:
         result = aj.trans_data(data, src, dst, logical, soc=chip)
     else:

@@ -41,6 +41,24 @@ DeviceLayout = Annotated[
 Saturate = Annotated[
     bool, typer.Option("--saturate", help="Clamp infinities to the finite limits, and NaN to 0.")
 ]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold", metavar="NAME=VALUE", help="Override one of the rule's thresholds."
+    ),
+]
+
+
+def parse_pairs(texts: list[str] | None, option: str) -> dict[str, str]:
+    """Read a repeated `NAME=VALUE` option; commas may separate pairs too."""
+    pairs: dict[str, str] = {}
+    for text in ",".join(texts).split(",") if texts else ():
+        name, _, value = map(str.strip, text.partition("="))
+        if not (name and value):
+            raise AscendError(f"{option} {text!r} must be NAME=VALUE.")
+        if pairs.setdefault(name, value) != value:
+            raise AscendError(f"{option} gives {name} as both {pairs[name]} and {value}.")
+    return pairs
 
 
 def parse_ints(text: str, option: str) -> tuple[int, ...]:

@@ -11,15 +11,10 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, track
 from rich.text import Text
 
-from ascendjax.core.errors import AscendError
+from ascendjax.core.errors import AscendError, printable
 
 Item = TypeVar("Item")
 Row = tuple[str, str | Text]
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, line breaks included."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def show(as_json: bool, figures: dict[str, Any], rows: Iterable[Row]) -> None:
@@ -32,6 +27,10 @@ def show(as_json: bool, figures: dict[str, Any], rows: Iterable[Row]) -> None:
     for label, value in rows:
         text = value if isinstance(value, Text) else printable(value)
         console.print(Text.assemble((printable(label).ljust(width), "bold"), text))
+
+
+def show_lines(as_json: bool, figures: dict[str, Any], lines: Iterable[str]) -> None:
+    typer.echo(json.dumps(figures, indent=2) if as_json else "\n".join(map(printable, lines)))
 
 
 def verdict(passed: bool, text: str) -> Text:

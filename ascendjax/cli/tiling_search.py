@@ -42,7 +42,7 @@ def search(
 
     if out is not None:
         require_writable(out)
-    keywords = {"soc": aj.get_soc(soc), "pin": _parse_pins(pin or []), "preset": preset}
+    keywords = {"soc": aj.get_soc(soc), "pin": _parse_pins(pin), "preset": preset}
     steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
     if layers is not None:
         if input_shape or weight_shape or steps or bias or top_k > 1:
@@ -64,15 +64,11 @@ def search(
     report.show(as_json, figures, [*rows, ("Note", _CAVEAT), *report.saved_row(out)])
 
 
-def _parse_pins(texts: list[str]) -> dict[str, int]:
-    pins: dict[str, int] = {}
-    for text in ",".join(texts).split(",") if texts else ():
-        name, _, value = map(str.strip, text.partition("="))
-        if not value.isdecimal():
-            raise AscendError(f"--pin {text!r} must be a field and a whole number, as in mL0=128.")
-        if pins.setdefault(name, int(value)) != int(value):
-            raise AscendError(f"--pin gives {name} as both {pins[name]} and {value}.")
-    return pins
+def _parse_pins(texts: list[str] | None) -> dict[str, int]:
+    pins = options.parse_pairs(texts, "--pin")
+    if bad := [name for name, value in pins.items() if not value.isdecimal()]:
+        raise AscendError(f"--pin {bad[0]} needs a whole number, as in mL0=128.")
+    return {name: int(value) for name, value in pins.items()}
 
 
 def _search_layer(

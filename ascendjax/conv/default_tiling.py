@@ -26,10 +26,10 @@ def get_tiling(problem: Conv3DProblem, *, soc: SocLike = "A2") -> TConv3DApiTili
     return _Planner(smallest, setting).plan()
 
 
-def smallest_tiling(api: str, problem: Conv3DProblem, setting: Setting) -> TConv3DApiTiling:
-    """Single fractals on one core. If this does not fit, nothing does, and the reason is raised."""
+def plain_tiling(problem: Conv3DProblem) -> TConv3DApiTiling:
+    """Single fractals on one core. It is no heuristic, so it never changes."""
     fields = problem_fields(problem)
-    t = TConv3DApiTiling(
+    return TConv3DApiTiling(
         **fields,
         singleCoreDo=fields["orgDo"],
         singleCoreCo=fields["orgCo"],
@@ -40,6 +40,11 @@ def smallest_tiling(api: str, problem: Conv3DProblem, setting: Setting) -> TConv
         iterateMNOrder=0,
         biasFullLoadFlag=0,
     )
+
+
+def smallest_tiling(api: str, problem: Conv3DProblem, setting: Setting) -> TConv3DApiTiling:
+    """`plain_tiling`, if the chip can run it. If not, it can run none, and the reason is raised."""
+    t = plain_tiling(problem)
     is_vast = max(vars(t).values()) >= 2**32
     limits = host_rules(t, setting.batch, setting.bias_bytes, setting.soc.l1_usable_bytes)
     if broken := complaints(t, itertools.chain(limits, range_rules(t) if is_vast else ())):

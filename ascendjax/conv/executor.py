@@ -20,9 +20,10 @@ def tiled_conv(
     weight: Float[Array, "kd c1 kh kw n1 16 16"],
     bias: Float32[Array, " co"],
     t: TConv3DApiTiling,
+    rounded: bool = True,
 ) -> Float[Array, "n do n1 ho wo 16"]:
-    """The convolution rounded once to the dtype of `x`. Pad lanes are ignored, and zero in it."""
-    run = functools.partial(run_walk, t=t)
+    """The convolution, in the dtype of `x` or else in float32. Pad lanes are ignored, and zero."""
+    run = functools.partial(run_walk, t=t, rounded=rounded)
     return lax.platform_dependent(
         x,
         weight,
@@ -32,7 +33,14 @@ def tiled_conv(
     )
 
 
-def run_walk(x: Array, weight: Array, bias: Array, t: TConv3DApiTiling, backend: Backend) -> Array:
+def run_walk(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    t: TConv3DApiTiling,
+    backend: Backend,
+    rounded: bool = True,
+) -> Array:
     batch, n1 = x.shape[0], weight.shape[4]
     walk = plan_walk(t, batch, backend)
     lowering = choose_lowering(t, weight, walk, backend)
@@ -47,12 +55,13 @@ def run_walk(x: Array, weight: Array, bias: Array, t: TConv3DApiTiling, backend:
         return block.store(out, block.sum(start)), None
 
     # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
-    as_bits = x.dtype == jnp.bfloat16
-    out = jnp.zeros((batch * t.orgDo, n1, t.orgHo, t.orgWo, C0), jnp.uint16 if as_bits else x.dtype)
+    dtype = x.dtype if rounded else jnp.dtype("float32")
+    as_bits = dtype == jnp.bfloat16
+    out = jnp.zeros((batch * t.orgDo, n1, t.orgHo, t.orgWo, C0), jnp.uint16 if as_bits else dtype)
     out, _ = lax.scan(write_block, out, jnp.asarray(walk.origins()))
     out = out.reshape(batch, t.orgDo, *out.shape[1:])
     # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
-    return from_bits(out, x.dtype) if as_bits else lax.optimization_barrier(out)
+    return from_bits(out, dtype) if as_bits else lax.optimization_barrier(out)
 
 
 def _times_zero(is_finite: Array) -> Array:
@@ -130,7 +139,9 @@ class _Block:
         if self.t.orgCo % C0:
             channel = self.n1 * C0 + counting(sums.shape[-1])
             sums = jnp.where(channel[None, None, None] < self.t.orgCo, sums, 0)
-        block = sums.astype(self.x.dtype).reshape(*sums.shape[:-1], -1, C0).transpose(0, 3, 1, 2, 4)
+        if out.dtype != sums.dtype:
+            sums = sums.astype(self.x.dtype)
+        block = sums.reshape(*sums.shape[:-1], -1, C0).transpose(0, 3, 1, 2, 4)
         block = block if block.dtype == out.dtype else to_bits(block)
         zero = jnp.zeros_like(self.row)
         return lax.dynamic_update_slice(out, block, (self.plane, self.n1, self.row, zero, zero))

@@ -18,6 +18,12 @@ from ascendjax.layout.formats import LAYOUTS, DataFormat
 
 PerAxis = int | Sequence[int]
 
+DEVICE_FORMATS = {
+    "input": DataFormat.NDC1HWC0,
+    "weight": DataFormat.FRACTAL_Z_3D,
+    "output": DataFormat.NDC1HWC0,
+}
+
 _STRIDES = ("strideD", "strideH", "strideW")
 _DILATIONS = ("dilationD", "dilationH", "dilationW")
 _KERNEL = ("kernelD", "kernelH", "kernelW")
@@ -127,11 +133,9 @@ class Conv3DProblem:
 
 def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
     """The tensors' shapes in the device's layouts."""
-    volume, fractal = LAYOUTS[DataFormat.NDC1HWC0], LAYOUTS[DataFormat.FRACTAL_Z_3D]
     return {
-        "input": volume.stored_shape(problem.input_shape, C0),
-        "weight": fractal.stored_shape(problem.weight_shape, C0),
-        "output": volume.stored_shape(problem.output_shape, C0),
+        name: LAYOUTS[data_format].stored_shape(getattr(problem, f"{name}_shape"), C0)
+        for name, data_format in DEVICE_FORMATS.items()
     }
 
 

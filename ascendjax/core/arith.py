@@ -28,22 +28,23 @@ def is_static(*values: Any) -> bool:
     return _PYTHON_NUMBERS.issuperset(map(type, values))
 
 
-def _module(*values: Any) -> Any:
+def array_module(*values: Any) -> Any:
+    """`jax.numpy` if any value is a JAX array. Else NumPy, which has nothing to compile."""
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
 def minimum(a: Any, b: Any) -> Any:
-    return min(a, b) if is_static(a, b) else _module(a, b).minimum(a, b)
+    return min(a, b) if is_static(a, b) else array_module(a, b).minimum(a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    return max(a, b) if is_static(a, b) else _module(a, b).maximum(a, b)
+    return max(a, b) if is_static(a, b) else array_module(a, b).maximum(a, b)
 
 
 def where(condition: Truth, a: Any, b: Any) -> Any:
     if is_static(condition):
         return a if condition else b
-    return _module(condition, a, b).where(condition, a, b)
+    return array_module(condition, a, b).where(condition, a, b)
 
 
 def all_of(*conditions: Truth) -> Truth:

@@ -15,3 +15,8 @@ def listed(items: Iterable[object], last: str = "and") -> str:
     """
     words = [str(item) for item in items]
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, line breaks included."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -2,24 +2,18 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ascendjax.conv.problem import Conv3DProblem, device_shapes
+from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, device_shapes
 from ascendjax.core.args import Shape
 from ascendjax.core.errors import AscendError
-from ascendjax.io.formatted import StoredTensor
+from ascendjax.io.formatted import read_stored_tensor
 from ascendjax.io.tensor_file import TensorFile, open_tensor, require_size
-from ascendjax.layout.convert import convert_format
 from ascendjax.layout.formats import DataFormat
+from ascendjax.layout.stored import StoredTensor
 
 MAX_FLOPS = 2 * 10**13
-DEVICE_FORMATS = {
-    "input": DataFormat.NDC1HWC0,
-    "weight": DataFormat.FRACTAL_Z_3D,
-    "output": DataFormat.NDC1HWC0,
-}
 _DRAW_CHUNK = 2**22
 
 
@@ -55,24 +49,27 @@ class ConvFiles:
         shape = self.files[name].shape if name in self.files else None
         return shape if shape and len(shape) > 1 and not self.device_layout else None
 
-    def _format(self, name: str) -> DataFormat:
-        return DEVICE_FORMATS[name] if self.device_layout else DataFormat.NCDHW
-
     def tensor(self, name: str, problem: Conv3DProblem, seed: int = 0) -> np.ndarray:
         """The input, weight or output in NCDHW. With no file, seeded values from -1 to 1."""
         shape = getattr(problem, f"{name}_shape")
         if name not in self.files:
             return _uniform(shape, problem.dtype, [seed, list(DEVICE_FORMATS).index(name)])
-        stored = self._format(name)
-        data: Any = StoredTensor(stored, (), shape, problem.dtype).read(self.files[name])
-        if self.device_layout:
-            data = np.asarray(convert_format(data, stored, DataFormat.NCDHW, shape=shape))
-        return data
+        return self.stored(name, problem).load(self.raw(name, problem))
+
+    def stored(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> StoredTensor:
+        data_format = DEVICE_FORMATS[name] if self.device_layout else DataFormat.NCDHW
+        return StoredTensor(data_format, cases, getattr(problem, f"{name}_shape"), problem.dtype)
+
+    def raw(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> np.ndarray:
+        """As the file holds it, with `cases` as leading axes."""
+        if name == "bias":
+            return self.files[name].read(problem.bias_dtype, (*cases, problem.weight_shape[0]))
+        return read_stored_tensor(self.files[name], self.stored(name, problem, cases))
 
     def bias(self, problem: Conv3DProblem) -> np.ndarray | None:
         if "bias" not in self.files:
             return None
-        return self.files["bias"].read(problem.bias_dtype, problem.weight_shape[:1])
+        return self.raw("bias", problem)
 
 
 def _uniform(shape: Shape, dtype: np.dtype, seed: list[int]) -> np.ndarray:

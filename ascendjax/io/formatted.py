@@ -1,59 +1,23 @@
 """A tensor file in a known data format: the shape to expect, and the shapes mistaken for it."""
 
-import dataclasses
-
 import numpy as np
 
 from ascendjax.core.args import Shape, as_shape
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tensor_file import TensorFile
 from ascendjax.layout.convert import logical_shape
-from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0, stored_shapes
-from ascendjax.layout.transdata import padded_buffer_shape
+from ascendjax.layout.formats import LAYOUTS, DataFormat
+from ascendjax.layout.stored import StoredTensor
 
 
-@dataclasses.dataclass(frozen=True)
-class StoredTensor:
-    data_format: DataFormat
-    batch: Shape
-    logical: Shape
-    dtype: np.dtype
-    c0: int | None = None
-    pads_hw: bool = False
-    """Whether NCDHW is TransData's buffer, with H*W padded."""
-
-    @property
-    def shape(self) -> Shape:
-        return self._shapes()[0]
-
-    def read(self, file: TensorFile) -> np.ndarray:
-        return file.read(self.dtype, *self._shapes(), lookalikes=self._lookalikes())
-
-    def describe_axes(self) -> str:
-        axes = zip(LAYOUTS[self.data_format].axes, self.logical, strict=True)
-        batch = f"batch={list(self.batch)} " if self.batch else ""
-        return batch + " ".join(f"{axis}={size}" for axis, size in axes)
-
-    def _shapes(self) -> list[Shape]:
-        shapes = stored_shapes(self.data_format, self.logical, self.c0 or default_c0(self.dtype))
-        if self.pads_hw and self.data_format is DataFormat.NCDHW:
-            shapes.insert(0, padded_buffer_shape(self.logical))
-        return [self.batch + shape for shape in shapes]
-
-    def _lookalikes(self) -> dict[str, Shape]:
-        own, others = LAYOUTS[self.data_format], {}
-        if self.data_format is DataFormat.NCDHW:
-            cause = "H*W unpadded" if self.pads_hw else "H*W padded to 32 bytes, as by TransData"
-            others[cause] = dataclasses.replace(self, pads_hw=not self.pads_hw)
-        if own.is_blocked:
-            others |= {f"C0={c0}": dataclasses.replace(self, c0=c0) for c0 in (8, 16, 32)}
-        kin = [f for f, layout in LAYOUTS.items() if layout.logical == own.logical]
-        blocked = [f for f in kin if LAYOUTS[f].is_blocked]
-        for other in (kin[0], *blocked):
-            others[f"the format {other.name}"] = StoredTensor(
-                other, self.batch, self.logical, self.dtype
-            )
-        return {cause: tensor.shape for cause, tensor in others.items()}
+def read_stored_tensor(
+    file: TensorFile, stored: StoredTensor, dtype: np.dtype | None = None
+) -> np.ndarray:
+    """`dtype` is for a file that has the same layout with wider elements."""
+    lookalikes = {cause: other.shape for cause, other in stored.lookalikes().items()}
+    return file.read(
+        stored.dtype if dtype is None else dtype, *stored.shapes, lookalikes=lookalikes
+    )
 
 
 def split_batch(

@@ -152,17 +152,19 @@ def _is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
 
-def agreed_dtype(given: str | None, *files: TensorFile, default: str | None = None) -> np.dtype:
+def agreed_dtype(
+    given: str | None, *files: TensorFile, default: str | None = None, option: str = "--dtype"
+) -> np.dtype:
     """The dtype that the user gave, else the first that a header gives, else `default`."""
     if given is not None:
-        return as_dtype(given, "--dtype")
+        return as_dtype(given, option)
     for file in files:
         if file.dtype is not None:
             return file.dtype
         if file.has_header:
             raise AscendError(
-                f"{file.path} stores its values as void, as NumPy does for bfloat16; give --dtype."
+                f"{file.path} stores its values as void, as NumPy does for bfloat16; give {option}."
             )
     if default is None:
-        raise AscendError(f"{files[0].path} has no header to give its type; give --dtype.")
+        raise AscendError(f"{files[0].path} has no header to give its type; give {option}.")
     return as_dtype(default)

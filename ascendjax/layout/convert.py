@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from ascendjax.core.args import Shape, as_enum, as_int, as_shape
+from ascendjax.core.arith import array_module
 from ascendjax.core.bits import move_bits
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import Tensor, TensorLike, as_tensor, map_words
@@ -27,20 +27,22 @@ class Conversion:
     shape: Shape
     c0: int
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: Any) -> Any:
         return self._store(self._load(x))
 
-    def _load(self, x: jax.Array) -> jax.Array:
+    def _load(self, x: Any) -> Any:
         sizes = self.src.part_sizes(self.shape, self.c0)
         x = x.reshape(*self.batch, *(sizes[part] for part in self.src.parts))
         x = self._reorder(x, self.src.parts, list(sizes))
         x = x.reshape(*self.batch, *self.src.padded_shape(self.shape, self.c0))
         return x[(..., *map(slice, self.shape))]
 
-    def _store(self, x: jax.Array) -> jax.Array:
+    def _store(self, x: Any) -> Any:
         sizes = self.dst.part_sizes(self.shape, self.c0)
         padded = (*self.batch, *self.dst.padded_shape(self.shape, self.c0))
-        x = jnp.pad(x, [(0, full - size) for full, size in zip(padded, x.shape, strict=True)])
+        x = array_module(x).pad(
+            x, [(0, full - size) for full, size in zip(padded, x.shape, strict=True)]
+        )
         x = self._reorder(x.reshape(*self.batch, *sizes.values()), list(sizes), self.dst.parts)
         return x.reshape(*self.batch, *self.dst.stored_shape(self.shape, self.c0))
 
@@ -67,7 +69,8 @@ def convert_format(
             (N, C, D, H, W), whatever the stored order. Needed to leave a blocked format.
         c0: lanes per block, on both sides; by default as many as fill 32 bytes.
 
-    >>> convert_format(jnp.ones((1, 20, 2, 3, 5), "float16"), "NCDHW", "NDC1HWC0").shape
+    >>> import numpy as np
+    >>> convert_format(np.ones((1, 20, 2, 3, 5), "float16"), "NCDHW", "NDC1HWC0").shape
     (1, 2, 2, 3, 5, 16)
     """
     x = as_tensor(x, "convert_format: x")

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from ascendjax.core.args import Shape, as_enum, as_int, as_ints, as_shape
-from ascendjax.core.arith import ceil_div, round_up
+from ascendjax.core.arith import array_module, ceil_div, round_up
 from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import as_dtype
 from ascendjax.core.errors import AscendError
@@ -30,14 +29,14 @@ def padded_buffer_shape(shape: Shape) -> Shape:
     return n, c, d, round_up(h * w, _C0)
 
 
-class _PaddedConversion(Conversion):
-    def __call__(self, x: jax.Array) -> jax.Array:
+class PaddedConversion(Conversion):
+    def __call__(self, x: Any) -> Any:
         *outer, h, w = self.shape
         if self.dst.is_blocked:
             planes = x.reshape(*self.batch, *padded_buffer_shape(self.shape))
             return super().__call__(planes[..., : h * w])
         planes = super().__call__(x).reshape(*self.batch, *outer, h * w)
-        return jnp.pad(planes, [(0, 0)] * (planes.ndim - 1) + [(0, -(h * w) % _C0)])
+        return array_module(x).pad(planes, [(0, 0)] * (planes.ndim - 1) + [(0, -(h * w) % _C0)])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,10 +101,27 @@ def trans_data(
         strict: also refuse what one device call cannot do, for lack of Unified Buffer or of
             repeats.
 
-    >>> trans_data(jnp.ones((1, 16, 2, 16), "float16"), "NCDHW", "NDC1HWC0", (1, 16, 2, 3, 5)).shape
+    >>> import numpy as np
+    >>> trans_data(np.ones((1, 16, 2, 16), "float16"), "NCDHW", "NDC1HWC0", (1, 16, 2, 3, 5)).shape
     (1, 2, 1, 3, 5, 16)
     """
-    src, chip = as_tensor(src, "trans_data: src"), get_soc(soc)
+    src = as_tensor(src, "trans_data: src")
+    checks = {"dst_shape": dst_shape, "tmp_size": tmp_size, "soc": soc, "strict": strict}
+    return move(src, plan_trans_data(src, src_format, dst_format, shape, **checks))
+
+
+def plan_trans_data(
+    src: Any,
+    src_format: FormatLike,
+    dst_format: FormatLike,
+    shape: Sequence[int],
+    *,
+    dst_shape: Any = None,
+    tmp_size: Any = None,
+    soc: Any = "A2",
+    strict: Any = False,
+) -> PaddedConversion:
+    chip = get_soc(soc)
     call = _plan("trans_data", src_format, dst_format, shape, src.dtype, chip)
     batch = _source_batch(src.shape, call)
     if dst_shape is not None:
@@ -117,9 +133,7 @@ def trans_data(
         )
     if strict:
         _check_one_call(call, tmp_bytes, chip)
-    return move(
-        src, _PaddedConversion(LAYOUTS[call.src], LAYOUTS[call.dst], batch, call.shape, _C0)
-    )
+    return PaddedConversion(LAYOUTS[call.src], LAYOUTS[call.dst], batch, call.shape, _C0)
 
 
 def trans_data_tmp_size(

@@ -2,6 +2,7 @@
 
 import functools
 from enum import IntEnum
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +38,10 @@ def pack(
     ((128,), 0, '0x5678')
     """
     src = as_tensor(src, "pack: src")
+    return _pack(src, plan_pack(src, part, soc=soc))
+
+
+def plan_pack(src: Any, part: Any = "LOWEST", *, soc: SocLike = "350") -> HighLowPart:
     require_dtype("pack", get_soc(soc).product, src.dtype, lambda p: p.pack)
     part = as_enum(HighLowPart, part, "pack: part")
     lanes, has_pairs = REGISTER_BYTES // src.dtype.itemsize, src.dtype.itemsize == 8
@@ -52,7 +57,7 @@ def pack(
             f"pack: src has shape {src.shape}, but its last axis must be one {REGISTER_BYTES}-byte "
             f"register of {lanes} {src.dtype} lanes{pair}; reshape it to (-1, {lanes})."
         )
-    return _pack(src, part)
+    return part
 
 
 @functools.partial(jax.jit, static_argnums=1)

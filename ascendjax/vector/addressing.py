@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ascendjax.core.args import as_int, as_ints
@@ -83,4 +82,4 @@ def strided_elements(
 
 def gather_elements(tensor: Any, elements: jax.Array) -> Any:
     """Read lanes off the last axis. Only lanes that are masked out may lie past its end."""
-    return map_words(lambda part: jnp.take(part, elements, axis=-1, mode="clip"), tensor)
+    return map_words(lambda part: part.take(elements, axis=-1, mode="clip"), tensor)

@@ -11,11 +11,11 @@ import numpy as np
 from jax import lax
 
 from ascendjax.core.args import Shape, as_enum, as_int
-from ascendjax.core.arith import round_up
+from ascendjax.core.arith import array_module, round_up
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import PRODUCTS, Product, Types, require_dtype
-from ascendjax.core.words import TensorLike
+from ascendjax.core.words import TensorLike, map_words
 from ascendjax.vector.addressing import (
     MAX_REPEATS,
     REPEAT_BYTES,
@@ -67,6 +67,29 @@ def compare(
     >>> compare(np.arange(64, dtype="float32"), np.full(64, 10, "float32"), "LT").tolist()
     [255, 3, 0, 0, 0, 0, 0, 0]
     """
+    form = {
+        "count": count,
+        "mask": mask,
+        "repeat_time": repeat_time,
+        "repeat_params": repeat_params,
+    }
+    return _execute(*plan_compare(src0, src1, mode, **form, dst=dst, soc=soc, strict=strict))
+
+
+def plan_compare(
+    src0: Any,
+    src1: Any,
+    mode: Any,
+    *,
+    count: Any = None,
+    mask: Any = None,
+    repeat_time: Any = None,
+    repeat_params: Any = None,
+    dst: Any = None,
+    soc: Any = None,
+    strict: bool = False,
+) -> tuple[Any, ...]:
+    """The plan, the strided lanes if there are any, and the buffers."""
     sources = {"src0": as_operand(src0, "compare: src0"), "src1": as_operand(src1, "compare: src1")}
     target = None if dst is None else as_operand(dst, "compare: dst")
     operands = sources if target is None else sources | {"dst": target}
@@ -100,7 +123,7 @@ def compare(
         lanes,
         written,
     )
-    return _execute(plan, strided, *(operand.buffer for operand in operands.values()))
+    return plan, strided, *(operand.buffer for operand in operands.values())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,10 +145,8 @@ class _StridedLanes:
     enabled: Any
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _execute(
-    plan: _Plan, strided: _StridedLanes | None, src0: Any, src1: Any, dst: jax.Array | None = None
-) -> jax.Array:
+def compared_lanes(plan: _Plan, strided: _StridedLanes | None, src0: Any, src1: Any) -> Any:
+    """Both sources lane by lane, and which lanes count."""
     if strided is None:
         a, b = (
             source[..., start : start + plan.lanes]
@@ -133,10 +154,17 @@ def _execute(
         )
     else:
         a, b = map(gather_elements, (src0, src1), strided.elements)
-    a, b, enabled = jax.tree.map(
-        lambda part: jnp.broadcast_to(part, (*plan.batch, plan.lanes)),
+    return map_words(
+        lambda part: array_module(part).broadcast_to(part, (*plan.batch, plan.lanes)),
         (a, b, True if strided is None else strided.enabled),
     )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _execute(
+    plan: _Plan, strided: _StridedLanes | None, src0: Any, src1: Any, dst: jax.Array | None = None
+) -> jax.Array:
+    a, b, enabled = compared_lanes(plan, strided, src0, src1)
     bitmask = pack_lanes(holds(a, b, plan.mode, plan.nan_is_unequal) & enabled)
     if dst is None:
         return bitmask

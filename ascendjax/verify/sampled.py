@@ -4,11 +4,10 @@ import dataclasses
 import itertools
 import math
 
-import ml_dtypes
 import numpy as np
 
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.verify.bound import summation_slack
+from ascendjax.verify.bound import error_figures, is_rounding_of, summation_slack
 
 _CHUNK_VALUES = 2**21
 
@@ -45,30 +44,12 @@ def sampled_error(
     points = _sample_points(problem.output_shape, samples, seed)
     terms = math.prod(problem.weight_shape[1:]) + 1
     chunks = np.array_split(points, min(len(points), -(-len(points) * terms // _CHUNK_VALUES)))
-    limits = ml_dtypes.finfo(problem.dtype)
-    largest = float(limits.max)
-
-    def rounded(values: np.ndarray) -> np.ndarray:
-        narrow = values.astype(problem.dtype).astype(np.float64)
-        return np.nan_to_num(narrow, posinf=largest, neginf=-largest) if saturate else narrow
-
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(invalid="ignore"):
         sums = [_exact_sums(chunk, x, weight, bias, problem) for chunk in chunks]
-        exact, magnitude = np.concatenate(sums, axis=1)
-        slack = np.where(np.isfinite(exact), summation_slack(magnitude, terms), 0)
-        low, high = rounded(exact - slack), rounded(exact + slack)
-        got = actual[tuple(points.T)].astype(np.float64)
-        is_right = ((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low))
-        measurable = np.isfinite(got) & (np.abs(exact) <= largest)
-    error = np.abs(got[measurable] - exact[measurable])
-    rounding = np.maximum(np.abs(got), float(limits.smallest_normal)) * float(limits.eps) / 2
-    share = error / (rounding + slack)[measurable]
-    return SampledError(
-        len(points),
-        int((~is_right).sum()),
-        float(error.max(initial=0)),
-        float(share.max(initial=0)),
-    )
+    exact, magnitude = np.concatenate(sums, axis=1)
+    got, slack = actual[tuple(points.T)], summation_slack(magnitude, terms)
+    failures = int((~is_rounding_of(got, exact, slack, saturate)).sum())
+    return SampledError(len(points), failures, *map(float, error_figures(got, exact, slack)))
 
 
 def _sample_points(shape: tuple[int, ...], samples: int, seed: int) -> np.ndarray:

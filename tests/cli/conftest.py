@@ -11,9 +11,9 @@ def run(tmp_path, monkeypatch):
     """Run a command line in an empty folder, check its exit status and return what it printed."""
     monkeypatch.chdir(tmp_path)
 
-    def invoke(line, status=0):
+    def invoke(line, status=0, stream=None):
         result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
         assert result.exit_code == status, result.output
-        return result.stderr if status == 2 else result.stdout
+        return getattr(result, stream or ("stderr" if status == 2 else "stdout"))
 
     return invoke

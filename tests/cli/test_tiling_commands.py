@@ -86,7 +86,7 @@ def test_plot(run, source):
     ("line", "message"),
     [
         ("search", "give --input-shape and --weight-shape, or --layers"),
-        (f"search {LAYER} --pin mL0", "as in mL0=128"),
+        (f"search {LAYER} --pin mL0=big", "as in mL0=128"),
         (f"search {LAYER} --layers x.json", "--layers gives every shape"),
         ("search --layers x.json --out t.bin", "holds one tiling"),
         (f"check {DATA}/tiling.log --soc 350", "it is on A2 and A3"),

@@ -1,0 +1,117 @@
+"""`ascendjax verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ascendjax.cli import options, report
+from ascendjax.core.errors import AscendError
+
+_GOLDEN, _CONV = "Against a golden", "Against a convolution's inputs"
+
+
+def _option(text: str, panel: str, *names: str) -> object:
+    return typer.Option(*names, help=text, rich_help_panel=panel)
+
+
+def verify(
+    actual: Annotated[Path, typer.Argument(help="The device's result.")],
+    golden: Annotated[Path | None, typer.Argument(help="Or give --input and --weight.")] = None,
+    dtype: options.Dtype = None,
+    standard: Annotated[
+        str | None,
+        typer.Option(help="exact, close, mixed, relative, dual_thousandth or cross_check."),
+    ] = None,
+    threshold: options.Thresholds = None,
+    tiling_file: options.TilingFile = None,
+    index: options.Index = None,
+    cases: Annotated[
+        int | None, typer.Option(min=1, help="The files hold so many stacked cases.")
+    ] = None,
+    error_map: Annotated[Path | None, typer.Option(help="Save a picture of the errors.")] = None,
+    shape: Annotated[str | None, _option("One case's logical shape.", _GOLDEN)] = None,
+    data_format: Annotated[
+        str | None, _option("How the files are stored.", _GOLDEN, "--format")
+    ] = None,
+    c0: Annotated[
+        int | None, typer.Option(min=1, help="Lanes per block.", rich_help_panel=_GOLDEN)
+    ] = None,
+    pad_hw: Annotated[
+        bool, _option("NCDHW has H*W padded, as by TransData.", _GOLDEN, "--pad-hw")
+    ] = False,
+    golden_dtype: Annotated[str | None, _option("If the golden is wider.", _GOLDEN)] = None,
+    control: Annotated[Path | None, _option("Another result, for cross_check.", _GOLDEN)] = None,
+    sources: Annotated[tuple[Path, Path] | None, _option("Compare's two inputs.", _GOLDEN)] = None,
+    source_dtype: Annotated[str | None, _option("Their type.", _GOLDEN)] = None,
+    input: Annotated[Path | None, _option("The input.", _CONV)] = None,
+    weight: Annotated[Path | None, _option("The weight.", _CONV)] = None,
+    bias: Annotated[Path | None, _option("The bias.", _CONV)] = None,
+    input_shape: options.InputShape = None,
+    weight_shape: options.WeightShape = None,
+    stride: options.Stride = None,
+    padding: options.Padding = None,
+    dilation: options.Dilation = None,
+    device_layout: options.DeviceLayout = False,
+    saturate: options.Saturate = False,
+    soc: options.SocOverride = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
+    from ascendjax.cli import verify_jobs
+    from ascendjax.cli.conv_problem import conv_problem
+    from ascendjax.io.conv_files import ConvFiles
+    from ascendjax.io.tiling_file import read_one
+
+    stored = None if tiling_file is None else read_one(tiling_file, index)
+    thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()
+    if golden is not None:
+        if (
+            input
+            or weight
+            or bias
+            or input_shape
+            or weight_shape
+            or stride
+            or padding
+            or dilation
+            or saturate
+        ):
+            raise AscendError("give either a golden, or a convolution's --input and --weight.")
+        sizes = None if shape is None else options.parse_ints(shape, "--shape")
+        layout = verify_jobs.Layout(
+            data_format or ("NDC1HWC0" if device_layout else None), sizes, c0, pad_hw
+        )
+        job = verify_jobs.against_golden(
+            (actual, golden, control),
+            (dtype, golden_dtype),
+            layout,
+            stored,
+            stack,
+            standard,
+            thresholds,
+        )
+    elif input is None or weight is None:
+        raise AscendError("give a golden, or a convolution's --input and --weight.")
+    elif shape or data_format or c0 or pad_hw or golden_dtype or control or sources:
+        raise AscendError(
+            "a convolution is described by --input-shape and --device-layout, not by a golden's "
+            "options."
+        )
+    else:
+        files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias, output=actual)
+        geometry = {"stride": stride, "padding": padding, "dilation": dilation}
+        problem = conv_problem(files, stored, dtype, input_shape, weight_shape, **geometry)
+        job = verify_jobs.against_inputs(
+            files, problem, stored, stack, standard, thresholds, saturate
+        )
+
+    result, figures, lines = verify_jobs.run(job, stored, soc, sources, source_dtype)
+    if error_map is not None:
+        from ascendjax.plot.error_map import error_map as draw
+        from ascendjax.plot.saving import save_figure
+
+        save_figure(draw(result), error_map)
+        lines.append(f"Saved {error_map}")
+    report.show_lines(as_json, figures, lines)
+    raise typer.Exit(0 if figures["passed"] else 1)

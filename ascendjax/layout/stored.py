@@ -1,0 +1,84 @@
+"""How one tensor lies in memory, and the ways that it could be mistaken to."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from ascendjax.core.args import Shape
+from ascendjax.core.bits import move_bits
+from ascendjax.core.words import map_words
+from ascendjax.layout.convert import Conversion
+from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0, stored_shapes
+from ascendjax.layout.transdata import padded_buffer_shape
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class StoredTensor:
+    data_format: DataFormat
+    batch: Shape
+    logical: Shape
+    dtype: np.dtype
+    c0: int | None = None
+    pads_hw: bool = False
+    """Whether NCDHW is TransData's buffer, with H*W padded."""
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The array's shape, then others that users give the same data."""
+        shapes = stored_shapes(self.data_format, self.logical, self.c0 or default_c0(self.dtype))
+        if self.has_tail:
+            shapes.insert(0, padded_buffer_shape(self.logical))
+        return [self.batch + shape for shape in shapes]
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+    @property
+    def has_tail(self) -> bool:
+        return self.pads_hw and self.data_format is DataFormat.NCDHW
+
+    @property
+    def kin(self) -> list[DataFormat]:
+        """The formats with the same logical axes; the first stores them in their own order."""
+        return [f for f in LAYOUTS if LAYOUTS[f].logical == LAYOUTS[self.data_format].logical]
+
+    def load(self, stored: Any) -> Any:
+        """The logical tensor. NumPy data stays on the host."""
+        if self.has_tail:
+            stored = map_words(lambda part: part.reshape(self.shape), stored)
+            stored = stored[..., : self.logical[-2] * self.logical[-1]]
+        return self._convert(stored, self.data_format, self.kin[0])
+
+    def store(self, logical: Any) -> Any:
+        """The inverse of `load`, but for any H*W tail."""
+        return self._convert(logical, self.kin[0], self.data_format)
+
+    def _convert(self, tensor: Any, src: DataFormat, dst: DataFormat) -> Any:
+        if src is dst is self.kin[0]:
+            return map_words(lambda part: part.reshape(self.batch + self.logical), tensor)
+        c0 = self.c0 or default_c0(self.dtype)
+        move = Conversion(LAYOUTS[src], LAYOUTS[dst], self.batch, self.logical, c0)
+        return map_words(
+            lambda a: move(a) if isinstance(a, np.ndarray) else move_bits(move, a), tensor
+        )
+
+    def describe_axes(self) -> str:
+        axes = zip(LAYOUTS[self.data_format].axes, self.logical, strict=True)
+        batch = f"batch={list(self.batch)} " if self.batch else ""
+        return batch + " ".join(f"{axis}={size}" for axis, size in axes)
+
+    def lookalikes(self) -> dict[str, "StoredTensor"]:
+        others = {}
+        if self.data_format is DataFormat.NCDHW:
+            cause = "H*W unpadded" if self.pads_hw else "H*W padded to 32 bytes, as by TransData"
+            others[cause] = dataclasses.replace(self, pads_hw=not self.pads_hw)
+        if LAYOUTS[self.data_format].is_blocked:
+            others |= {f"C0={c0}": dataclasses.replace(self, c0=c0) for c0 in (4, 8, 16, 32)}
+        for other in self.kin:
+            plain = StoredTensor(other, self.batch, self.logical, self.dtype)
+            others[f"the format {other.name}"] = plain
+        return others

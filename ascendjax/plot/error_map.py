@@ -1,0 +1,70 @@
+"""Where a result's errors lie, with the tile grid on top if a tiling is known."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from ascendjax.verify.places import can_locate, tile_grid
+from ascendjax.verify.result import Verification
+
+_MOST_PANELS, _MOST_COLUMNS, _MOST_LINES = 4, 1000, 200
+
+
+def error_map(result: Verification) -> Figure:
+    """A volume gets a panel of channels by positions for each of its worst planes."""
+    wrong = np.atleast_2d(np.asarray(result.wrong))
+    panels, labels = [("", wrong.reshape(-1, wrong.shape[-1]))], ("last axis", "other axes")
+    if wrong.ndim == 5:
+        counts = wrong.sum(axis=(1, 3, 4))
+        shown = min(max(np.count_nonzero(counts), 1), _MOST_PANELS)
+        worst = np.sort(np.argsort(-counts, axis=None, kind="stable")[:shown])
+        planes = zip(*np.unravel_index(worst, counts.shape), strict=True)
+        panels = [(f"n={n} d={d}: ", wrong[n, :, d].reshape(wrong.shape[1], -1)) for n, d in planes]
+        labels = ("m = h x W + w", "channel")
+    figure = Figure(figsize=(11, 1 + 2.4 * len(panels)), layout="constrained")
+    t = result.tiling
+    has_grid = t is not None and wrong.ndim == 5 and can_locate(t)
+    legend = "; grey lines: L0 tiles, blue: core blocks" if has_grid else ""
+    figure.suptitle(
+        f"{wrong.sum()} of {wrong.size} elements are wrong (red), by {result.standard}{legend}"
+    )
+    for axes, (title, image) in zip(
+        figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True
+    ):
+        rows, columns = image.shape
+        colours = colormaps["Reds"].with_extremes(under="white")
+        extent = (0, columns, rows, 0)
+        axes.imshow(
+            _pooled(image),
+            cmap=colours,
+            vmin=0.5,
+            vmax=1.2,
+            aspect="auto",
+            extent=extent,
+            interpolation="nearest",
+        )
+        axes.set(title=f"{title}{image.sum()} wrong", xlabel=labels[0], ylabel=labels[1])
+        if t is not None and has_grid:
+            m, n = tile_grid(t)
+            for draw, starts, core, end in (
+                (axes.vlines, m.starts, t.singleCoreM, rows),
+                (axes.hlines, n.starts, t.singleCoreCo, columns),
+            ):
+                if len(starts) <= _MOST_LINES:
+                    draw(starts[1:], 0, end, colors="grey", linewidths=0.7)
+                draw(
+                    [s for s in starts[1:].tolist() if s % core == 0],
+                    0,
+                    end,
+                    colors="#1f77b4",
+                    linewidths=2,
+                )
+    return figure
+
+
+def _pooled(image: np.ndarray) -> np.ndarray:
+    """Shrunk so that a single error stays visible."""
+    for axis, most in enumerate((_MOST_COLUMNS // 6, _MOST_COLUMNS)):
+        if image.shape[axis] > most:
+            image = np.logical_or.reduceat(image, np.arange(most) * image.shape[axis] // most, axis)
+    return image.astype(float)

@@ -1,0 +1,1 @@
+"""Running many cases: in stacks over devices, and from tables over processes."""

@@ -1,0 +1,148 @@
+"""What each named rule computes, on NumPy and JAX arrays alike."""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ascendjax.core.arith import array_module
+from ascendjax.core.words import Words64
+from ascendjax.verify.errors import Errors, errors_between
+from ascendjax.verify.standards import Standard
+
+_RELATIVE_FLOOR = 1e-7
+
+
+class Verdict(NamedTuple):
+    passed: Any
+    wrong: Any
+    """The elements outside the rule's own elementwise limit. A rule may allow a few."""
+    figures: dict[str, Any]
+
+
+def bit_patterns(x: Any) -> list[Any]:
+    """Unsigned integer arrays that are equal just where the elements' bits are."""
+    words = Words64(x) if x.dtype.itemsize == 8 and not isinstance(x, Words64) else x
+    return [
+        a if a.dtype == bool else a.view(f"u{a.dtype.itemsize}") for a in jax.tree.leaves(words)
+    ]
+
+
+def count(flags: Any) -> Any:
+    return flags.sum(dtype=np.int32)
+
+
+def judge(actual: Any, golden: Any, control: Any, standard: Standard) -> Verdict:
+    if standard.name == "exact":
+        differences = map(operator.ne, bit_patterns(actual), bit_patterns(golden))
+        wrong = functools.reduce(operator.or_, differences)
+        return Verdict(~wrong.any(), wrong, {"wrong": count(wrong)})
+    with np.errstate(all="ignore"):
+        errors, limits = errors_between(actual, golden), dict(standard.thresholds)
+        if standard.name == "cross_check":
+            verdict = _cross_check(errors, errors_between(control, golden), **limits)
+        else:
+            verdict = _RULES[standard.name](errors, **limits)
+        special = errors.is_special_mismatch
+        wrong = verdict.wrong | special
+        common = {
+            "wrong": count(wrong),
+            "nan_or_inf_mismatches": count(special),
+            "max_abs_error": errors.largest,
+        }
+    return Verdict(verdict.passed & ~special.any(), wrong, common | verdict.figures)
+
+
+def _close(errors: Errors, rtol: float, atol: float, ptol: float) -> Verdict:
+    wrong = errors.exceeds(atol, rtol)
+    share = count(wrong).astype(np.float32) / wrong.size
+    return Verdict(count(wrong) <= _share_of(wrong.size, ptol), wrong, {"wrong_share": share})
+
+
+def _share_of(size: int, share: float) -> int:
+    return int(min(share, 1) * size * (1 + 1e-12))
+
+
+def _mixed(errors: Errors, rtol: float, atol: float, cap: float, ptol: float) -> Verdict:
+    close, over_cap = _close(errors, rtol, atol, ptol), errors.exceeds(cap)
+    return Verdict(close.passed & ~over_cap.any(), close.wrong | over_cap, close.figures)
+
+
+def _relative(errors: Errors, threshold: float) -> Verdict:
+    relative = errors.relative(_RELATIVE_FLOOR)
+    mere, mare = errors.mean(relative), relative.max()
+    # If only the mean fails, the elements to blame are those that raise it.
+    wrong = relative >= errors.xp.where(mare < 10 * threshold, threshold, 10 * threshold).astype(
+        np.float32
+    )
+    passed = (mere < threshold) & (mare < 10 * threshold)
+    return Verdict(passed, wrong & ~passed, {"mere": mere, "mare": mare})
+
+
+def _dual_thousandth(
+    errors: Errors, cosine: float, atol: float, fail_level: float, warn_level: float, epsilon: float
+) -> Verdict:
+    relative, similarity = errors.relative(epsilon), _cosine(errors)
+    is_near = ~(errors.error >= atol * errors.scale).any()
+    fails, warns = (
+        errors.mean((relative >= level).astype(np.float32)) for level in (fail_level, warn_level)
+    )
+    passed = (similarity > cosine) & (is_near | (fails < fail_level))
+    warning = passed & ~is_near & (warns >= warn_level)
+    figures = {"cosine": similarity, "fail_share": fails, "warn_share": warns, "warning": warning}
+    return Verdict(passed, relative >= fail_level, figures)
+
+
+def _cosine(errors: Errors) -> Any:
+    xp = errors.xp
+    # The scale stays only if every pair has it, and each side is then normalised against overflow.
+    unscale = errors.scale.min() / errors.scale
+    a, g = (side * unscale for side in (errors.actual, errors.golden))
+    a, g = (side / xp.maximum(abs(side).max(), 1e-37) for side in (a, g))
+    norms = xp.sqrt((a * a).sum() * (g * g).sum())
+    return xp.where(norms > 0, (a * g).sum() / norms, (errors.error.max() == 0).astype(np.float32))
+
+
+def _cross_check(
+    errors: Errors, control: Errors, small_value: float, small_error: float, **limits: float
+) -> Verdict:
+    xp = array_module(errors.error)
+
+    def metrics(side: Errors) -> tuple[dict[str, Any], Any, Any]:
+        is_large = abs(side.golden) >= small_value * side.scale
+        relative = xp.where(is_large, side.relative(_RELATIVE_FLOOR), 0)
+        error = xp.where(is_large, side.error / side.scale, 0)
+        peak = xp.maximum(error.max(), 1e-37)
+        strays = ~is_large & side.exceeds(small_error)
+        return (
+            {
+                "mare_ratio": relative.max(),
+                "mere_ratio": side.mean(relative, is_large),
+                "rmse_ratio": peak * xp.sqrt(side.mean((error / peak) ** 2, is_large)),
+                "small_ratio": count(strays).astype(np.float32),
+            },
+            relative,
+            strays,
+        )
+
+    (ours, relative, strays), (theirs, _, _) = metrics(errors), metrics(control)
+    floors = {
+        name: xp.maximum(value, 1 if name == "small_ratio" else small_value)
+        for name, value in theirs.items()
+    }
+    ratios = {name: ours[name] / floors[name] for name in ours}
+    passed = functools.reduce(operator.and_, (ratios[name] <= limits[name] for name in ratios))
+    wrong = (relative > floors["mare_ratio"]) | (
+        strays & (ratios["small_ratio"] > limits["small_ratio"])
+    )
+    return Verdict(passed, wrong & ~passed, ratios)
+
+
+_RULES: dict[str, Any] = {
+    "close": _close,
+    "mixed": _mixed,
+    "relative": _relative,
+    "dual_thousandth": _dual_thousandth,
+}

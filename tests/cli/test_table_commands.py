@@ -1,0 +1,297 @@
+import ast
+import csv
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jax
+import numpy as np
+import pytest
+
+import ascendjax as aj
+from ascendjax.conv import flat_kernel
+from ascendjax.io.replay_folder import ReplayFolder
+from ascendjax.sweep.validation import Validator
+from tests.reference import conv, layouts
+from tests.support import DATA
+
+SAMPLE = (DATA / "cases.csv").read_text()
+
+
+def files(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).glob("[!.]*/*")}
+
+
+def tensor(folder, stem, shape=-1):
+    (path,) = Path(folder).glob(f"{stem}_*")
+    name = path.stem.split("_")[2]
+    return None if name == "none" else np.fromfile(path, name).reshape(shape)
+
+
+def rows(path):
+    with open(path, newline="") as table:
+        parsed = lambda text: ast.literal_eval(text) if text[:1] in ("(", "{") else text
+        return [{k: parsed(v) for k, v in row.items()} for row in csv.DictReader(table)]
+
+
+def reference(row, folder):
+    inputs = (
+        tensor(folder, f"input_{slot}", shape) for slot, shape in enumerate(row["input_shapes"][:3])
+    )
+    steps = row["attributes"]
+    sums = conv.conv3d(*inputs, steps["strides"][2:], steps["pads"], steps["dilations"][2:])
+    return sums.astype(row["output_dtypes"][0])
+
+
+def dump_goldens(folder):
+    Path("out").mkdir()
+    for path in Path(folder).glob("*/golden_0*"):
+        shutil.copy(path, f"out/{path.parent.name}_dyn_output_0.bin")
+
+
+def test_the_kits_table_from_golden_to_report(run):
+    Path("t.csv").write_text(SAMPLE.replace("dilated,", "[red]<a&b>,"))
+    text = run("golden t.csv --out g")
+    assert "skipped grouped: groups=3" in text
+    assert "5 written, 0 kept, 0 error, 2 skipped" in text
+    assert sorted(os.listdir("g/bf16_bias")) == [
+        "golden_0_bfloat16__shape_2x17x3x5x5.bin",
+        *(f"input_{slot}_bfloat16.bin" for slot in range(3)),
+        *(f"input_{slot}_none.bin" for slot in (3, 4, 5)),
+    ]
+    Path("out").mkdir()
+    for row in rows("t.csv")[:5]:
+        reference(row, f"g/{row['testcase_name']}").tofile(
+            f"out/{row['testcase_name']}_dyn_output_0.bin"
+        )
+    assert "5 judged by bound (slack=4)" in run("validate t.csv g --outputs out")
+    assert "by close (rtol=0.001, atol=1e-08, ptol=0.01)" in run(
+        "validate t.csv g --outputs out --standard close --threshold ptol=0.01"
+    )
+
+    os.truncate("out/strided_dyn_output_0.bin", 100)
+    os.remove("out/[red]<a&b>_dyn_output_0.bin")
+    row = rows("t.csv")[0]
+    wrong = reference(row, "g/plain_fp16")
+    wrong[:, :, 2] += 9
+    wrong.tofile("out/plain_fp16_dyn_output_0.bin")
+    aj.write_tiling("out/plain_fp16_dyn_tiling_data.bin", *aj.read_tilings(DATA / "tiling.log"))
+    text = run("validate t.csv g --outputs out", status=1)
+    for part in (
+        "has 100 bytes",
+        "failed [red]<a&b>: the output",
+        "confined to one core's work: block n=0 d=2",
+    ):
+        assert part in text
+        assert part in Path("report/summary.txt").read_text()
+    assert json.loads(Path("report/results.json").read_text())["counts"] == {
+        "passed": 2,
+        "failed": 3,
+        "error": 0,
+        "skipped": 2,
+    }
+    failed = ElementTree.parse("report/junit.xml").findall(".//testcase[failure]")
+    assert [case.get("name") for case in failed] == ["plain_fp16", "strided", "[red]<a&b>"]
+
+
+def test_a_thousand_shapes_take_few_compilations_and_hold_bit_for_bit(run, caplog):
+    run("cases --out t.csv --count 1000 --data integer")
+    flat_kernel._compiled.cache_clear()
+    jax.clear_caches()
+    jax.config.update("jax_log_compiles", True)
+    try:
+        run("golden t.csv --out g")
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    assert 1 <= caplog.text.count("Finished XLA compilation") <= 12
+    table = rows("t.csv")
+    assert len({row["input_shapes"] for row in table}) == 1000
+    for row in table[:120]:
+        folder = f"g/{row['testcase_name']}"
+        assert tensor(folder, "golden_0").tobytes() == reference(row, folder).tobytes()
+
+
+def test_a_large_case_in_the_device_layouts(run):
+    x, weight = (1, 20, 6, 110, 110), (17, 20, 1, 2, 2)
+    cells = {
+        "testcase_name": "big",
+        "op_name": "Conv3DV2",
+        "input_dtypes": ("float16",),
+        "input_formats": ("NDC1HWC0", "FRACTAL_Z_3D"),
+        "input_shapes": ((1, 6, 2, 110, 110, 16), (8, 2, 16, 16)),
+        "input_ori_shapes": (x, weight),
+        "input_distributions": ("integer",),
+    }
+    with open("t.csv", "w", newline="") as table:
+        csv.writer(table).writerows([cells, cells.values()])
+    assert flat_kernel.flat_scale(aj.Conv3DProblem(x, weight)) is None
+    run("golden t.csv --out g")
+    logical = [
+        np.asarray(
+            aj.convert_format(
+                tensor("g/big", f"input_{slot}", cells["input_shapes"][slot]),
+                cells["input_formats"][slot],
+                "NCDHW",
+                shape=shape,
+            )
+        )
+        for slot, shape in enumerate((x, weight))
+    ]
+    assert (
+        tensor("g/big", "golden_0").tobytes()
+        == layouts.store(np.float16(conv.conv3d(*logical)), "NDC1HWC0").tobytes()
+    )
+    dump_goldens("g")
+    assert "bound (slack=0)" in run("validate t.csv g --outputs out")
+
+
+@pytest.mark.parametrize(
+    "options", ["--ops trans_data,compare,pack --soc 350", "--ops compare,conv3d"]
+)
+def test_other_rows_match_their_functions(run, options):
+    run(f"cases --out t.csv --count 24 {options}")
+    run("golden t.csv --out g")
+    functions = {"trans_data": aj.trans_data, "compare": aj.compare, "pack": aj.reg.pack}
+    for row in (row for row in rows("t.csv") if row["op_name"] in functions):
+        folder = f"g/{row['testcase_name']}"
+        inputs = (
+            tensor(folder, f"input_{slot}", shape) for slot, shape in enumerate(row["input_shapes"])
+        )
+        expected = functions[row["op_name"]](*inputs, **row["attributes"])
+        assert tensor(folder, "golden_0").tobytes() == np.asarray(expected).tobytes()
+    dump_goldens("g")
+    assert "24 passed" in run("validate t.csv g --outputs out")
+
+
+def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, monkeypatch):
+    header, *lines = SAMPLE.splitlines(keepends=True)
+    Path("t.csv").write_text(SAMPLE)
+    Path("reversed.csv").write_text(header + "".join(reversed(lines)))
+    run("golden t.csv --out whole")
+    rename = Path.rename
+
+    def killed(path, target):
+        if Path(target).name == "plain_fp16":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", killed)
+        run("golden reversed.csv --out g", status=130)
+    assert not Path("g/plain_fp16").exists()
+    assert "1 written, 4 kept" in run("golden reversed.csv --out g")
+    assert files("g") == files("whole")
+
+    os.truncate("g/dilated/input_0_float16.bin", 2)
+    Path("t.csv").write_text(SAMPLE.replace("((0, 1), (0, 1), (0, 1))", "((0, 2),)"))
+    dump_goldens("g")
+    assert "the row has changed" in run("validate t.csv g --outputs out", status=1)
+    assert "2 written, 3 kept" in run("golden t.csv --out g")
+    assert "5 written, 0 kept" in run("golden t.csv --out g --seed 1")
+    assert (
+        files("g")["strided/input_0_float16.bin"] != files("whole")["strided/input_0_float16.bin"]
+    )
+
+
+def test_a_killed_validation_resumes_and_sees_changed_outputs(run, monkeypatch):
+    Path("t.csv").write_text(SAMPLE)
+    run("golden t.csv --out g")
+    dump_goldens("g")
+    judge, seen = Validator.judge, []
+
+    def watched(self, row):
+        seen.append(row.name)
+        if seen.count("eight_bit") == 1 == (row.name == "eight_bit"):
+            raise KeyboardInterrupt
+        return judge(self, row)
+
+    monkeypatch.setattr(Validator, "judge", watched)
+    run("validate t.csv g --outputs out", status=130)
+    os.truncate("out/strided_dyn_output_0.bin", 2)
+    assert "4 passed, 1 failed" in run("validate t.csv g --outputs out", status=1)
+    assert sorted(seen[7:]) == ["eight_bit", "strided"]
+
+
+def test_a_folder_stored_in_format_1_is_kept(run):
+    shutil.copytree(DATA / "replay_v1", "g")
+    assert "0 written, 1 kept" in run("golden g/table.csv --out g")
+    run("golden g/table.csv --out fresh")
+    assert files("fresh") == files("g")
+    assert ReplayFolder(Path("g"), "tiny").record()["format_version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "[1, 1, 2, 1, 3]",
+            "[2, 1, 3]",
+            "line 5, column attributes: strides=[2, 1, 3] must have five",
+        ),
+        ("[1, 1, 2, 1, 3]", "open('x', 'w')", "line 5, column attributes: "),
+        ("[1, 1, 2, 1, 3]", "[" * 5000, "over the limit of 4096"),
+        ("((3, 16, 4, 10, 5),)", "((3, 16, 4, 10, 6),)", "line 5, column output_shapes"),
+        (
+            "(3, 33, 7, 11, 13)",
+            "(3, 33, 7000, 11000, 13)",
+            "line 5, column input_shapes: an input takes",
+        ),
+        ("((0, 1), (0, 1), (0, 1))", "(0, 1)", "line 2, column input_data_ranges"),
+        ("strided,", "docs,", "docs exists and is not a replay folder"),
+    ],
+)
+def test_a_malformed_row_does_not_stop_the_rest(run, old, new, message):
+    Path("t.csv").write_text(SAMPLE.replace(old, new))
+    Path("docs").mkdir()
+    Path("docs/notes.txt").write_text("mine")
+    printed = run("golden t.csv --out .", status=2, stream="stdout")
+    assert message in printed
+    assert "4 written, 0 kept, 1 error" in printed
+    assert Path("docs/notes.txt").exists()
+    assert not Path("x").exists()
+
+
+def test_a_run_that_judged_nothing_is_no_success(run):
+    header, *lines = SAMPLE.splitlines(keepends=True)
+    Path("t.csv").write_text(header + lines[-1])
+    assert "every row was skipped" in run("validate t.csv . --outputs .", status=2)
+
+
+def test_two_processes_on_loopback(run):
+    def together(*command):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        line = [
+            sys.executable,
+            "-m",
+            "ascendjax",
+            *command,
+            "--coordinator",
+            address,
+            "--processes",
+            "2",
+        ]
+        env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")} | {
+            "JAX_PLATFORMS": "cpu"
+        }
+        running = [subprocess.Popen([*line, "--process-index", i], env=env) for i in "01"]
+        try:
+            return [process.wait(120) for process in running]
+        finally:
+            for process in running:
+                process.kill()
+
+    run("cases --out t.csv --count 7")
+    run("golden t.csv --out alone")
+    assert together("golden", "t.csv", "--out", "g") == [0, 0]
+    assert files("g") == files("alone")
+    dump_goldens("g")
+    os.remove("out/conv3d_00003_dyn_output_0.bin")
+    assert together("validate", "t.csv", "g", "--outputs", "out") == [1, 0]
+    cases = json.loads(Path("report/results.json").read_text())["cases"]
+    assert [case["status"] for case in cases] == ["passed"] * 3 + ["failed"] + ["passed"] * 3
