@@ -26,7 +26,7 @@ def pack(
     """Pack each 256-byte register of a file into half of a 256-byte register."""
     import ascendjax as aj
     from ascendjax.io.tensor_file import agreed_dtype, open_tensor, write_tensor
-    from ascendjax.reg.packing import REGISTER_BYTES
+    from ascendjax.reg.register import REGISTER_BYTES
 
     file = open_tensor(source)
     data = file.read(agreed_dtype(dtype, file))

@@ -1,12 +1,14 @@
 """Views of floats as integers, where XLA would change their bits."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
 from ascendjax.core.dtypes import bit_width, is_float
+from ascendjax.core.words import Words64
 
 
 def to_bits(x: jax.Array) -> jax.Array:
@@ -20,18 +22,34 @@ def from_bits(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(bits | (bits & 1), dtype)
 
 
-def move_bits(move: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+def move_bits(move: Callable[..., jax.Array], *tensors: Any, by: tuple[Any, ...] = ()) -> Any:
     """Apply `move`, which only rearranges elements and inserts zeros, leaving every bit as it is.
 
-    The arrays share a dtype. The derivative is the same move on the tangents.
+    The tensors share a dtype, and may be `Words64`. `by` holds any masks or indices, which `move`
+    gets first. The derivative is the same move on the tangents.
     """
-    dtype = arrays[0].dtype
+    dtype = tensors[0].dtype
+    if any(isinstance(tensor, Words64) for tensor in tensors):
+        words = (t if isinstance(t, Words64) else Words64(t) for t in tensors)
+        return jax.tree.map(lambda *halves: move(*by, *halves), *words)
     if not is_float(dtype) or bit_width(dtype) < 8:
-        return move(*arrays)
+        return move(*by, *tensors)
 
     @jax.custom_jvp
-    def exact(*values: jax.Array) -> jax.Array:
-        return from_bits(move(*map(to_bits, values)), dtype)
+    def exact(guides: tuple[Any, ...], *values: jax.Array) -> jax.Array:
+        return from_bits(move(*guides, *map(to_bits, values)), dtype)
 
-    exact.defjvp(lambda primals, tangents: (exact(*primals), move(*tangents)))
-    return exact(*arrays)
+    exact.defjvp(lambda primals, tangents: (exact(*primals), move(*primals[0], *tangents[1:])))
+    return exact(by, *tensors)
+
+
+def straight_through(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """`function(x)`, with the derivative of the identity."""
+    rounded = jax.custom_jvp(function)
+
+    @rounded.defjvp
+    def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        out = rounded(*primals)
+        return out, tangents[0].astype(out.dtype)
+
+    return rounded(x)

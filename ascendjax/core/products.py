@@ -8,6 +8,8 @@ import numpy as np
 from ascendjax.core.errors import AscendError, listed
 
 Types = tuple[str, ...]
+Casts = tuple[tuple[str, Types, Types], ...]
+"""(source, destinations, rounding modes)."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +32,61 @@ class Product:
     """The result of NE with a NaN. IEEE's is assumed where the vendor gives none."""
     compare_write_granules: tuple[tuple[int, int], ...] = ()
     """(element bytes, granule): Compare zero-fills dst up to a multiple of the granule."""
+    compares: Types = ()
+    compares_eq_only: Types = ()
+    scalar_may_come_first: bool = False
+    """In Compares and Select."""
+    select: Types = ()
+    select_unstrided_only: Types = ()
+    select_has_every_mode: bool = True
+    select_scratch_bytes: int = 0
+    """Of the Unified Buffer, in modes 1 and 2."""
+    gather_mask: Types = ()
+    gather_patterns: int = 7
+    gather_counts_in_total: bool = False
+    """Whether reduce mode's mask covers the whole call, and not each repeat."""
+    casts: Casts = ()
+    """Empty where the list is not known."""
+    whole_zero_keeps_sign: bool = False
+    """In Cast from float32 to float32."""
+    registers: Types = ()
+    """The types that the register-level API loads and stores."""
 
 
 _FLOATS = ("float16", "float32")
 _16_BIT = ("float16", "bfloat16", "int16", "uint16")
+_8_BIT, _64_BIT = ("int8", "uint8"), ("int64", "uint64")
+_INTEGERS = ("int16", "uint16", "int32", "uint32")
+_ROUNDED, _NONE = ("RINT", "FLOOR", "CEIL", "ROUND", "TRUNC"), ("NONE",)
+
+
+def _common_casts(either: Types) -> Casts:
+    """`either` holds the modes of the pairs that take NONE on some products only."""
+    return (
+        ("float32", ("bfloat16", "float32", "int16", "int32"), _ROUNDED),
+        ("float32", ("float16",), (*_NONE, *_ROUNDED, "ODD")),
+        ("float16", ("int16", "int32"), _ROUNDED),
+        ("bfloat16", ("int32",), _ROUNDED),
+        ("float16", _8_BIT, either),
+        ("int16", ("float16",), either),
+        ("int32", ("float32",), either),
+        *((source, ("float32",), _NONE) for source in ("float16", "bfloat16", "int16")),
+        *((source, ("float16",), _NONE) for source in _8_BIT),
+        ("int32", ("int16",), _NONE),
+    )
+
+
+_350_CASTS: Casts = (
+    *_common_casts(_ROUNDED),
+    ("float16", ("bfloat16",), _ROUNDED),
+    ("bfloat16", ("float16",), _ROUNDED),
+    ("int8", ("int16", "int32"), _NONE),
+    ("uint8", ("uint16", "uint32"), _NONE),
+    ("int16", ("uint8", "int32", "uint32"), _NONE),
+    ("uint16", ("uint8", "uint32"), _NONE),
+    ("int32", ("uint8", "uint16"), _NONE),
+    ("uint32", ("uint8", "int16", "uint16"), _NONE),
+)
 
 _A2 = Product(
     "A2",
@@ -43,6 +96,12 @@ _A2 = Product(
     compare=_FLOATS,
     compare_eq_only=("int32",),
     nan_is_unequal=False,
+    compares=_FLOATS,
+    compares_eq_only=("int32",),
+    select=_FLOATS,
+    select_scratch_bytes=8192,
+    gather_mask=(*_FLOATS, "bfloat16", *_INTEGERS),
+    casts=_common_casts(_NONE + _ROUNDED),
 )
 
 PRODUCTS = {
@@ -59,6 +118,15 @@ PRODUCTS = {
             compare_unstrided_only=("int8", "uint8", "int64", "uint64", "float64"),
             compare_mask_acts=True,
             compare_write_granules=((8, 8),),
+            compares=(*_FLOATS, "bfloat16", *_INTEGERS),
+            compares_eq_only=("float64",),
+            scalar_may_come_first=True,
+            select=(*_FLOATS, "bfloat16", *_INTEGERS),
+            select_unstrided_only=(*_8_BIT, *_64_BIT, "complex64"),
+            gather_mask=(*_FLOATS, "bfloat16", *_8_BIT, *_INTEGERS),
+            casts=_350_CASTS,
+            whole_zero_keeps_sign=True,
+            registers=(*_FLOATS, "bfloat16", *_8_BIT, *_INTEGERS, *_64_BIT),
         ),
         Product(
             "200I",
@@ -67,10 +135,26 @@ PRODUCTS = {
             compare_has_operators=False,
             compare_mask_acts=True,
             compare_write_granules=((4, 16),),
+            compares=_FLOATS + _INTEGERS,
+            select=_FLOATS,
+            gather_mask=_FLOATS + _INTEGERS,
+            casts=_A2.casts,
         ),
-        Product("inference", "Ascend310P3", compare=_FLOATS),
+        Product(
+            "inference",
+            "Ascend310P3",
+            compare=_FLOATS,
+            compares=_FLOATS,
+            select=_FLOATS,
+            select_scratch_bytes=8192,
+            gather_mask=_FLOATS + _INTEGERS,
+            gather_patterns=6,
+            gather_counts_in_total=True,
+        ),
         Product("inference-vector", "Ascend310P3-VectorCore", compare_has_operators=False),
-        Product("training", "Ascend910A", compare=_FLOATS),
+        Product(
+            "training", "Ascend910A", compare=_FLOATS, select=_FLOATS, select_has_every_mode=False
+        ),
     )
 }
 

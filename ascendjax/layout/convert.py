@@ -11,7 +11,7 @@ from ascendjax.core.args import Shape, as_enum, as_int, as_shape
 from ascendjax.core.arith import array_module
 from ascendjax.core.bits import move_bits
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, TensorLike, as_tensor, map_words
+from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
 
 FormatLike = DataFormat | str | int
@@ -88,7 +88,7 @@ def convert_format(
 
 @functools.partial(jax.jit, static_argnums=1)
 def move(x: Tensor, conversion: Conversion) -> Any:
-    return map_words(functools.partial(move_bits, conversion), x)
+    return move_bits(conversion, x)
 
 
 def require_same_axes(api: str, src: DataFormat, dst: DataFormat) -> None:

@@ -1,5 +1,16 @@
 """Register-level operations of the Atlas 350. The last axis is one 256-byte register."""
 
-from ascendjax.reg.packing import pack
+from ascendjax.reg.masks import MaskPattern, create_mask, squeeze, update_mask
+from ascendjax.reg.memory import load_align, store_align
+from ascendjax.reg.packing import pack, unpack
 
-__all__ = ["pack"]
+__all__ = [
+    "MaskPattern",
+    "create_mask",
+    "load_align",
+    "pack",
+    "squeeze",
+    "store_align",
+    "unpack",
+    "update_mask",
+]

@@ -19,9 +19,12 @@ from ascendjax.io.tensor_file import require_size
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.transdata import plan_trans_data
-from ascendjax.reg.packing import REGISTER_BYTES, plan_pack
+from ascendjax.reg.packing import plan_pack
+from ascendjax.reg.register import REGISTER_BYTES
 from ascendjax.sweep.case_data import Slot
-from ascendjax.vector.comparison import compare, compared_lanes, plan_compare
+from ascendjax.vector.comparison import compare, compared_lanes, plan_comparison
+from ascendjax.vector.lanes import Form
+from ascendjax.vector.operand import as_operand
 
 _LARGE_SHAPES_KEPT = 8
 _large_calls = itertools.count(1)
@@ -79,17 +82,34 @@ class TransData(Operation):
         return self.move(*inputs)
 
 
+def _plan_compare(
+    src0: np.ndarray,
+    src1: np.ndarray,
+    mode: Any,
+    *,
+    count: Any = None,
+    mask: Any = None,
+    repeat_time: Any = None,
+    repeat_params: Any = None,
+    soc: Any = None,
+    strict: bool = False,
+) -> tuple[Any, ...]:
+    sources = {"src0": as_operand(src0, "compare: src0"), "src1": as_operand(src1, "compare: src1")}
+    form = Form(count, mask, repeat_time, repeat_params)
+    return plan_comparison("compare", sources, mode, form, None, soc, strict)
+
+
 class Compare(Operation):
     def __init__(self, sources: list[np.ndarray], attributes: dict[str, Any]) -> None:
-        self.plan, self.strided, *_ = _call(plan_compare, sources, attributes)
+        self.plan, self.lanes, *_ = _call(_plan_compare, sources, attributes)
         self.soc = attributes.get("soc")
-        self.dtype, self.shapes = np.dtype("uint8"), [(*self.plan.batch, self.plan.lanes // 8)]
+        self.dtype, self.shapes = np.dtype("uint8"), [(*self.plan.batch, self.lanes.count // 8)]
 
     def accepts(self, dtype: np.dtype) -> bool:
         return dtype.name in ("uint8", "int8")
 
     def golden(self, *inputs: np.ndarray, mode: Any = None) -> np.ndarray:
-        a, b, enabled = compared_lanes(self.plan, self.strided, *inputs)
+        a, b, enabled = compared_lanes(self.plan, self.lanes, *inputs)
         left, right = (_bucketed(side.ravel(), 4096) for side in (a, b))
         bits = np.asarray(compare(left, right, mode or self.plan.mode, soc=self.soc))[: a.size // 8]
         return (bits & np.packbits(enabled, axis=None, bitorder="little")).view(self.dtype)

@@ -1,49 +1,19 @@
 """Which elements a vector instruction touches: repeats, strides and the lane mask."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import jax
 import numpy as np
 
 from ascendjax.core.args import as_int, as_ints
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import map_words
 
 BLOCKS_PER_REPEAT = 8
 REPEAT_BYTES = BLOCKS_PER_REPEAT * BLOCK_BYTES
 MAX_REPEATS = 255
 
 Mask: TypeAlias = int | Sequence[int] | np.ndarray
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class BinaryRepeatParams:
-    """Strides in 32-byte blocks, start to start: between a repeat's blocks, and between repeats."""
-
-    dstBlkStride: int = 1
-    src0BlkStride: int = 1
-    src1BlkStride: int = 1
-    dstRepStride: int = 8
-    src0RepStride: int = 8
-    src1RepStride: int = 8
-
-    def __post_init__(self) -> None:
-        for name, stride in vars(self).items():
-            vars(self)[name] = as_int(stride, f"BinaryRepeatParams: {name}", 0, 255)
-
-
-def as_repeat_params(api: str, params: Any) -> BinaryRepeatParams:
-    """The record, given as itself, as a kernel's braced list of six strides, or as None."""
-    if params is None or isinstance(params, BinaryRepeatParams):
-        return params or BinaryRepeatParams()
-    strides = as_ints(params, f"{api}: repeat_params")
-    if len(strides) != 6:
-        raise AscendError(f"{api}: repeat_params={strides} must hold six strides.")
-    return BinaryRepeatParams(*strides)
 
 
 def lanes_per_repeat(dtype: np.dtype) -> int:
@@ -71,15 +41,10 @@ def enabled_lanes(api: str, mask: Mask | None, dtype: np.dtype) -> np.ndarray:
 
 
 def strided_elements(
-    dtype: np.dtype, repeats: int, block_stride: int, repeat_stride: int
+    dtype: np.dtype, lanes: int, repeats: int, block_stride: int, repeat_stride: int
 ) -> np.ndarray:
     """The element behind every lane of every repeat, as a (repeats, lanes) array."""
     per_block = BLOCK_BYTES // dtype.itemsize
-    block, within = np.divmod(np.arange(lanes_per_repeat(dtype)), per_block)
+    block, within = np.divmod(np.arange(lanes), per_block)
     blocks = np.arange(repeats)[:, None] * repeat_stride + block * block_stride
-    return (blocks * per_block + within).astype(np.int32)
-
-
-def gather_elements(tensor: Any, elements: jax.Array) -> Any:
-    """Read lanes off the last axis. Only lanes that are masked out may lie past its end."""
-    return map_words(lambda part: part.take(elements, axis=-1, mode="clip"), tensor)
+    return blocks * per_block + within

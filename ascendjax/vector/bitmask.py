@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, UInt8
 from ascendjax.core.args import as_int
 from ascendjax.core.bits import to_bits
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import as_tensor
+from ascendjax.core.words import Words64, as_tensor
 
 
 def pack_bits(bools: npt.ArrayLike) -> jax.Array:
@@ -59,8 +59,11 @@ def pack_lanes(lanes: Bool[Array, "*batch lanes"]) -> UInt8[Array, "*batch bytes
 
 
 @jax.jit
-def unpack_lanes(words: Array) -> Bool[Array, "*batch lanes"]:
+def unpack_lanes(words: Array | Words64) -> Bool[Array, "*batch lanes"]:
     """The bits of integers of any width, as one little-endian stream along the last axis."""
+    if isinstance(words, Words64):
+        halves = jnp.stack([words.low, words.high], axis=-1)
+        words = halves.reshape(*words.shape[:-1], 2 * words.shape[-1])
     unsigned = to_bits(words)
     shape = (*words.shape, 8 * words.dtype.itemsize)
     bits = unsigned[..., None] >> lax.broadcasted_iota(unsigned.dtype, shape, words.ndim)

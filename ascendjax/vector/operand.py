@@ -1,15 +1,17 @@
 """An operand of a vector instruction: a buffer, and where in it the tensor starts."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc, SocLike, get_soc
+from ascendjax.core.dtypes import is_float, is_numeric
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import as_tensor
+from ascendjax.core.products import Product, require_api
+from ascendjax.core.words import Words64, as_tensor
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,6 +21,8 @@ class Operand:
     buffer: Any
     offset: int
     soc: Soc | None
+    is_scalar: bool = False
+    """Whether the buffer's one element stands for every lane."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -49,6 +53,64 @@ def as_operand(value: Any, what: str) -> Operand:
     if buffer.ndim == 0:
         raise AscendError(f"{what} is a scalar; give an array whose last axis is the tensor.")
     return Operand(buffer, 0, None)
+
+
+def with_dst(api: str, sources: dict[str, Operand], dst: Any) -> dict[str, Operand]:
+    return sources if dst is None else sources | {"dst": as_operand(dst, f"{api}: dst")}
+
+
+def is_scalar(value: Any) -> bool:
+    return not isinstance(value, Operand) and np.ndim(value) == 0
+
+
+def as_sources(api: str, values: dict[str, Any]) -> dict[str, Operand]:
+    """Operands in the order given. A scalar among them takes the type of the tensor."""
+    tensors = {k: as_operand(v, f"{api}: {k}") for k, v in values.items() if not is_scalar(v)}
+    if not tensors:
+        raise AscendError(f"{api}: {listed(values)} are both scalars; one must be a tensor.")
+    dtype = next(iter(tensors.values())).dtype
+    return {
+        name: tensors.get(name) or Operand(_scalar(value, dtype, f"{api}: {name}"), 0, None, True)
+        for name, value in values.items()
+    }
+
+
+def _scalar(value: Any, dtype: np.dtype, what: str) -> Any:
+    if isinstance(value, jax.Array | Words64):
+        # A Python number becomes a weak array on its way through a caller's jit.
+        is_weak = getattr(value, "weak_type", False) and dtype.itemsize < 8
+        if value.dtype != dtype and is_weak and (is_float(dtype) or value.dtype.kind == "i"):
+            return cast(jax.Array, value).astype(dtype)[None]
+        if value.dtype != dtype:
+            raise AscendError(f"{what} is {value.dtype} and the tensor {dtype}; cast it.")
+        return value[None]
+    given = np.asarray(value)
+    if not is_numeric(given.dtype) or (given.dtype.kind == "c" and dtype.kind != "c"):
+        raise AscendError(f"{what}={value!r} is not a {dtype} value.")
+    with np.errstate(all="ignore"):
+        held = given.astype(dtype)
+        is_whole = dtype.kind in "iu"
+        fits = held.item() == given.item() if is_whole else np.isinf(held) == np.isinf(given)
+    if not fits:
+        raise AscendError(f"{what}={value!r} does not fit {dtype}, the type of the tensor.")
+    return as_tensor(held[None], what)
+
+
+def source_dtype(api: str, sources: dict[str, Operand], product: Product) -> np.dtype:
+    """The type of two sources that the product takes in this order."""
+    (name, first), (other_name, other) = sources.items()
+    if first.dtype != other.dtype:
+        raise AscendError(
+            f"{api}: {name} is {first.dtype} and {other_name} is {other.dtype}; cast one to the "
+            "other."
+        )
+    if first.is_scalar:
+        require_api(f"{api} with the scalar first", product, lambda p: p.scalar_may_come_first)
+    return first.dtype
+
+
+def buffer_sizes(operands: dict[str, Operand]) -> dict[str, int]:
+    return {name: each.buffer_bytes for name, each in operands.items() if not each.is_scalar}
 
 
 def common_soc(api: str, soc: SocLike | None, *operands: Operand) -> Soc:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ascendjax.reg.packing import REGISTER_BYTES
+from ascendjax.reg.register import REGISTER_BYTES
 from ascendjax.verify.evidence import Evidence
 from ascendjax.verify.pass_rules import bit_patterns
 

@@ -40,3 +40,39 @@ def pack(register, part):
     for lane, value in enumerate(register.tolist()):
         result[lane + (len(register) if part == "HIGHEST" else 0)] = value % 2**width
     return np.array(result, f"uint{width}")
+
+
+def element(repeat, lane, itemsize, block_stride, repeat_stride):
+    block, within = divmod(lane * itemsize, 32)
+    return (32 * (repeat * repeat_stride + block * block_stride) + within) // itemsize
+
+
+def bit(words, index):
+    return int.from_bytes(words.tobytes(), "little") >> index & 1
+
+
+def select(sel_mask, src0, src1, mode, mask, repeats, strides, dst):
+    out, size = dst.copy(), dst.itemsize
+    for repeat in range(repeats):
+        for lane, is_on in enumerate(mask_lanes(mask, 256 // size)):
+            to, first, second = (element(repeat, lane, size, *strides[i::3]) for i in range(3))
+            if is_on and bit(sel_mask, lane + (repeat * 256 // size if mode else 0)):
+                out[to] = src0[first]
+            elif is_on:
+                out[to] = src1 if mode == 1 else src1[second]
+    return out
+
+
+def gather_mask(src, pattern, lanes, params):
+    block_stride, repeats, repeat_stride, pattern_stride = params
+    kept = []
+    for repeat in range(repeats):
+        for lane in range(lanes):
+            if isinstance(pattern, int):
+                keeps = [lane % 2 == 0, lane % 2, *(lane % 4 == i for i in range(4)), True]
+                keep = keeps[pattern - 1]
+            else:
+                keep = bit(pattern, repeat * pattern_stride * 256 + lane)
+            if keep:
+                kept.append(element(repeat, lane, src.itemsize, block_stride, repeat_stride))
+    return src[np.array(kept, int)]
