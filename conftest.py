@@ -4,7 +4,7 @@ import hypothesis
 from jaxtyping import install_import_hook
 
 # Shape annotations are enforced on the jitted bodies; public functions refuse bad input themselves.
-install_import_hook(["ascendjax.conv.executor", "ascendjax.conv.derivative"], "beartype.beartype")
+install_import_hook(["ascendjax.conv.executor", "ascendjax.conv.wide"], "beartype.beartype")
 
 hypothesis.settings.register_profile(
     "seeded",

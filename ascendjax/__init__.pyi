@@ -1,3 +1,4 @@
+from . import nn as nn
 from . import reg as reg
 from .conv.api import conv3d as conv3d
 from .conv.api import conv3d_ncdhw as conv3d_ncdhw

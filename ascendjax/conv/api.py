@@ -6,7 +6,7 @@ import jax
 import numpy.typing as npt
 
 from ascendjax.conv.default_tiling import get_tiling
-from ascendjax.conv.derivative import differentiable_conv
+from ascendjax.conv.derivative import PLAIN, Convolution, differentiable_conv
 from ascendjax.conv.operands import Operands, checked_operands, checked_rest, runnable, saturated
 from ascendjax.conv.problem import Conv3DProblem, PerAxis
 from ascendjax.conv.rules import complaints, problem_rules
@@ -14,7 +14,6 @@ from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import as_tensor
-from ascendjax.layout.convert import convert_format
 
 
 def conv3d(
@@ -90,15 +89,12 @@ def tiling_for(
 
 @functools.partial(jax.jit, static_argnums=2)
 def _conv3d(operands: Operands, tiling: TConv3DApiTiling, saturate: bool) -> jax.Array:
-    out = differentiable_conv(*operands.widened(), tiling, operands.problem)
+    out = differentiable_conv(Convolution(operands.problem, tiling), *operands.widened())
     return saturated(out) if saturate else out
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _conv3d_ncdhw(operands: Operands, tiling: TConv3DApiTiling, saturate: bool) -> jax.Array:
-    blocked = operands._replace(
-        x=convert_format(operands.x, "NCDHW", "NDC1HWC0"),
-        weight=convert_format(operands.weight, "NCDHW", "FRACTAL_Z_3D"),
-    )
-    out = _conv3d(blocked, tiling, saturate)
-    return convert_format(out, "NDC1HWC0", "NCDHW", shape=operands.problem.output_shape)
+    conv = Convolution(operands.problem, tiling, PLAIN, PLAIN)
+    out = differentiable_conv(conv, operands.x, operands.weight, operands.start())
+    return saturated(out) if saturate else out

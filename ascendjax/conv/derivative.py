@@ -1,63 +1,98 @@
-"""The convolution's derivative rule: float32 throughout, and blind to the tiling."""
+"""The tiled convolution with a derivative rule: float32 throughout, and blind to the tiling."""
 
+import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float32
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array
 
 from ascendjax.conv.executor import tiled_conv
 from ascendjax.conv.geometry import C0
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
 from ascendjax.conv.tiling import TConv3DApiTiling
-from ascendjax.core.args import Shape
+from ascendjax.conv.wide import wide_conv
+from ascendjax.core.bits import move_bits, narrowed, straight_through
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
+PLAIN = DataFormat.NCDHW
 
-def wide_conv(
-    x: Float32[Array, "n ci d h w"],
-    weight: Float32[Array, "co ci kd kh kw"],
-    problem: Conv3DProblem,
-) -> Float32[Array, "n co do ho wo"]:
-    """The unrounded convolution, linear in each argument."""
-    return lax.conv_general_dilated(
-        x,
-        weight,
-        problem.stride,
-        [(axis.before, axis.after) for axis in problem.axes],
-        rhs_dilation=problem.dilation,
-        precision=lax.Precision.HIGHEST,
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """A checked convolution, and the formats in which its caller holds the tensors."""
+
+    problem: Conv3DProblem
+    tiling: TConv3DApiTiling
+    data_format: DataFormat = DataFormat.NDC1HWC0
+    weight_format: DataFormat = DataFormat.FRACTAL_Z_3D
+
+    def conversion(self, tensor: str, other: DataFormat) -> Conversion:
+        """From the caller's format to `other`, or for the output from `other` to the caller's."""
+        held = self.weight_format if tensor == "weight" else self.data_format
+        src, dst = (other, held) if tensor == "output" else (held, other)
+        shape = getattr(self.problem, f"{tensor}_shape")
+        return Conversion(LAYOUTS[src], LAYOUTS[dst], (), shape, C0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def differentiable_conv(conv: Convolution, x: Array, weight: Array, bias: Array) -> Array:
+    """Round the operands to the problem's types, convolve, and return the type of `x`.
+
+    Every rounding has the derivative of the identity, so float32 operands get float32 gradients
+    that never pass through 16 bits.
+    """
+    problem = conv.problem
+
+    def move(tensor: str, array: Array) -> Array:
+        conversion = conv.conversion(tensor, DEVICE_FORMATS[tensor])
+        return array if conversion.src == conversion.dst else move_bits(conversion, array)
+
+    out = tiled_conv(
+        move("input", narrowed(x, problem.dtype)),
+        move("weight", narrowed(weight, problem.dtype)),
+        narrowed(bias, problem.bias_dtype).astype(jnp.float32),
+        conv.tiling,
     )
+    return move("output", out).astype(x.dtype)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
-def differentiable_conv(
-    x: Array, weight: Array, bias: Array, tiling: TConv3DApiTiling, problem: Conv3DProblem
-) -> Array:
-    """`tiled_conv`, with its one rounding treated as the identity."""
-    return tiled_conv(x, weight, bias, tiling)
-
-
-@differentiable_conv.defjvp
 def _tangent(
-    tiling: TConv3DApiTiling,
-    problem: Conv3DProblem,
-    primals: tuple[Array, Array, Array],
-    tangents: tuple[Array, Array, Array],
+    conv: Convolution, primals: tuple[Array, ...], tangents: tuple[Any, ...]
 ) -> tuple[Array, Array]:
-    # Plain moves: the bitcasts of `convert_format` have no transpose.
-    def move(array: Array, src: DataFormat, dst: DataFormat, shape: Shape) -> Array:
-        return Conversion(LAYOUTS[src], LAYOUTS[dst], (), shape, C0)(array)
+    problem, out = conv.problem, differentiable_conv(conv, *primals)
 
-    def logical(x: Array, weight: Array, bias: Array) -> tuple[Array, Array, Array]:
-        x = move(x, DataFormat.NDC1HWC0, DataFormat.NCDHW, problem.input_shape)
-        weight = move(weight, DataFormat.FRACTAL_Z_3D, DataFormat.NCDHW, problem.weight_shape)
-        return x.astype(jnp.float32), weight.astype(jnp.float32), bias
+    def plain(tensor: str, array: Array) -> Array:
+        return conv.conversion(tensor, PLAIN)(array.astype(jnp.float32))
 
-    out = differentiable_conv(*primals, tiling, problem)
-    (x, weight, _), (dx, dweight, dbias) = logical(*primals), logical(*tangents)
-    change = wide_conv(dx, weight, problem) + wide_conv(x, dweight, problem)
-    change = (change + dbias.reshape(1, -1, 1, 1, 1)).astype(out.dtype)
-    return out, move(change, DataFormat.NCDHW, DataFormat.NDC1HWC0, problem.output_shape)
+    def seen(array: Array) -> Array:
+        return straight_through(lambda a: narrowed(a, problem.dtype).astype(np.float32), array)
+
+    # Leaving out what is held constant spares its half of the work.
+    pairs = dict(zip(("input", "weight"), zip(primals, tangents, strict=True), strict=False))
+    values = {name: plain(name, seen(value)) for name, (value, _) in pairs.items()}
+    changes = {name: plain(name, d) for name, (_, d) in pairs.items() if _is_live(d)}
+
+    def convolve(moving: dict[str, Array]) -> Array:
+        operands = values | moving
+        return wide_conv(operands["input"], operands["weight"], problem)
+
+    terms = []
+    if changes:
+        terms.append(jax.jvp(convolve, ({name: values[name] for name in changes},), (changes,))[1])
+    if _is_live(tangents[2]):
+        per_channel = tangents[2].astype(jnp.float32).reshape(1, -1, 1, 1, 1)
+        terms.append(jnp.broadcast_to(per_channel, problem.output_shape))
+    # A plain move: the bitcasts of `move_bits` have no transpose.
+    return out, conv.conversion("output", PLAIN)(functools.reduce(jnp.add, terms)).astype(out.dtype)
+
+
+def _is_live(tangent: Any) -> bool:
+    return not isinstance(tangent, SymbolicZero)
+
+
+differentiable_conv.defjvp(_tangent, symbolic_zeros=True)

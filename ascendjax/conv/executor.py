@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Float32
 
@@ -12,6 +13,7 @@ from ascendjax.conv.geometry import C0
 from ascendjax.conv.lowering import Lowering, choose_lowering, counting, real_channels
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.conv.walk import ACCELERATOR, CPU, Backend, KRun, Walk, plan_walk
+from ascendjax.core.arith import zeros_beside
 from ascendjax.core.bits import from_bits, to_bits
 
 
@@ -44,7 +46,8 @@ def run_walk(
     batch, n1 = x.shape[0], weight.shape[4]
     walk = plan_walk(t, batch, backend)
     lowering = choose_lowering(t, weight, walk, backend)
-    start = jnp.pad(bias, (0, n1 * C0 - t.orgCo)).reshape(n1, C0)
+    start = zeros_beside((x, weight, bias), (n1 * C0,), np.float32)
+    start = start.at[: t.orgCo].set(bias).reshape(n1, C0)
     for unused in (weight[: walk.live_taps.start], weight[walk.live_taps.stop :]):
         if unused.size:
             is_finite = jnp.isfinite(real_channels(t, jnp.moveaxis(unused, 1, -2), 0))
@@ -57,7 +60,8 @@ def run_walk(
     # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
     dtype = x.dtype if rounded else jnp.dtype("float32")
     as_bits = dtype == jnp.bfloat16
-    out = jnp.zeros((batch * t.orgDo, n1, t.orgHo, t.orgWo, C0), jnp.uint16 if as_bits else dtype)
+    shape = (batch * t.orgDo, n1, t.orgHo, t.orgWo, C0)
+    out = zeros_beside((x, weight, bias), shape, np.uint16 if as_bits else dtype)
     out, _ = lax.scan(write_block, out, jnp.asarray(walk.origins()))
     out = out.reshape(batch, t.orgDo, *out.shape[1:])
     # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
@@ -126,10 +130,12 @@ class _Block:
             c1 + counting(run.c1),
         )
         index = (plane * geometry.c1(t) + c1s) * height.size + hi
+        is_data = is_inside & (hi >= 0) & (hi < height.size)
+        # Unless held apart, the index would be worked out again for every element.
+        index = lax.optimization_barrier(jnp.where(is_data, index, -1))
         rows = jnp.take(self.x.reshape(-1, width.size, C0), index, axis=0, mode="clip")
         rows = rows.astype(self.lowering.operand_type)
-        is_data = is_inside & (hi >= 0) & (hi < height.size)
-        rows = jnp.where(is_data[..., None, None], rows, 0).transpose(0, 1, 4, 2, 3, 5)
+        rows = jnp.where(index[..., None, None] >= 0, rows, 0).transpose(0, 1, 4, 2, 3, 5)
         rows = real_channels(t, rows, c1).reshape(*rows.shape[:3], -1)
         beyond = width.reach(t.orgWo) - width.before - width.size
         sides = [(0, 0, 0), (0, 0, 0), (width.before, beyond, 0), (0, 0, 0)]

@@ -15,6 +15,10 @@ from ascendjax.conv import geometry
 from ascendjax.conv.geometry import C0, Axis
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.conv.walk import Backend, KRun, Walk
+from ascendjax.core.arith import ceil_div
+
+_ROW_WORK = 2**22
+"""Multiply-adds per output row, below which jax 0.10 convolves on a single thread."""
 
 
 def counting(size: int) -> Array:
@@ -64,7 +68,7 @@ class PatchProduct:
 
 
 class PlaneConvolution:
-    """One 2-D convolution, which on a CPU never writes the patches out."""
+    """One 2-D convolution, which on a CPU never writes whole patches out."""
 
     operand_type = np.dtype("float32")
 
@@ -85,16 +89,32 @@ class PlaneConvolution:
         return jnp.isfinite(taps).all(axis=(0, 1, 2))
 
     def multiply(self, rows: Array, taps: Array) -> Array:
-        t = self.t
-        return lax.conv_general_dilated(
-            rows,
-            taps,
-            (t.strideH, t.strideW),
-            "VALID",
-            rhs_dilation=(t.dilationH, t.dilationW),
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            precision=lax.Precision.HIGHEST,
-        )
+        _, height, width = geometry.axes(self.t)
+        pitch = ceil_div(rows.shape[2], width.stride)
+        if width.out * taps.size >= _ROW_WORK or 4 * pitch > 5 * width.out:
+            return _convolve(rows, taps, height, width)
+        # Laid end to end, light rows make one heavy row. Windows across a joint are dropped.
+        rows = jnp.pad(rows, [(0, 0), (0, 0), (0, -rows.shape[2] % width.stride), (0, 0)])
+        lines = jnp.stack(under_taps(rows, height, 1))
+        _, planes, count, _, depth = lines.shape
+        lines = lines.reshape(1, height.kernel, -1, depth)
+        sums = _convolve(lines, taps, height._replace(stride=1, dilation=1), width)[0, 0]
+        sums = jnp.pad(sums, [(0, pitch - width.out), (0, 0)])
+        return sums.reshape(planes, count, pitch, -1)[:, :, : width.out]
+
+
+def _convolve(rows: Array, taps: Array, height: Axis, width: Axis) -> Array:
+    # Adjacent columns are one run in memory, which is quicker as one long row of the kernel.
+    run = rows.shape[3] if width.dilation == 1 else 1
+    return lax.conv_general_dilated(
+        rows.reshape(*rows.shape[:2], rows.shape[2] * run, -1),
+        taps.reshape(taps.shape[0], width.kernel * run, -1, taps.shape[3]),
+        (height.stride, width.stride * run),
+        "VALID",
+        rhs_dilation=(height.dilation, width.dilation),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision=lax.Precision.HIGHEST,
+    )
 
 
 Lowering = PatchProduct | PlaneConvolution
@@ -116,7 +136,11 @@ def _unfold(rows: Array, axis: Axis, position: int) -> Array:
         outer, inner = rows.shape[:position], rows.shape[position + 1 :]
         split = jnp.moveaxis(rows.reshape(*outer, -1, axis.kernel, *inner), position + 1, -2)
         return split.reshape(*split.shape[:-2], -1)
+    return jnp.concatenate(under_taps(rows, axis, position), axis=-1)
+
+
+def under_taps(rows: Array, axis: Axis, position: int) -> list[Array]:
+    """What each kernel tap along one axis meets."""
     reach = rows.shape[position] - axis.span + 1
     starts = range(0, axis.span, axis.dilation)
-    taps = [lax.slice_in_dim(rows, at, at + reach, axis.stride, position) for at in starts]
-    return jnp.concatenate(taps, axis=-1)
+    return [lax.slice_in_dim(rows, at, at + reach, axis.stride, position) for at in starts]

@@ -19,18 +19,21 @@ MAX_ELEMENTS = 2**31 - 1
 
 
 class Operands(NamedTuple):
-    """Tensors in the device's layouts that agree with `problem`."""
+    """Tensors that agree with `problem`."""
 
     x: Any
     weight: Any
     bias: Any
     problem: Conv3DProblem
 
-    def widened(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The input, the weight with seven axes, and the accumulator's float32 starting value."""
+    def start(self) -> jax.Array:
+        """The accumulator's float32 starting value."""
         co = self.problem.weight_shape[0]
-        bias = jnp.zeros(co, jnp.float32) if self.bias is None else self.bias.astype(jnp.float32)
-        return self.x, self.weight.reshape(device_shapes(self.problem)["weight"]), bias
+        return jnp.zeros(co, jnp.float32) if self.bias is None else self.bias.astype(jnp.float32)
+
+    def widened(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The input, the weight with seven axes, and the starting value."""
+        return self.x, self.weight.reshape(device_shapes(self.problem)["weight"]), self.start()
 
 
 def runnable(api: str, tiling: TConv3DApiTiling) -> TConv3DApiTiling:
@@ -65,14 +68,18 @@ def checked_operands(api: str, x: Any, weight: Any, bias: Any, t: TConv3DApiTili
     return Operands(x, weight, checked_rest(api, weight, bias, problem), problem)
 
 
-def checked_rest(api: str, weight: Any, bias: Any, problem: Conv3DProblem) -> Any:
-    """The checks that hold in any layout. Returns the bias as a tensor."""
+def require_indexable(api: str, problem: Conv3DProblem) -> None:
     for name, shape in device_shapes(problem).items():
         if math.prod(shape) > MAX_ELEMENTS:
             raise AscendError(
                 f"{api}: the {name} has {math.prod(shape)} elements, and the limit is "
                 f"{MAX_ELEMENTS}; split the batch or the depth."
             )
+
+
+def checked_rest(api: str, weight: Any, bias: Any, problem: Conv3DProblem) -> Any:
+    """The checks that hold in any layout. Returns the bias as a tensor."""
+    require_indexable(api, problem)
     if weight.dtype != problem.dtype:
         raise AscendError(f"{api}: x is {problem.dtype} and weight is {weight.dtype}; cast one.")
     if bias is None:

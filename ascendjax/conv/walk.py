@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ascendjax.conv import geometry
-from ascendjax.conv.geometry import C0
+from ascendjax.conv.geometry import C0, Axis
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.core.arith import ceil_div, divisors
 
@@ -75,8 +75,8 @@ class Walk:
 
 def plan_walk(t: TConv3DApiTiling, batch: int, backend: Backend) -> Walk:
     """Merge neighbouring tiles until a block fills the backend's working set."""
-    live_taps = _live_taps(t)
-    k_runs = _k_runs(t, live_taps, backend.step_depth)
+    taps = live_taps(geometry.axes(t)[0])
+    k_runs = _k_runs(t, taps, backend.step_depth)
     n_edges = tile_edges(t.orgCo, t.singleCoreCo, t.nL0)
     channel_blocks = _cover(n_edges, C0, _MOST_CHANNELS // C0)
     depth = max((_depth(t, run.planes, run.c1) for run in k_runs), default=0)
@@ -85,7 +85,7 @@ def plan_walk(t: TConv3DApiTiling, batch: int, backend: Backend) -> Walk:
     m = geometry.m_total(t)
     rows = _cover(tile_edges(m, t.singleCoreM, t.mL0), t.orgWo, positions // t.orgWo)
     planes = _cover(np.arange(batch * t.orgDo + 1), 1, positions // m)
-    return Walk(planes, rows, channel_blocks, k_runs, live_taps)
+    return Walk(planes, rows, channel_blocks, k_runs, taps)
 
 
 def tile_edges(whole: int, per_core: int, tile: int) -> np.ndarray:
@@ -115,12 +115,13 @@ def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:
     return Windows(size, np.array(starts(size)))
 
 
-def _live_taps(t: TConv3DApiTiling) -> range:
-    origins = np.arange(t.kernelD) * t.dilationD - t.padHead
-    first_inside = np.maximum(ceil_div(-origins, t.strideD), 0)
-    is_live = (first_inside < t.orgDo) & (origins + first_inside * t.strideD < t.orgDi)
+def live_taps(axis: Axis) -> range:
+    """From the first tap that ever meets the input to the last."""
+    origins = np.arange(axis.kernel) * axis.dilation - axis.before
+    first_inside = np.maximum(ceil_div(-origins, axis.stride), 0)
+    is_live = (first_inside < axis.out) & (origins + first_inside * axis.stride < axis.size)
     live = np.flatnonzero(is_live)
-    return range(live[0], live[-1] + 1) if live.size else range(0)
+    return range(int(live[0]), int(live[-1]) + 1) if live.size else range(0)
 
 
 def _depth(t: TConv3DApiTiling, planes: int, c1: int) -> int:

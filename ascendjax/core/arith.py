@@ -8,6 +8,7 @@ still comes out right.
 import functools
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import jax
@@ -90,3 +91,9 @@ def total(*terms: Size) -> Size:
         return sum(terms)
     capped = [minimum(term, CEILING) for term in terms]
     return functools.reduce(lambda a, b: minimum(a, CEILING - b) + b, capped)
+
+
+def zeros_beside(operands: Iterable[Any], shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Zeros to start a loop with. Under `shard_map` they vary wherever one of the operands does."""
+    zeros = (jnp.zeros_like(operand, dtype, shape=()) for operand in operands)
+    return jnp.broadcast_to(functools.reduce(operator.add, zeros), shape)

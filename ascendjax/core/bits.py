@@ -22,6 +22,11 @@ def from_bits(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(bits | (bits & 1), dtype)
 
 
+def narrowed(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    """`x.astype(dtype)`, with a rounding that a caller's `jit` cannot drop."""
+    return x if x.dtype == dtype else from_bits(to_bits(x.astype(dtype)), dtype)
+
+
 def move_bits(move: Callable[..., jax.Array], *tensors: Any, by: tuple[Any, ...] = ()) -> Any:
     """Apply `move`, which only rearranges elements and inserts zeros, leaving every bit as it is.
 

@@ -57,8 +57,19 @@ def test_small_blocks_and_the_accelerators_lowering_are_exact_too(case, is_cpu, 
         aj.Conv3DProblem((40, 3, 2, 8, 8), (24, 3, 2, 4, 4), stride=(2, 4, 4)),
         aj.Conv3DProblem((1, 4, 1, 2, 2), (3, 4, 1, 1, 1), stride=3, padding=2, bias=True),
         aj.Conv3DProblem((1, 300, 3, 5, 5), (20, 300, 3, 3, 3), padding=1, dtype="bf16"),
+        aj.Conv3DProblem((2, 5, 2, 9, 61), (7, 5, 2, 3, 4), (1, 2, 3), (1, 1, 2)),
+        aj.Conv3DProblem((2, 5, 2, 9, 61), (7, 5, 2, 3, 4), (1, 1, 2), 1, dilation=(1, 2, 3)),
+        aj.Conv3DProblem((1, 32, 1, 4, 130), (128, 32, 1, 3, 3), padding=(0, 1, 1)),
     ],
-    ids=["Cout in several blocks", "patch embedding", "only padding", "long K"],
+    ids=[
+        "Cout in several blocks",
+        "patch embedding",
+        "only padding",
+        "long K",
+        "light rows",
+        "light dilated rows",
+        "heavy rows",
+    ],
 )
 def test_unusual_layers(problem):
     x, weight, bias = integer_data(problem)

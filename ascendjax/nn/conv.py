@@ -1,0 +1,189 @@
+"""The Conv3d layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from ascendjax.conv.api import tiling_for
+from ascendjax.conv.derivative import PLAIN, Convolution, differentiable_conv
+from ascendjax.conv.geometry import C0
+from ascendjax.conv.operands import require_indexable, runnable
+from ascendjax.conv.problem import Conv3DProblem, PerAxis
+from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.core.args import Shape, as_enum, as_int
+from ascendjax.core.arith import ceil_div
+from ascendjax.core.chips import Soc, SocLike, get_soc
+from ascendjax.core.dtypes import as_dtype, is_float
+from ascendjax.core.errors import AscendError
+from ascendjax.layout.convert import FormatLike, convert_format
+from ascendjax.layout.formats import DataFormat
+
+BLOCKED = DataFormat.NDC1HWC0
+
+_convolve = jax.jit(differentiable_conv, static_argnums=0)
+
+
+class Conv3d(eqx.Module):
+    """`eqx.nn.Conv3d`, computed by the tiled `conv3d` on operands rounded to 16 bits.
+
+    It takes Equinox's arguments, and one key gives the same `weight` and `bias`. They are float32
+    unless `dtype` says otherwise. The result is rounded to `compute_dtype` and returned in the
+    input's type. Gradients see the rounded operands, but are never rounded themselves.
+
+    Args:
+        compute_dtype: float16 or bfloat16.
+        tiling: fixes the input's size. Without one, `get_tiling` picks for each size and `soc`.
+        data_format: of input and result. NCDHW is (C, D, H, W); NDC1HWC0 is (D, C1, H, W, 16).
+
+    >>> layer = Conv3d(3, 8, 3, padding="SAME", key=jax.random.key(0))
+    >>> layer(jnp.ones((3, 4, 5, 6))).shape
+    (8, 4, 5, 6)
+    """
+
+    num_spatial_dims: int = eqx.field(static=True)
+    weight: jax.Array
+    bias: jax.Array | None
+    in_channels: int = eqx.field(static=True)
+    out_channels: int = eqx.field(static=True)
+    kernel_size: Shape = eqx.field(static=True)
+    stride: Shape = eqx.field(static=True)
+    padding: str | tuple[tuple[int, int], ...] = eqx.field(static=True)
+    dilation: Shape = eqx.field(static=True)
+    groups: int = eqx.field(static=True)
+    use_bias: bool = eqx.field(static=True)
+    padding_mode: str = eqx.field(static=True)
+    compute_dtype: np.dtype = eqx.field(static=True)
+    tiling: TConv3DApiTiling | None = eqx.field(static=True)
+    soc: Soc = eqx.field(static=True, repr=False)
+    data_format: DataFormat = eqx.field(static=True)
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = (1, 1, 1),
+        padding: str | PerAxis | Sequence[tuple[int, int]] = (0, 0, 0),
+        dilation: PerAxis = (1, 1, 1),
+        groups: int = 1,
+        use_bias: bool = True,
+        padding_mode: str = "ZEROS",
+        dtype: Any = None,
+        *,
+        key: jax.Array,
+        compute_dtype: Any = "float16",
+        tiling: TConv3DApiTiling | None = None,
+        soc: SocLike = "A2",
+        data_format: FormatLike = "NCDHW",
+    ) -> None:
+        if groups != 1:
+            raise AscendError(f"Conv3d: groups={groups!r} is not supported; the API takes only 1.")
+        shape = (in_channels, out_channels, kernel_size, stride, padding, dilation)
+        master = as_dtype("float32" if dtype is None else dtype, "Conv3d: dtype")
+        try:
+            plain = eqx.nn.Conv3d(*shape, groups, use_bias, padding_mode, master, key=key)
+        except ValueError as error:
+            raise AscendError(f"Conv3d: {error}") from None
+        self.weight, self.bias, self.use_bias = plain.weight, plain.bias, plain.use_bias
+        self.in_channels, self.out_channels = plain.in_channels, plain.out_channels
+        self.kernel_size, self.stride = plain.kernel_size, plain.stride
+        self.dilation, self.padding_mode = plain.dilation, plain.padding_mode
+        self.num_spatial_dims, self.groups = 3, 1
+        is_named = isinstance(plain.padding, str)
+        self.padding = plain.padding if is_named else tuple(map(tuple, plain.padding))  # type: ignore[arg-type]
+        self.compute_dtype = as_dtype(compute_dtype, "Conv3d: compute_dtype")
+        self.tiling = None if tiling is None else runnable("Conv3d", tiling)
+        self.soc = get_soc(soc)
+        self.data_format = as_enum(DataFormat, data_format, "Conv3d: data_format")
+
+    def __check_init__(self) -> None:
+        if self.padding_mode != "ZEROS":
+            raise AscendError(
+                f"Conv3d: padding_mode={self.padding_mode!r} is not supported; the device pads "
+                "with zeros only, so pad the input with jnp.pad first."
+            )
+        if self.data_format not in (PLAIN, BLOCKED):
+            raise AscendError(
+                f"Conv3d: data_format={self.data_format.name} must be NCDHW or NDC1HWC0."
+            )
+        # What the smallest input cannot run, none can.
+        t = self.tiling
+        problem = self._problem(self._spans() if t is None else (t.orgDi, t.orgHi, t.orgWi), 1)
+        tiling_for("Conv3d", problem, t, self.soc)
+
+    def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
+        """Convolve one example; use `jax.vmap` for a batch. `key` is ignored, as in Equinox."""
+        x = jnp.asarray(x)
+        if not is_float(x.dtype):
+            raise AscendError(f"Conv3d: x is {x.dtype}; cast it to a floating-point type.")
+        problem = self.problem(x.shape)
+        require_indexable("Conv3d", problem)
+        tiling = tiling_for("Conv3d", problem, self.tiling, self.soc)
+        if self.weight.shape != problem.weight_shape:
+            raise AscendError(
+                f"Conv3d: weight has shape {self.weight.shape}, not {problem.weight_shape}."
+            )
+        bias = jnp.zeros(self.out_channels, np.float32) if self.bias is None else self.bias.ravel()
+        conv = Convolution(problem, tiling, self.data_format, PLAIN)
+        return _convolve(conv, x[None], self.weight, bias)[0]
+
+    def problem(self, shape: Sequence[int], *, batch: int = 1) -> Conv3DProblem:
+        """This layer on examples of the given shape, for `search_tiling` and `estimate`."""
+        shape, c1 = tuple(shape), ceil_div(self.in_channels, C0)
+        if self.data_format == PLAIN:
+            wanted, volume = f"({self.in_channels}, D, H, W)", shape[1:]
+            fits = len(shape) == 4 and shape[0] == self.in_channels
+        else:
+            wanted, volume = f"(D, {c1}, H, W, {C0}), from to_blocked", shape[:1] + shape[2:4]
+            fits = len(shape) == 5 and shape[1::3] == (c1, C0)
+        if not fits:
+            raise AscendError(
+                f"Conv3d: x has shape {shape}, but this layer takes one example of shape {wanted}; "
+                "use jax.vmap for a batch."
+            )
+        return self._problem(volume, batch)
+
+    def _spans(self) -> Shape:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True))
+
+    def _problem(self, volume: Shape, batch: int) -> Conv3DProblem:
+        pads: Any = self.padding
+        if isinstance(pads, str):
+            pads = lax.padtype_to_pads(volume, self._spans(), self.stride, pads)
+        return Conv3DProblem(
+            (batch, self.in_channels, *volume),
+            (self.out_channels, self.in_channels, *self.kernel_size),
+            self.stride,
+            [side for pair in pads for side in pair],
+            self.dilation,
+            self.compute_dtype,
+            self.bias is not None,
+        )
+
+
+def to_blocked(x: ArrayLike) -> jax.Array:
+    """One example, from (C, D, H, W) to (D, C1, H, W, 16), whatever its type."""
+    return convert_format(_example("to_blocked", x, 4), PLAIN, BLOCKED, c0=C0)[0]
+
+
+def from_blocked(x: ArrayLike, channels: int) -> jax.Array:
+    """One example, from (D, C1, H, W, 16) to (channels, D, H, W)."""
+    example = _example("from_blocked", x, 5)
+    _, d, _, h, w, _ = example.shape
+    shape = (1, as_int(channels, "from_blocked: channels", low=1), d, h, w)
+    return convert_format(example, BLOCKED, PLAIN, shape=shape, c0=C0)[0]
+
+
+def _example(api: str, x: ArrayLike, axes: int) -> jax.Array:
+    if np.ndim(x) != axes:
+        raise AscendError(
+            f"{api}: x has shape {np.shape(x)}, but one example has {axes} axes; use jax.vmap for "
+            "a batch."
+        )
+    return jnp.asarray(x)[None]

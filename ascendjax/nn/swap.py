@@ -1,0 +1,77 @@
+"""Put Ascend numerics into an existing model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+
+from ascendjax.core.chips import SocLike
+from ascendjax.core.errors import AscendError
+from ascendjax.nn.conv import Conv3d
+
+_CONVOLUTIONS = (eqx.nn.Conv, eqx.nn.ConvTranspose, Conv3d)
+_ARGUMENTS = (
+    *("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation"),
+    *("groups", "use_bias", "padding_mode"),
+)
+
+
+class Swapped(NamedTuple):
+    """The new model, and the reason for each convolution that was left, by its path."""
+
+    model: Any
+    left: dict[str, str]
+
+
+def swap_convolutions(
+    model: Any, *, compute_dtype: Any = "float16", soc: SocLike = "A2"
+) -> Swapped:
+    """Replace every `eqx.nn.Conv3d` that the chip can run by a `Conv3d` with the same parameters.
+
+    >>> layers = [eqx.nn.Conv3d(4, 4, 3, groups=g, key=jax.random.key(0)) for g in (1, 2)]
+    >>> model, left = swap_convolutions(eqx.nn.Sequential(layers))
+    >>> left
+    {'layers[1]': 'groups=2 is not supported; the API takes only 1.'}
+    """
+    build = functools.partial(Conv3d, key=jax.random.key(0), compute_dtype=compute_dtype, soc=soc)
+    # Bad options are the caller's mistake, and no reason to leave a layer.
+    eqx.filter_eval_shape(lambda: build(1, 1, 1))
+    left = {}
+
+    def swap(path: str, layer: Any) -> Any:
+        try:
+            return layer if isinstance(layer, Conv3d) else _swapped(layer, build)
+        except AscendError as error:
+            left[path] = str(error).split(": ", 1)[-1]
+            return layer
+
+    return Swapped(map_convolutions(swap, model), left)
+
+
+def map_convolutions(change: Callable[[str, Any], Any], model: Any) -> Any:
+    """The model with `change(path, layer)` in place of each convolution, ours or Equinox's."""
+
+    def is_convolution(node: Any) -> bool:
+        return isinstance(node, _CONVOLUTIONS)
+
+    def visit(keys: Any, node: Any) -> Any:
+        path = jax.tree_util.keystr(keys).removeprefix(".") or "model"
+        return change(path, node) if is_convolution(node) else node
+
+    return jax.tree_util.tree_map_with_path(visit, model, is_leaf=is_convolution)
+
+
+def _swapped(layer: Any, build: Callable[..., Conv3d]) -> Conv3d:
+    if isinstance(layer, eqx.nn.ConvTranspose):
+        raise AscendError("transposed convolutions are not modelled.")
+    if layer.num_spatial_dims != 3:
+        raise AscendError(f"it is {layer.num_spatial_dims}-D, and only Conv3D is modelled.")
+    if type(layer) not in (eqx.nn.Conv, eqx.nn.Conv3d):
+        raise AscendError(f"{type(layer).__name__} is a subclass, whose own code would be lost.")
+    hollow = eqx.filter_eval_shape(lambda: build(*(getattr(layer, name) for name in _ARGUMENTS)))
+    parameters = layer.weight, layer.bias
+    return eqx.tree_at(
+        lambda c: (c.weight, c.bias), hollow, parameters, is_leaf=lambda v: v is None
+    )
