@@ -11,17 +11,32 @@ import torch
 import ascendjax as aj
 from experiments.common import print_header, print_machine, print_row, race, seconds, workloads
 
+ON_GPU = jax.default_backend() == "gpu" and torch.cuda.is_available()
+MATMUL_SIDE = 2048 if jax.default_backend() == "cpu" else 8192
+
 
 def torch_conv(
     problem: aj.Conv3DProblem, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 ) -> torch.Tensor:
-    """What a golden script does: widen, convolve in float32, round."""
-    before, after, x = problem.padding[::2], problem.padding[1::2], x.float()
+    """What a golden script does: widen, convolve in float32, round. cuDNN takes float16 as it is."""
+    wide = torch.float16 if ON_GPU else torch.float32
+    before, after, x = problem.padding[::2], problem.padding[1::2], x.to(wide)
     if before != after:
         sides = [side for axis in reversed(problem.axes) for side in (axis.before, axis.after)]
         x, before = torch.nn.functional.pad(x, sides), (0, 0, 0)
-    bias = None if bias is None else bias.float()
-    return torch.conv3d(x, weight.float(), bias, problem.stride, before, problem.dilation).half()
+    bias = None if bias is None else bias.to(wide)
+    out = torch.conv3d(x, weight.to(wide), bias, problem.stride, before, problem.dilation).half()
+    return finished(out)
+
+
+def finished(result: torch.Tensor) -> torch.Tensor:
+    if ON_GPU:
+        torch.cuda.synchronize()
+    return result
+
+
+def to_torch(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array).to("cuda" if ON_GPU else "cpu")
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -35,16 +50,19 @@ def lax_conv(
 
 
 def integer_tensors(problem: aj.Conv3DProblem) -> list[np.ndarray | None]:
-    """Whole numbers, so that every contender must give the same result."""
+    """Input, weight, bias and cotangent: whole numbers, so that all contenders must agree."""
     rng = np.random.default_rng(0)
     shapes = problem.input_shape, problem.weight_shape, problem.weight_shape[:1]
-    x, weight, bias = (rng.integers(-2, 3, shape, np.int8).astype("float16") for shape in shapes)
-    return [x, weight, bias if problem.bias else None]
+    x, weight, bias, cotangent = (
+        rng.integers(-2, 3, shape, np.int8).astype("float16")
+        for shape in (*shapes, problem.output_shape)
+    )
+    return [x, weight, bias if problem.bias else None, cotangent]
 
 
-def measure(problem: aj.Conv3DProblem) -> tuple[float, list[float]]:
-    """Seconds to compile, and to run ours, PyTorch's and lax's."""
-    tensors = integer_tensors(problem)
+def forward(problem: aj.Conv3DProblem) -> list[float]:
+    """Seconds to compile, GFLOP/s, the share of a large matmul's rate, and the two ratios."""
+    tensors = integer_tensors(problem)[:3]
     x, weight, bias = on_device = jax.device_put(tensors)
     blocked = (
         aj.convert_format(x, "NCDHW", "NDC1HWC0"),
@@ -53,24 +71,66 @@ def measure(problem: aj.Conv3DProblem) -> tuple[float, list[float]]:
     arguments = jax.block_until_ready((*blocked, aj.get_tiling(problem), bias))
     compile_seconds = seconds(lambda: jax.jit(aj.conv3d).lower(*arguments).compile())
     ours = functools.partial(aj.conv3d, *arguments)
-    theirs = functools.partial(torch_conv, problem, *jax.tree.map(torch.from_numpy, tensors))
+    theirs = functools.partial(torch_conv, problem, *jax.tree.map(to_torch, tensors))
     result = aj.convert_format(ours(), "NDC1HWC0", "NCDHW", shape=problem.output_shape)
-    np.testing.assert_array_equal(result, theirs().numpy())
-    return compile_seconds, race(ours, theirs, lambda: lax_conv(problem, *on_device))
+    np.testing.assert_array_equal(result, theirs().cpu().numpy())
+    square = jnp.ones(
+        (MATMUL_SIDE,) * 2, "float32" if jax.default_backend() == "cpu" else "float16"
+    )
+    own, *peers, matmul = race(
+        ours, theirs, lambda: lax_conv(problem, *on_device), lambda: square @ square, budget=8
+    )
+    rate = problem.flops / own
+    share = rate * matmul / (2 * MATMUL_SIDE**3)
+    return [compile_seconds, rate / 1e9, share, *(peer / own for peer in peers)]
+
+
+def with_backward(problem: aj.Conv3DProblem) -> list[float]:
+    """The result and every gradient: the ratio to PyTorch, and the time over the forward pass's."""
+    *tensors, cotangent = integer_tensors(problem)
+    geometry = {name: getattr(problem, name) for name in ("stride", "padding", "dilation")}
+    convolve = jax.jit(functools.partial(aj.conv3d_ncdhw, **geometry))
+
+    @jax.jit
+    def step(tensors: list[jax.Array], cotangent: jax.Array) -> list[jax.Array]:
+        out, pull_back = jax.vjp(convolve, *tensors)
+        return jax.tree.leaves((out, pull_back(cotangent)))
+
+    on_device = jax.device_put((tensors, cotangent))
+    leaves, seed = (
+        jax.tree.map(lambda t: to_torch(t).requires_grad_(), tensors),
+        to_torch(cotangent),
+    )
+
+    def theirs() -> list[torch.Tensor]:
+        out = torch_conv(problem, *leaves)
+        return [out, *map(finished, torch.autograd.grad(out, jax.tree.leaves(leaves), seed))]
+
+    for a, b in zip(step(*on_device), theirs(), strict=True):
+        np.testing.assert_array_equal(a, b.detach().cpu().numpy())
+    own, peer, alone = race(
+        lambda: step(*on_device), theirs, lambda: convolve(*on_device[0]), budget=8
+    )
+    return [peer / own, own / alone]
 
 
 def main() -> None:
     print_machine("torch")
-    print_header("Layer", "GFLOP", "Compile, s", "GFLOP/s", "x PyTorch", "x lax")
-    ratios = []
+    print_header(
+        *("Layer", "GFLOP", "Compile, s", "GFLOP/s", "Of matmul", "x PyTorch", "x lax"),
+        *("With backward: x PyTorch", "Over forward"),
+    )
+    rows = []
     for name, problem in workloads().items():
         if (gflop := problem.flops / 1e9) < 100:
-            compile_seconds, (ours, *peers) = measure(problem)
-            ratios.append([peer / ours for peer in peers])
-            figures = f"{gflop:.1f}", f"{compile_seconds:.2f}", f"{gflop / ours:.0f}"
-            print_row([name, *figures, *(f"{ratio:.2f}" for ratio in ratios[-1])])
-    means = (statistics.geometric_mean(column) for column in zip(*ratios, strict=True))
-    print_row(["**Geometric mean**", "", "", "", *(f"**{mean:.2f}**" for mean in means)])
+            compiling, rate, share, *ratios = forward(problem) + with_backward(problem)
+            rows.append([share, *ratios])
+            figures = f"{gflop:.1f}", f"{compiling:.2f}", f"{rate:.0f}", f"{share:.0%}"
+            print_row([name, *figures, *(f"{ratio:.2f}" for ratio in ratios)])
+    share, *means = map(statistics.geometric_mean, zip(*rows, strict=True))
+    print_row(
+        ["**Geometric mean**", "", "", "", f"**{share:.0%}**", *(f"**{m:.2f}**" for m in means)]
+    )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,10 @@ from ascendjax.core.errors import AscendError
 
 _Table = Annotated[Path, typer.Argument(help="The test kit's kernel CSV.")]
 _Seed = Annotated[int, typer.Option(min=0)]
+_Workers = Annotated[
+    int | None,
+    typer.Option(min=1, max=256, help="Cores to use here. By default one per 500 rows, up to 8."),
+]
 _PANEL = "Across machines"
 _Distributed = Annotated[
     bool,
@@ -52,6 +56,7 @@ def golden(
     table: _Table,
     out: Annotated[Path, typer.Option(help="The folder for the cases' replay folders.")],
     seed: _Seed = 0,
+    workers: _Workers = None,
     distributed: _Distributed = False,
     coordinator: _Coordinator = None,
     processes: _Processes = None,
@@ -70,7 +75,9 @@ def golden(
     ReplayFolder.prepare(out)
     work, journal = functools.partial(write_golden, root=out, seed=seed), Journal(out, "golden")
     with process_share(distributed, coordinator, processes, process_index) as share:
-        outcomes = report.progress(run_rows(work, rows[share]), "Goldens", len(rows[share]))
+        outcomes = report.progress(
+            run_rows(work, rows[share], workers), "Goldens", len(rows[share])
+        )
         journal.write(
             share.start, ((str(outcome["line"]), outcome) for outcome in outcomes), fresh=True
         )
@@ -94,6 +101,7 @@ def validate(
     threshold: options.Thresholds = None,
     saturate: options.Saturate = False,
     soc: options.SocName = "A2",
+    workers: _Workers = None,
     distributed: _Distributed = False,
     coordinator: _Coordinator = None,
     processes: _Processes = None,
@@ -116,7 +124,7 @@ def validate(
         done = journal.read().keys()
         keys = {row.line: validator.fingerprint(row) for row in rows[share]}
         left = [row for row in rows[share] if keys[row.line] not in done]
-        outcomes = report.progress(run_rows(validator.judge, left), "Judging", len(left))
+        outcomes = report.progress(run_rows(validator.judge, left, workers), "Judging", len(left))
         journal.write(share.start, ((keys[outcome["line"]], outcome) for outcome in outcomes))
     if share.start == 0:
         document = run_document(

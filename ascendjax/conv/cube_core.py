@@ -8,16 +8,18 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv import geometry
 from ascendjax.conv.geometry import ACCUMULATOR_BYTES, C0, ITEM_BYTES, Buffer, Occupancy
 from ascendjax.conv.lowering import counting
+from ascendjax.conv.matmul import exact_matmul
 from ascendjax.conv.schedule import CoreBlock, Span, Tile
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.conv.traffic import Traffic
-from ascendjax.core.arith import Size, ceil_div, round_up, where
+from ascendjax.core.arith import Size, ceil_div, round_up, where, zeros_beside
 
 
 class State(NamedTuple):
@@ -54,6 +56,7 @@ class CubeCore:
     """As a (K, N) matrix."""
     bias: Array
     bias_bytes: int
+    dtype: np.dtype
 
     @property
     def k(self) -> int:
@@ -64,7 +67,7 @@ class CubeCore:
         return geometry.k_unit(self.bounds)
 
     def idle(self) -> State:
-        b, zero = self.bounds, jnp.int32(0)
+        b, zero = self.bounds, zeros_beside([self.x], (), np.int32)
         rows = geometry.l1_rows(b, min(b.mAL1, b.singleCoreM))
         shapes = [
             (b.kAL1 // self.unit, rows, b.orgWi, C0),
@@ -73,7 +76,7 @@ class CubeCore:
             (b.kL0, b.nL0),
             (b.mL0, b.nL0),
         ]
-        al1, bl1, l0a, l0b, l0c = (jnp.zeros(shape, jnp.float32) for shape in shapes)
+        al1, bl1, l0a, l0b, l0c = (zeros_beside([self.x], shape, np.float32) for shape in shapes)
         traffic, peak = (kind._make([zero] * len(kind._fields)) for kind in (Traffic, Occupancy))
         return State(al1, bl1, l0a, l0b, l0c, traffic, peak)  # type: ignore[arg-type]
 
@@ -115,7 +118,7 @@ class CubeCore:
         )
         state = self._img2col(state, tile, Span(k.start - a_block.start, k.size))
         state = self._load_l0b(state, tile, k, b_block)
-        products = jnp.matmul(state.l0a, state.l0b, precision=lax.Precision.HIGHEST)
+        products = exact_matmul(state.l0a, state.l0b, self.dtype)
         return state._replace(l0c=state.l0c + products).moved(cube_steps=1)
 
     def write_back(

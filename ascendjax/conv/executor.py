@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -11,6 +13,7 @@ from jaxtyping import Array, Float, Float32
 from ascendjax.conv import geometry
 from ascendjax.conv.geometry import C0
 from ascendjax.conv.lowering import Lowering, choose_lowering, counting, real_channels
+from ascendjax.conv.operands import MAX_ELEMENTS
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.conv.walk import ACCELERATOR, CPU, Backend, KRun, Walk, plan_walk
 from ascendjax.core.arith import zeros_beside
@@ -30,9 +33,24 @@ def tiled_conv(
         x,
         weight,
         bias,
-        cpu=functools.partial(run, backend=CPU),
+        cpu=_one_by_one(functools.partial(run, backend=CPU)),
         default=functools.partial(run, backend=ACCELERATOR),
     )
+
+
+def _one_by_one(run: Callable[..., Array]) -> Callable[..., Array]:
+    """Under `vmap`, keep a block within its working set, and avoid slow grouped convolutions."""
+    convolve = jax.custom_batching.custom_vmap(run)
+
+    @convolve.def_vmap
+    def _(size: int, mapped: Sequence[bool], x: Array, *rest: Array) -> tuple[Array, bool]:
+        if any(mapped[1:]) or not size or x.size > MAX_ELEMENTS:
+            in_turn = jax.custom_batching.sequential_vmap(convolve)
+            return jax.vmap(in_turn, [0 if each else None for each in mapped])(x, *rest), True
+        out = convolve(x.reshape(-1, *x.shape[2:]), *rest)
+        return out.reshape(size, -1, *out.shape[1:]), True
+
+    return convolve
 
 
 def run_walk(

@@ -1,131 +1,169 @@
-"""Small convolutions of any shape through one program, whose geometry is run-time data.
+"""Small convolutions of any shape through one CPU program, whose geometry is run-time data.
 
-Tensors go in flat buffers of a few fixed sizes, so a thousand shapes need a few compilations.
+Tensors go in flat buffers of a few fixed sizes, so a thousand shapes need a few compilations. The
+input is stored padded, in rows of a few channels. A patch's row is then the sum of two entries:
+one for the output position, and one for the tap and the channels.
 """
 
 import functools
 import math
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.conv.geometry import C0
-from ascendjax.conv.lowering import counting
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.arith import ceil_div
 
-_TILE_M, _TILE_N, _TILE_BLOCKS = 128, 32, 6
-_SCALES = (1, 8, 64)
-_INPUT_ROWS, _WEIGHT_TILES, _OUTPUT_TILES = 2048, 32, 16
+_LANES = 8
+_TILE_M, _TILE_N, _TILE_ROWS = 64, 48, 18
+_SCALES = (1, 16, 128)
+_INPUT_ROWS, _WEIGHT_TILES, _OUTPUT_TILES = 2**16, 64, 24
 _MOST_STEPS = 8000
 """Beyond this many tile steps, compiling for the shape is quicker."""
-_COMPILING = threading.Lock()
+_HEADER = 4
+_PAST_THE_END = 2**30
+_ALIGNMENT = 64
 
 
-def _tile_counts(problem: Conv3DProblem) -> tuple[int, int, int]:
+class FlatPlan(NamedTuple):
+    problem: Conv3DProblem
+    stored: tuple[int, ...]
+    """The padded input: (N, D, H, W, rows of channels)."""
+    tiles: tuple[int, int, int]
     """Along M (over all items and planes), K and N."""
-    n, co, *volume = problem.output_shape
-    blocks = math.prod(problem.weight_shape[2:]) * ceil_div(problem.input_shape[1], C0)
-    return (
+    scale: int
+
+
+def plan_flat(problem: Conv3DProblem) -> FlatPlan | None:
+    """With the smallest buffers that hold the problem, or None if it is too large."""
+    (n, co, *volume), rows = problem.output_shape, ceil_div(problem.input_shape[1], _LANES)
+    stored = (n, *(axis.padded for axis in problem.axes), rows)
+    m_tiles, k_tiles, n_tiles = tiles = (
         ceil_div(n * math.prod(volume), _TILE_M),
-        ceil_div(blocks, _TILE_BLOCKS),
+        ceil_div(math.prod(problem.weight_shape[2:]) * rows, _TILE_ROWS),
         ceil_div(co, _TILE_N),
     )
-
-
-def flat_scale(problem: Conv3DProblem) -> int | None:
-    """The smallest buffer size that holds the problem, or None if it is too large."""
-    n, ci, *volume = problem.input_shape
-    m_tiles, k_tiles, n_tiles = _tile_counts(problem)
     need = max(
-        (n * math.prod(volume) * ceil_div(ci, C0) + 1) / _INPUT_ROWS,
+        (math.prod(stored) + 1) / _INPUT_ROWS,
         k_tiles * n_tiles / _WEIGHT_TILES,
         m_tiles * n_tiles / _OUTPUT_TILES,
     )
-    if (
-        m_tiles * k_tiles * n_tiles > _MOST_STEPS
-        or max(a.padded + a.stride for a in problem.axes) > 2**30
-    ):
+    scale = next((scale for scale in _SCALES if scale >= need), None)
+    if scale is None or math.prod(tiles) > _MOST_STEPS:
         return None
-    return next((scale for scale in _SCALES if scale >= need), None)
+    return FlatPlan(problem, stored, tiles, scale)
 
 
-def flat_sums(
-    x: np.ndarray, weight: np.ndarray, bias: np.ndarray, problem: Conv3DProblem, scale: int
-) -> np.ndarray:
-    """Unrounded NCDHW sums, from float32 tensors on the host."""
-    (n, ci, *volume), (co, _, *kernel) = x.shape, weight.shape
-    c1, (m_tiles, k_tiles, n_tiles) = ceil_div(ci, C0), _tile_counts(problem)
-    # Row 0 stays zero, for padding to point at.
-    rows = np.zeros((scale * _INPUT_ROWS, C0), np.float32)
-    channels_last = rows[1 : 1 + n * math.prod(volume) * c1].reshape(n, *volume, c1 * C0)
-    channels_last[..., :ci] = x.transpose(0, 2, 3, 4, 1)
-    matrix = np.zeros((k_tiles * _TILE_BLOCKS * C0, n_tiles * _TILE_N), np.float32)
-    taps = matrix[: math.prod(kernel) * c1 * C0].reshape(*kernel, c1 * C0, -1)
-    taps[..., :ci, :co] = weight.transpose(2, 3, 4, 1, 0)
-    tiles = np.zeros((scale * _WEIGHT_TILES, _TILE_BLOCKS * C0, _TILE_N), np.float32)
-    by_column = tiles[: n_tiles * k_tiles].reshape(n_tiles, -1, _TILE_N)
-    by_column[:] = matrix.reshape(-1, n_tiles, _TILE_N).swapaxes(0, 1)
-
-    axes = [(a.size, a.kernel, a.stride, a.dilation, a.before, a.out) for a in problem.axes]
-    geometry = np.array([*axes, (n, c1, m_tiles, k_tiles, n_tiles, 0)], np.int32)
-    with _COMPILING:
-        kernel_for_scale = _compiled(scale)
-    out = np.asarray(kernel_for_scale(rows, tiles, geometry))[: n_tiles * m_tiles]
+def flat_sums(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, plan: FlatPlan) -> np.ndarray:
+    """Unrounded NCDHW sums, from 16-bit tensors on the host and a float32 bias."""
+    problem, (m_tiles, _, n_tiles) = plan.problem, plan.tiles
+    kernel = _compiled(plan.scale)
+    buffers = _staged_input(x.view(np.uint16), plan), _staged_weight(weight.view(np.uint16), plan)
+    out = np.asarray(kernel(*buffers, _staged_geometry(plan)))[: n_tiles * m_tiles]
     out = out.reshape(n_tiles, -1, _TILE_N).swapaxes(1, 2).reshape(n_tiles * _TILE_N, -1)
-    positions = problem.output_shape[2:]
-    out = out[:co, : n * math.prod(positions)] + bias[:, None]
-    return out.reshape(co, n, *positions).swapaxes(0, 1)
+    n, co, *volume = problem.output_shape
+    out = out[:co, : n * math.prod(volume)] + bias[:, None]
+    return out.reshape(co, n, *volume).swapaxes(0, 1)
+
+
+def _buffer_types(scale: int) -> list[tuple[tuple[int, ...], type]]:
+    tables = _HEADER + scale * (_OUTPUT_TILES * _TILE_M + _WEIGHT_TILES * _TILE_ROWS)
+    return [
+        ((scale * _INPUT_ROWS, _LANES), np.uint16),
+        ((scale * _WEIGHT_TILES, _TILE_ROWS * _LANES, _TILE_N), np.uint16),
+        ((tables,), np.int32),
+    ]
+
+
+def _buffer(shape: tuple[int, ...], dtype: type, used: int) -> np.ndarray:
+    """Zero as far as it is used, and aligned, so that on a CPU JAX need not copy it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    buffer: np.ndarray = memory[start : start + size].view(dtype).reshape(shape)
+    buffer[:used] = 0
+    return buffer
+
+
+def _staged_input(x: np.ndarray, plan: FlatPlan) -> np.ndarray:
+    used = math.prod(plan.stored)
+    rows = _buffer(*_buffer_types(plan.scale)[0], used)
+    # Where K is ragged, the kernel reads the last row.
+    rows[-1] = 0
+    inside = (slice(axis.before, axis.before + axis.size) for axis in plan.problem.axes)
+    padded = rows[:used].reshape(*plan.stored[:-1], -1)
+    padded[:, *inside, : x.shape[1]] = x.transpose(0, 2, 3, 4, 1)
+    return rows
+
+
+def _staged_weight(weight: np.ndarray, plan: FlatPlan) -> np.ndarray:
+    (_, ci, *kernel), (_, k_tiles, n_tiles) = weight.shape, plan.tiles
+    tiles = _buffer(*_buffer_types(plan.scale)[1], n_tiles * k_tiles)
+    depth = math.prod(kernel) * plan.stored[-1] * _LANES
+    for index, column in enumerate(tiles[: n_tiles * k_tiles].reshape(n_tiles, -1, _TILE_N)):
+        part = weight[index * _TILE_N : (index + 1) * _TILE_N].transpose(2, 3, 4, 1, 0)
+        column[:depth].reshape(*kernel, -1, _TILE_N)[..., :ci, : part.shape[-1]] = part
+    return tiles
+
+
+def _staged_geometry(plan: FlatPlan) -> np.ndarray:
+    """The tile counts and type, then each output position's first row, then each tap's offsets."""
+    axes, (m_tiles, k_tiles, _) = plan.problem.axes, plan.tiles
+    item, *pitches, _ = (math.prod(plan.stored[i + 1 :]) for i in range(5))
+    spaced = list(zip(axes, pitches, strict=True))
+    positions = _grid([(plan.stored[0], item), *((a.out, a.stride * p) for a, p in spaced)])
+    offsets = _grid([*((a.kernel, a.dilation * p) for a, p in spaced), (plan.stored[-1], 1)])
+    taps_at = _HEADER + m_tiles * _TILE_M
+    table = _buffer(*_buffer_types(plan.scale)[2], taps_at)
+    table[:_HEADER] = *plan.tiles, plan.problem.dtype == np.float16
+    table[_HEADER : _HEADER + positions.size] = positions
+    table[taps_at : taps_at + k_tiles * _TILE_ROWS] = _PAST_THE_END
+    table[taps_at : taps_at + offsets.size] = offsets
+    return table
+
+
+def _grid(counts_and_steps: Iterable[tuple[int, int]]) -> np.ndarray:
+    """Every sum of one multiple of each step, the last counting fastest."""
+    ranges = (np.arange(0, count * step, step) for count, step in counts_and_steps if count > 1)
+    return functools.reduce(np.add.outer, ranges, np.zeros(1, int)).ravel()
 
 
 @functools.cache
 def _compiled(scale: int) -> Callable[..., jax.Array]:
-    buffers = (
-        jax.ShapeDtypeStruct((scale * _INPUT_ROWS, C0), np.float32),
-        jax.ShapeDtypeStruct((scale * _WEIGHT_TILES, _TILE_BLOCKS * C0, _TILE_N), np.float32),
-        jax.ShapeDtypeStruct((4, 6), np.int32),
-    )
-    return jax.jit(_flat_conv).lower(*buffers).compile()
+    buffers = (jax.ShapeDtypeStruct(*each) for each in _buffer_types(scale))
+    lowered = jax.jit(_flat_conv).lower(*buffers)
+    # A step is too short to share among threads. The cases themselves run side by side.
+    return lowered.compile({"xla_disable_hlo_passes": "cpu-parallel-task-assigner"})
 
 
-def _flat_conv(rows: jax.Array, tiles: jax.Array, geometry: jax.Array) -> jax.Array:
-    axes = [[geometry[axis, field] for field in range(6)] for axis in range(3)]
-    batch, c1, m_tiles, k_tiles, n_tiles = (geometry[3, field] for field in range(5))
+def _flat_conv(rows: jax.Array, tiles: jax.Array, table: jax.Array) -> jax.Array:
+    m_tiles, k_tiles, n_tiles, is_half = table[:_HEADER]
 
-    def unravel(index: jax.Array, sizes: list[jax.Array]) -> list[jax.Array]:
-        digits: list[jax.Array] = []
-        for size in reversed(sizes):
-            index, digits = lax.div(index, size), [lax.rem(index, size), *digits]
-        return [index, *digits]
+    def widened(bits: jax.Array) -> jax.Array:
+        half = lax.bitcast_convert_type(bits, np.float16).astype(np.float32)
+        brain = lax.bitcast_convert_type(bits.astype(np.uint32) << 16, np.float32)
+        return jnp.where(is_half != 0, half, brain)
+
+    def entries(start: jax.Array, count: int) -> jax.Array:
+        return lax.dynamic_slice_in_dim(table, _HEADER + start, count, allow_negative_indices=False)
 
     def tile(number: jax.Array, out: jax.Array) -> jax.Array:
-        column, m_tile = unravel(number, [m_tiles])
-        item, *position = unravel(m_tile * _TILE_M + counting(_TILE_M), [a[5] for a in axes])
+        column, m_tile = lax.div(number, m_tiles), lax.rem(number, m_tiles)
+        positions = entries(m_tile * _TILE_M, _TILE_M)
 
         def step(k_tile: jax.Array, sums: jax.Array) -> jax.Array:
-            blocks = k_tile * _TILE_BLOCKS + counting(_TILE_BLOCKS)
-            past_k, *tap, block = unravel(blocks, [*(a[1] for a in axes), c1])
-            row, is_data = item[:, None], (item < batch)[:, None] & (past_k == 0)[None]
-            for (size, _, stride, dilation, before, _), at, offset in zip(
-                axes, position, tap, strict=True
-            ):
-                index = (at * stride - before)[:, None] + (offset * dilation)[None]
-                row, is_data = row * size + index, is_data & (index >= 0) & (index < size)
-            # XLA never repeats a division, so this one makes it index once a row, not once a lane.
-            row = lax.div(jnp.where(is_data, row * c1 + block[None] + 1, 0) * c1, c1)
-            patches = jnp.take(rows, row, axis=0, mode="clip").reshape(_TILE_M, -1)
+            offsets = entries(m_tiles * _TILE_M + k_tile * _TILE_ROWS, _TILE_ROWS)
+            patches = jnp.take(rows, positions[:, None] + offsets[None], axis=0, mode="clip")
             weights = lax.dynamic_index_in_dim(tiles, column * k_tiles + k_tile, keepdims=False)
-            return sums + jnp.matmul(patches, weights, precision=lax.Precision.HIGHEST)
+            return sums + widened(patches).reshape(_TILE_M, -1) @ widened(weights)
 
-        sums = lax.fori_loop(
-            jnp.int32(0), k_tiles, step, jnp.zeros((_TILE_M, _TILE_N), jnp.float32)
-        )
+        sums = lax.fori_loop(np.int32(0), k_tiles, step, jnp.zeros((_TILE_M, _TILE_N), np.float32))
         return lax.dynamic_update_index_in_dim(out, sums, number, axis=0)
 
     capacity = rows.shape[0] // _INPUT_ROWS * _OUTPUT_TILES
-    out = jnp.zeros((capacity, _TILE_M, _TILE_N), jnp.float32)
-    return lax.fori_loop(jnp.int32(0), m_tiles * n_tiles, tile, out)
+    out = jnp.zeros((capacity, _TILE_M, _TILE_N), np.float32)
+    return lax.fori_loop(np.int32(0), m_tiles * n_tiles, tile, out)

@@ -1,6 +1,7 @@
 """A convolution's shapes and types, before any tiling."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -113,13 +114,12 @@ class Conv3DProblem:
     @property
     def axes(self) -> tuple[Axis, ...]:
         """D, H and W."""
-        sizes, kernel, pads = self.input_shape[2:], self.weight_shape[2:], self.padding
-        return tuple(map(Axis, sizes, kernel, self.stride, self.dilation, pads[::2], pads[1::2]))
+        return _axes_and_output(self)[0]
 
     @property
     def output_shape(self) -> Shape:
         """(N, Cout, Do, Ho, Wo)."""
-        return (self.batch, self.weight_shape[0], *(axis.out for axis in self.axes))
+        return _axes_and_output(self)[1]
 
     @property
     def bias_dtype(self) -> np.dtype:
@@ -129,6 +129,13 @@ class Conv3DProblem:
     def flops(self) -> int:
         """Two per multiply-add, over the real channels."""
         return 2 * math.prod(self.output_shape) * math.prod(self.weight_shape[1:])
+
+
+@functools.lru_cache(maxsize=16)
+def _axes_and_output(p: Conv3DProblem) -> tuple[tuple[Axis, ...], Shape]:
+    sizes, kernel, pads = p.input_shape[2:], p.weight_shape[2:], p.padding
+    axes = tuple(map(Axis, sizes, kernel, p.stride, p.dilation, pads[::2], pads[1::2]))
+    return axes, (p.batch, p.weight_shape[0], *(axis.out for axis in axes))
 
 
 def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:

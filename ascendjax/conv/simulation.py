@@ -29,7 +29,7 @@ from ascendjax.conv.tiling import (
 )
 from ascendjax.conv.traffic import Traffic
 from ascendjax.core.args import as_int
-from ascendjax.core.arith import Size, all_of, ceil_div, where, wide
+from ascendjax.core.arith import Size, all_of, ceil_div, where, wide, zeros_beside
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 
@@ -132,7 +132,10 @@ def _simulate(
     x, weight, bias = operands.widened()
     matrix = jnp.moveaxis(weight, 6, 4).reshape(geometry.k_total(bounds), -1)
     bias = jnp.pad(bias, (0, -bias.size % C0))
-    core = CubeCore(t, bounds, x.astype(jnp.float32), matrix.astype(jnp.float32), bias, bias_bytes)
+    # Under `shard_map`, both sides of a branch must vary alike.
+    zero = zeros_beside(jax.tree.leaves((operands, t, block, stop_after)), (), np.float32)
+    x, matrix, bias = (tensor.astype(jnp.float32) - zero for tensor in (x, matrix, bias))
+    core = CubeCore(t, bounds, x, matrix, bias, bias_bytes, problem.dtype)
     sums, state, traffic = _run(
         core, where(ok, geometry.core_blocks(t, problem.batch), 0), block, stop_after
     )
@@ -184,7 +187,7 @@ def _run(
         return _repeat(most_tiles, functools.partial(run_tile, number), carry)
 
     shape = (core.x.shape[0], t.orgDo, geometry.m_total(t), core.weight.shape[1])
-    carry = jnp.zeros(shape, jnp.float32), idle, idle.traffic, idle.traffic
+    carry = zeros_beside([core.x], shape, np.float32), idle, idle.traffic, idle.traffic
     if only is None:
         out, state, *limbs = _repeat(blocks, run_block, carry)
     else:

@@ -1,5 +1,6 @@
 """Element types, under NumPy's and the vendor's spellings."""
 
+import functools
 from typing import Any
 
 import ml_dtypes
@@ -48,6 +49,7 @@ def is_numeric(dtype: np.dtype) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
 
 
+@functools.cache
 def is_float(dtype: np.dtype) -> bool:
     return "float" in dtype.name
 

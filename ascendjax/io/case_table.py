@@ -3,6 +3,7 @@
 import ast
 import csv
 import dataclasses
+import functools
 import hashlib
 import io
 import unicodedata
@@ -19,6 +20,8 @@ MAX_NAME_BYTES = 200
 _NAME = "testcase_name"
 _REQUIRED = (_NAME, "op_name", "input_shapes", "input_dtypes")
 _TITLE_LINES = 50
+# Most columns repeat a few texts. Nothing changes the values, so rows can share them.
+_parsed = functools.lru_cache(maxsize=256)(ast.literal_eval)
 
 
 class Unmodelled(AscendError):
@@ -55,7 +58,7 @@ class Row:
                 column, f"{len(text)} characters are over the limit of {MAX_CELL_CHARS}"
             )
         try:
-            return ast.literal_eval(text) if text else None
+            return _parsed(text) if text else None
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             raise self.error(column, f"{text[:60]!r} is not a Python literal") from None
 

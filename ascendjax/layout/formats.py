@@ -1,6 +1,7 @@
 """Every data format, described once, as data."""
 
 import dataclasses
+import functools
 import math
 from enum import IntEnum
 
@@ -45,11 +46,11 @@ class Layout:
     stored: str
     c0_axis: str = ""
 
-    @property
+    @functools.cached_property
     def axes(self) -> list[str]:
         return self.logical.split()
 
-    @property
+    @functools.cached_property
     def parts(self) -> list[str]:
         """The stored axes, unmerged."""
         return self.stored.replace("*", " ").split()

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ascendjax import reg
-from ascendjax.conv.flat_kernel import flat_scale, flat_sums
+from ascendjax.conv.flat_kernel import flat_sums, plan_flat
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.sums import reference_sums
 from ascendjax.core.args import Shape
@@ -48,8 +48,8 @@ class Operation:
 def host_sums(
     x: np.ndarray, weight: np.ndarray, bias: np.ndarray, problem: Conv3DProblem
 ) -> np.ndarray:
-    if scale := flat_scale(problem):
-        return flat_sums(x.astype(np.float32), weight.astype(np.float32), bias, problem, scale)
+    if plan := plan_flat(problem):
+        return flat_sums(x, weight, bias, plan)
     if next(_large_calls) % _LARGE_SHAPES_KEPT == 0:
         # Each large shape compiles a program that no later case is likely to use.
         jax.clear_caches()

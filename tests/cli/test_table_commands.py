@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -105,10 +106,11 @@ def test_a_thousand_shapes_take_few_compilations_and_hold_bit_for_bit(run, caplo
     jax.clear_caches()
     jax.config.update("jax_log_compiles", True)
     try:
-        run("golden t.csv --out g")
+        run("golden t.csv --out g --workers 1")
     finally:
         jax.config.update("jax_log_compiles", False)
-    assert 1 <= caplog.text.count("Finished XLA compilation") <= 12
+    # Left to itself, this table would get two workers.
+    assert 1 <= 2 * caplog.text.count("Finished XLA compilation") <= 12
     table = rows("t.csv")
     assert len({row["input_shapes"] for row in table}) == 1000
     for row in table[:120]:
@@ -117,19 +119,19 @@ def test_a_thousand_shapes_take_few_compilations_and_hold_bit_for_bit(run, caplo
 
 
 def test_a_large_case_in_the_device_layouts(run):
-    x, weight = (1, 20, 6, 110, 110), (17, 20, 1, 2, 2)
+    x, weight = (1, 20, 6, 190, 190), (17, 20, 1, 2, 2)
     cells = {
         "testcase_name": "big",
         "op_name": "Conv3DV2",
         "input_dtypes": ("float16",),
         "input_formats": ("NDC1HWC0", "FRACTAL_Z_3D"),
-        "input_shapes": ((1, 6, 2, 110, 110, 16), (8, 2, 16, 16)),
+        "input_shapes": ((1, 6, 2, 190, 190, 16), (8, 2, 16, 16)),
         "input_ori_shapes": (x, weight),
         "input_distributions": ("integer",),
     }
     with open("t.csv", "w", newline="") as table:
         csv.writer(table).writerows([cells, cells.values()])
-    assert flat_kernel.flat_scale(aj.Conv3DProblem(x, weight)) is None
+    assert flat_kernel.plan_flat(aj.Conv3DProblem(x, weight)) is None
     run("golden t.csv --out g")
     logical = [
         np.asarray(
@@ -260,6 +262,33 @@ def test_a_run_that_judged_nothing_is_no_success(run):
     header, *lines = SAMPLE.splitlines(keepends=True)
     Path("t.csv").write_text(header + lines[-1])
     assert "every row was skipped" in run("validate t.csv . --outputs .", status=2)
+
+
+def test_workers_write_and_judge_the_same(run):
+    run("cases --out t.csv --count 40 --ops conv3d,compare")
+    run("golden t.csv --out alone --workers 1")
+    assert "40 written" in run("golden t.csv --out g --workers 2")
+    assert files("g") == files("alone")
+    dump_goldens("g")
+    os.truncate(sorted(Path("out").iterdir())[3], 1)
+    for workers in (1, 2):
+        run(f"validate t.csv g --outputs out --report r{workers} --workers {workers}", status=1)
+    assert Path("r1/results.json").read_text() == Path("r2/results.json").read_text()
+
+
+def test_workers_end_with_a_killed_run_which_then_resumes(run):
+    run("cases --out t.csv --count 400")
+    line = [sys.executable, "-m", "ascendjax", "golden", "t.csv", "--out", "g", "--workers", "2"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not Path("g/conv3d_00040").exists():
+            time.sleep(0.005)
+        process.kill()
+        # The workers share the pipe, so it closes only when they too are gone.
+        assert process.communicate(timeout=60)[0] == b""
+    counts = json.loads(run("golden t.csv --out g --json"))["counts"]
+    assert min(counts["written"], counts["kept"]) > 0
+    run("golden t.csv --out whole")
+    assert files("g") == files("whole")
 
 
 def test_two_processes_on_loopback(run):

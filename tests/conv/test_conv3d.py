@@ -156,6 +156,15 @@ def test_jit_vmap_and_four_axis_weights():
     assert_same_bits(result, np.stack([golden(SMALL, *case) for case in cases]))
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_vmap_over_inputs_within_vmap_over_biases(count):
+    (_, weight, _), cases = integer_data(SMALL), [integer_data(SMALL, seed) for seed in range(3)]
+    xs, _, biases = map(np.stack, zip(*cases, strict=True))
+    inner = jax.vmap(lambda x, bias: aj.conv3d_ncdhw(x, weight, bias, **GEOMETRY), (0, None))
+    expected = np.float16([[exact(SMALL, x, weight, bias) for x in xs] for bias in biases])
+    assert_same_bits(jax.vmap(inner, (None, 0))(xs[:count], biases), expected[:, :count])
+
+
 def test_ncdhw():
     data = integer_data(SMALL)
     assert_same_bits(aj.conv3d_ncdhw(*data, **GEOMETRY), exact(SMALL, *data).astype("float16"))
