@@ -18,7 +18,7 @@ MATMUL_SIDE = 2048 if jax.default_backend() == "cpu" else 8192
 def torch_conv(
     problem: aj.Conv3DProblem, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 ) -> torch.Tensor:
-    """What a golden script does: widen, convolve in float32, round. cuDNN takes float16 as it is."""
+    """What a golden script does: widen, convolve in float32, round. cuDNN needs no widening."""
     wide = torch.float16 if ON_GPU else torch.float32
     before, after, x = problem.padding[::2], problem.padding[1::2], x.to(wide)
     if before != after:

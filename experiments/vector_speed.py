@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -12,7 +13,8 @@ import ascendjax as aj
 from experiments.common import print_header, print_machine, print_row, race, seconds
 
 Work = Callable[[], Any]
-Contest = tuple[str, Work, Work, Work]
+Contest = tuple[str, int, Work, Work, Work]
+"""A name, the bytes read, and the three contenders."""
 RNG = np.random.default_rng(0)
 
 
@@ -22,6 +24,7 @@ def compare(dtype: str, from_host: bool) -> Contest:
     ours = functools.partial(aj.compare, *((a, b) if from_host else jax.device_put((a, b))), "LT")
     return (
         f"`compare`, 2^24 {dtype}" + (", from NumPy arrays" if from_host else ""),
+        a.nbytes + b.nbytes,
         ours,
         lambda: packbits(a < b),
         lambda: packbits((torch.from_numpy(a) < torch.from_numpy(b)).numpy()),
@@ -39,6 +42,7 @@ def trans_data(blocked: str, shape: tuple[int, ...]) -> Iterator[Contest]:
     def contest(src: str, dst: str, x: jax.Array, host: np.ndarray, axes: list[int]) -> Contest:
         return (
             f"`trans_data`, {src} to {dst}, {x.nbytes / 1e6:.0f} MB",
+            x.nbytes,
             lambda: aj.trans_data(x, src, dst, shape),
             lambda: host.transpose(axes).copy(),
             lambda: torch.from_numpy(host).permute(axes).contiguous(),
@@ -60,6 +64,7 @@ def pack() -> Contest:
 
     return (
         "`reg.pack`, 2^22 int32",
+        registers.nbytes,
         functools.partial(aj.reg.pack, jax.device_put(registers)),
         lambda: narrowed(np.zeros((2**16, 128), np.uint16), registers),
         lambda: narrowed(torch.zeros(2**16, 128, dtype=torch.int16), torch.from_numpy(registers)),
@@ -74,14 +79,26 @@ def contests() -> Iterator[Contest]:
     yield pack()
 
 
+def copier(traffic: int) -> Work:
+    """Reads and writes so many bytes in all. It works in place, so that no page is new."""
+    negate, held = jax.jit(jnp.negative, donate_argnums=0), [jnp.ones(traffic // 8, "int32")]
+
+    def copy() -> jax.Array:
+        held.append(negate(held.pop()))
+        return held[0]
+
+    return copy
+
+
 def main() -> None:
     print_machine("torch")
-    print_header("Work", "First call, s", "ms", "x NumPy", "x PyTorch")
-    for name, *contenders in contests():
+    print_header("Work", "First call, s", "ms", "Of copy", "x NumPy", "x PyTorch")
+    for name, read_bytes, *contenders in contests():
         first = seconds(contenders[0])
         assert len({np.asarray(work()).tobytes() for work in contenders}) == 1, name
-        ours, *peers = race(*contenders)
-        print_row([name, f"{first:.2f}", f"{ours * 1e3:.1f}", *(f"{t / ours:.2f}" for t in peers)])
+        ours, *peers, copying = race(*contenders, copier(read_bytes + contenders[0]().nbytes))
+        figures = f"{first:.2f}", f"{ours * 1e3:.1f}", f"{copying / ours:.0%}"
+        print_row([name, *figures, *(f"{peer / ours:.2f}" for peer in peers)])
 
 
 if __name__ == "__main__":

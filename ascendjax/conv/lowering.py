@@ -17,8 +17,8 @@ from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.conv.walk import Backend, KRun, Walk
 from ascendjax.core.arith import ceil_div
 
-_ROW_WORK = 2**22
-"""Multiply-adds per output row, below which jax 0.10 convolves on a single thread."""
+_THIN_CHANNELS = 256
+"""Up to this many output channels, jax 0.10 may find one row too light to share among threads."""
 
 
 def counting(size: int) -> Array:
@@ -91,7 +91,7 @@ class PlaneConvolution:
     def multiply(self, rows: Array, taps: Array) -> Array:
         _, height, width = geometry.axes(self.t)
         pitch = ceil_div(rows.shape[2], width.stride)
-        if width.out * taps.size >= _ROW_WORK or 4 * pitch > 5 * width.out:
+        if taps.shape[3] > _THIN_CHANNELS or 4 * pitch > 5 * width.out:
             return _convolve(rows, taps, height, width)
         # Laid end to end, light rows make one heavy row. Windows across a joint are dropped.
         rows = jnp.pad(rows, [(0, 0), (0, 0), (0, -rows.shape[2] % width.stride), (0, 0)])

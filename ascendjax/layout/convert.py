@@ -11,7 +11,7 @@ from ascendjax.core.args import Shape, as_enum, as_int, as_shape
 from ascendjax.core.arith import array_module
 from ascendjax.core.bits import move_bits
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, TensorLike, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, as_tensor, map_words
 from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
 
 FormatLike = DataFormat | str | int
@@ -26,6 +26,11 @@ class Conversion:
     batch: Shape
     shape: Shape
     c0: int
+
+    @property
+    def only_reorders(self) -> bool:
+        sides = self.src, self.dst
+        return all(side.padded_shape(self.shape, self.c0) == self.shape for side in sides)
 
     def __call__(self, x: Any) -> Any:
         return self._store(self._load(x))
@@ -88,7 +93,8 @@ def convert_format(
 
 @functools.partial(jax.jit, static_argnums=1)
 def move(x: Tensor, conversion: Conversion) -> Any:
-    return move_bits(conversion, x)
+    # A bare transpose changes no bit, and XLA has tuned kernels for it.
+    return map_words(conversion, x) if conversion.only_reorders else move_bits(conversion, x)
 
 
 def require_same_axes(api: str, src: DataFormat, dst: DataFormat) -> None:

@@ -30,6 +30,10 @@ def padded_buffer_shape(shape: Shape) -> Shape:
 
 
 class PaddedConversion(Conversion):
+    @property
+    def only_reorders(self) -> bool:
+        return super().only_reorders and math.prod(self.shape[3:]) % _C0 == 0
+
     def __call__(self, x: Any) -> Any:
         *outer, h, w = self.shape
         if self.dst.is_blocked:

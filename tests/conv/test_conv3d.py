@@ -59,7 +59,7 @@ def test_small_blocks_and_the_accelerators_lowering_are_exact_too(case, is_cpu, 
         aj.Conv3DProblem((1, 300, 3, 5, 5), (20, 300, 3, 3, 3), padding=1, dtype="bf16"),
         aj.Conv3DProblem((2, 5, 2, 9, 61), (7, 5, 2, 3, 4), (1, 2, 3), (1, 1, 2)),
         aj.Conv3DProblem((2, 5, 2, 9, 61), (7, 5, 2, 3, 4), (1, 1, 2), 1, dilation=(1, 2, 3)),
-        aj.Conv3DProblem((1, 32, 1, 4, 130), (128, 32, 1, 3, 3), padding=(0, 1, 1)),
+        aj.Conv3DProblem((1, 5, 1, 4, 130), (300, 5, 1, 3, 3), padding=(0, 1, 1)),
     ],
     ids=[
         "Cout in several blocks",
