@@ -9,6 +9,8 @@ import typer
 import ascendjax as aj
 from ascendjax.cli import app
 
+CONSTRUCTED = ("Params", "Conv3DProblem", "Tiling", "LocalTensor", "Soc", "Words64", "Conv3d")
+
 
 def signature(function):
     bare = inspect.signature(function)
@@ -21,10 +23,14 @@ def members(name, kind):
         yield from (f"{name}.{member.name} = {member.value}" for member in kind)
         return
     if dataclasses.is_dataclass(kind):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
+        yield from (
+            f"{name}.{field.name}" for field in dataclasses.fields(kind) if field.name[0] != "_"
+        )
     yield from (f"{name}.{field}" for field in getattr(kind, "_fields", ()))
     for key, value in vars(kind).items():
-        if key.startswith("_") and key not in ("__init__", "__call__"):
+        # Results are returned, not constructed.
+        is_called = key == "__call__" or (key == "__init__" and name.endswith(CONSTRUCTED))
+        if key.startswith(("_", "tree_")) and not is_called:
             continue
         if isinstance(value, property):
             yield f"{name}.{key}"

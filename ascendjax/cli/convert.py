@@ -1,7 +1,7 @@
 """`ascendjax convert`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -56,6 +56,7 @@ def convert(
     else:
         result = aj.convert_format(data, src, dst, shape=logical, c0=c0)
     write_tensor(target, result)
+    dropped = _nonzero(data) - _nonzero(result)
 
     figures = {
         "dtype": element.name,
@@ -63,6 +64,7 @@ def convert(
         "shape": logical,
         "from": {"format": src.name, "shape": data.shape},
         "to": {"format": dst.name, "shape": result.shape},
+        "nonzero_padding_dropped": dropped,
         "out": str(target),
     }
     rows = [
@@ -70,4 +72,14 @@ def convert(
         ("From", f"{src.name} {report.described(data)}"),
         ("To", f"{dst.name} {report.described(result)}"),
     ]
+    if dropped:
+        rows.append(("Warning", f"{dropped} dropped pad values were not zero; check --shape."))
     report.show(as_json, figures, rows + report.saved_row(target))
+
+
+def _nonzero(tensor: Any) -> int:
+    """Elements with any bit set."""
+    import numpy as np
+
+    array = np.ascontiguousarray(tensor)
+    return int(np.count_nonzero(array.view(f"u{array.itemsize}") if array.itemsize <= 8 else array))

@@ -71,7 +71,7 @@ def parse_ints(text: str, option: str) -> tuple[int, ...]:
     try:
         return tuple(int(part) for part in parts)
     except ValueError:
-        raise AscendError(f"{option} {text!r} must be whole numbers, as in 1,64,16.") from None
+        raise AscendError(f"{option} {text!r} must be whole numbers, as in 1,2,2.") from None
 
 
 def parse_geometry(**options: str | None) -> dict[str, Any]:

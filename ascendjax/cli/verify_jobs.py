@@ -14,7 +14,7 @@ from ascendjax.conv.rules import complaints, problem_rules
 from ascendjax.core.args import Shape, as_enum
 from ascendjax.core.errors import AscendError
 from ascendjax.io.conv_files import ConvFiles
-from ascendjax.io.formatted import read_stored_tensor, split_batch
+from ascendjax.io.formatted import read_peer, read_stored_tensor, split_batch
 from ascendjax.io.tensor_file import agreed_dtype, open_tensor
 from ascendjax.io.tiling_json import StoredTiling
 from ascendjax.layout.formats import DataFormat
@@ -73,9 +73,9 @@ def against_golden(
         data_format = as_enum(DataFormat, name or "NCDHW", "--format")
         batch, logical = split_batch(actual, data_format, shape and stack + shape)
         storage = StoredTensor(data_format, batch, logical, dtype, layout.c0, layout.pads_hw)
-        tensors = [
-            read_stored_tensor(file, storage, kind) for file, kind in zip(files, types, strict=True)
-        ]
+        peers = zip(files[1:], types[1:], strict=True)
+        tensors = [read_stored_tensor(actual, storage)]
+        tensors += [read_peer(file, storage, kind) for file, kind in peers]
         keywords = {"data_format": data_format, "shape": logical, "c0": layout.c0}
     return Job(Partial(_judge_golden, standard, keywords | thresholds), tensors, bool(stack))
 

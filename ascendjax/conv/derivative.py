@@ -15,7 +15,7 @@ from ascendjax.conv.geometry import C0
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
 from ascendjax.conv.tiling import TConv3DApiTiling
 from ascendjax.conv.wide import wide_conv
-from ascendjax.core.bits import move_bits, narrowed, straight_through
+from ascendjax.core.bits import kept_whole, move_bits, narrowed, straight_through
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -64,7 +64,7 @@ def differentiable_conv(conv: Convolution, x: Array, weight: Array, bias: Array)
 def _tangent(
     conv: Convolution, primals: tuple[Array, ...], tangents: tuple[Any, ...]
 ) -> tuple[Array, Array]:
-    problem, out = conv.problem, differentiable_conv(conv, *primals)
+    problem, out = conv.problem, kept_whole(functools.partial(differentiable_conv, conv), *primals)
 
     def plain(tensor: str, array: Array) -> Array:
         return conv.conversion(tensor, PLAIN)(array.astype(jnp.float32))
@@ -74,7 +74,7 @@ def _tangent(
 
     # Leaving out what is held constant spares its half of the work.
     pairs = dict(zip(("input", "weight"), zip(primals, tangents, strict=True), strict=False))
-    values = {name: plain(name, seen(value)) for name, (value, _) in pairs.items()}
+    values = {name: plain(name, kept_whole(seen, value)) for name, (value, _) in pairs.items()}
     changes = {name: plain(name, d) for name, (_, d) in pairs.items() if _is_live(d)}
 
     def convolve(moving: dict[str, Array]) -> Array:

@@ -98,7 +98,8 @@ class Conv3DProblem:
         if channels != weight_channels:
             raise AscendError(
                 f"Conv3D: the input has {channels} channels and the weight takes "
-                f"{weight_channels}; they must be equal, since groups other than 1 are refused."
+                f"{weight_channels}; they must be equal. Channels are axis 1, and groups other "
+                "than 1 are refused."
             )
         for name, axis in zip("DHW", self.axes, strict=True):
             if axis.span > axis.padded:

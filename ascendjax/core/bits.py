@@ -1,5 +1,6 @@
 """Views of floats as integers, where XLA would change their bits."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -44,8 +45,21 @@ def move_bits(move: Callable[..., jax.Array], *tensors: Any, by: tuple[Any, ...]
     def exact(guides: tuple[Any, ...], *values: jax.Array) -> jax.Array:
         return from_bits(move(*guides, *map(to_bits, values)), dtype)
 
-    exact.defjvp(lambda primals, tangents: (exact(*primals), move(*primals[0], *tangents[1:])))
+    @exact.defjvp
+    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+        return kept_whole(exact, *primals), move(*primals[0], *tangents[1:])
+
     return exact(by, *tensors)
+
+
+def kept_whole(function: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
+    """Call a `custom_jvp` function from within a derivative rule.
+
+    When jax 0.10 hoists constants out of a `scan`, it inlines a bare call. That loses the rule, and
+    second derivatives come out as zero. Differentiating peels one checkpoint; the other shields.
+    """
+    shield = functools.partial(jax.checkpoint, prevent_cse=False)
+    return shield(shield(function))(*arguments)
 
 
 def straight_through(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
@@ -54,7 +68,7 @@ def straight_through(function: Callable[[jax.Array], jax.Array], x: jax.Array) -
 
     @rounded.defjvp
     def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        out = rounded(*primals)
+        out = kept_whole(rounded, *primals)
         return out, tangents[0].astype(out.dtype)
 
     return rounded(x)

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import io
+import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -135,8 +136,11 @@ def _name_fault(name: str, seen: dict[str, int], line: int) -> str:
         return "the case has no name"
     if name.startswith(".") or not name.isprintable() or set(name) & set("/\\:"):
         return f"{name[:60]!r} has a leading dot, a slash, a colon or a control character"
-    if len(name.encode()) > MAX_NAME_BYTES:
-        return f"the name is over {MAX_NAME_BYTES} bytes"
+    try:
+        if len(os.fsencode(name)) > MAX_NAME_BYTES:
+            return f"the name is over {MAX_NAME_BYTES} bytes"
+    except UnicodeEncodeError:
+        return f"{name[:60]!a} cannot be a file name in this locale; set PYTHONUTF8=1"
     # Some file systems ignore case and accents' encoding.
     first = seen.setdefault(unicodedata.normalize("NFC", name).casefold(), line)
     return f"{name!r} is a duplicate of the name on line {first}" if first != line else ""

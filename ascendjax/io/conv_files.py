@@ -64,7 +64,13 @@ class ConvFiles:
         """As the file holds it, with `cases` as leading axes."""
         if name == "bias":
             return self.files[name].read(problem.bias_dtype, (*cases, problem.weight_shape[0]))
-        return read_stored_tensor(self.files[name], self.stored(name, problem, cases))
+        try:
+            return read_stored_tensor(self.files[name], self.stored(name, problem, cases))
+        except AscendError as error:
+            if name != "output":
+                raise
+            geometry = f"stride {problem.stride} and padding {problem.padding}"
+            raise AscendError(f"{error} The convolution has {geometry}.") from None
 
     def bias(self, problem: Conv3DProblem) -> np.ndarray | None:
         if "bias" not in self.files:

@@ -15,9 +15,20 @@ def read_stored_tensor(
 ) -> np.ndarray:
     """`dtype` is for a file that has the same layout with wider elements."""
     lookalikes = {cause: other.shape for cause, other in stored.lookalikes().items()}
+    if stored.batch and LAYOUTS[stored.data_format].is_blocked:
+        given = stored.batch + stored.logical
+        lookalikes = {"the stored shape given in place of the logical one": given} | lookalikes
     return file.read(
         stored.dtype if dtype is None else dtype, *stored.shapes, lookalikes=lookalikes
     )
+
+
+def read_peer(file: TensorFile, stored: StoredTensor, dtype: np.dtype) -> np.ndarray:
+    """A golden for a stored tensor. If that is blocked, a `.npy` may be in logical order."""
+    logical = stored.batch + stored.logical
+    if LAYOUTS[stored.data_format].is_blocked and file.shape == logical not in stored.shapes:
+        return stored.store(file.read(dtype, logical))
+    return read_stored_tensor(file, stored, dtype)
 
 
 def split_batch(

@@ -65,7 +65,10 @@ class TensorFile:
             dtype.itemsize,
         ):
             stored = self.dtype or f"{self.mapped.itemsize}-byte void"
-            raise AscendError(f"{self.path} holds {stored} values, but {dtype} is needed.")
+            raise AscendError(
+                f"{self.path} holds {stored} values, but {dtype} is needed. Files are never "
+                f"cast, so save it as {dtype}."
+            )
         if shapes:
             self._require_shape(dtype, shapes, lookalikes or {})
         elif self.mapped.nbytes % dtype.itemsize:

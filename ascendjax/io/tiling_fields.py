@@ -71,7 +71,7 @@ def refuse_the_950(names: Mapping[str, object], where: str) -> None:
         )
 
 
-def tiling_from(values: Mapping[str, int], where: str) -> TConv3DApiTiling:
+def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> TConv3DApiTiling:
     """Refuses missing fields, and derived ones that contradict the rest. Legality is not judged."""
     fields: dict[str, int] = {}
     for spelling, value in values.items():
@@ -81,7 +81,7 @@ def tiling_from(values: Mapping[str, int], where: str) -> TConv3DApiTiling:
         if abs(value) >= 2**64:
             raise AscendError(f"{where}: {name} does not fit 64 bits.")
     if missing := [name for name in REQUIRED if name not in fields]:
-        raise AscendError(f"{where} lacks {listed(missing)}.")
+        raise AscendError(f"{where} lacks {listed(missing)}.{if_missing}")
     t = TConv3DApiTiling(**{name: fields[name] for name in FIELD_BITS if name in fields})
     waived = _ONLY_THROUGH_L1 * geometry.bypasses_l1(t) + _ONLY_UNGROUPED * (t.groups != 1)
     for name, expected in derived_fields(t).items():

@@ -48,8 +48,9 @@ def parse_log(text: str, where: str) -> list[TConv3DApiTiling]:
             f"{where} holds no tiling. Give JSON, the binary struct, or a DEBUG log with lines "
             "such as `mL0: 48`."
         )
+    hint = " If long lines were wrapped or cut short, paste them whole."
     return [
-        tiling_from(entry.values, f"{where}: the tiling from line {entry.line}{entry.cause}")
+        tiling_from(entry.values, f"{where}: the tiling from line {entry.line}{entry.cause}", hint)
         for entry in sorted(found, key=lambda entry: entry.line)
     ]
 

@@ -1,11 +1,15 @@
 """What a model's convolutions would cost on the chip."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import ArrayLike
 
 from ascendjax.conv.api import tiling_for
 from ascendjax.conv.geometry import C0
@@ -28,6 +32,9 @@ class ListedConvolution:
     tiling: TConv3DApiTiling
     soc: str
     cost: Estimate
+    """Of one call."""
+    repeats: int
+    """More than 1 inside `lax.scan`."""
 
     @property
     def padding_waste(self) -> float:
@@ -46,7 +53,7 @@ class ConvolutionList:
     @property
     def microseconds(self) -> float:
         """Of the listed convolutions alone, one after another."""
-        return sum(float(layer.cost.microseconds) for layer in self.layers)
+        return sum(float(layer.cost.microseconds) * layer.repeats for layer in self.layers)
 
     def explain(self) -> str:
         titles = ("Layer", "Input", "Weight", "mL0 x kL0 x nL0", "Padding waste", "Estimate, us")
@@ -56,53 +63,70 @@ class ConvolutionList:
         chips = " and ".join(sorted({layer.soc for layer in self.layers}))
         total = f"Modelled total: {self.microseconds:.1f} us on {chips}."
         left = [f"Not counted: {path}: {reason}" for path, reason in self.left.items()]
-        return "\n".join([*table, total, *left] if self.layers else ["No Conv3d ran.", *left])
+        return "\n".join(
+            [*table, total, *left] if self.layers else ["Found no Conv3d to price.", *left]
+        )
 
 
 def list_convolutions(
     model: Any, *args: Any, batch: int = 1, soc: SocLike | None = None, **kwargs: Any
 ) -> ConvolutionList:
-    """Trace `model(*args, **kwargs)` for one example, computing nothing, and price each Conv3d.
+    """Trace `model(*args, **kwargs)` in inference mode, computing nothing, and price each Conv3d.
 
-    Equinox's layers are priced as if swapped. Arguments may be `jax.ShapeDtypeStruct`s. Calls are
-    seen as they are traced, so one inside `lax.scan` or the model's own `vmap` counts once.
+    Equinox's layers are priced as if swapped. Arguments may be `jax.ShapeDtypeStruct`s. Every
+    branch of a `cond` counts, and the body of a `while_loop` counts once.
 
     Args:
-        batch: examples per call on the chip.
+        batch: examples per call on the chip. The model's own `vmap` multiplies it.
         soc: by default, each layer's own.
     """
-    batch, layers = as_int(batch, "list_convolutions: batch", low=1), []
+    batch = as_int(batch, "list_convolutions: batch", low=1)
+    calls: dict[str, tuple[str, Conv3d, tuple[int, ...]]] = {}
 
     def watch(path: str, layer: Any) -> Any:
-        def record(shape: tuple[int, ...]) -> None:
-            problem, chip = layer.problem(shape, batch=batch), get_soc(soc or layer.soc)
-            tiling = tiling_for("list_convolutions", problem, layer.tiling, chip)
-            layers.append((path, problem, tiling, chip))
+        def mark(x: jax.Array) -> jax.Array:
+            name = f"ascendjax call {len(calls)}"
+            calls[name] = path, layer, x.shape
+            return checkpoint_name(x, name)
 
-        return _Watched(layer, record) if isinstance(layer, Conv3d) else layer
+        return _Watched(layer, mark) if isinstance(layer, Conv3d) else layer
 
-    swapped, left = swap_convolutions(model, soc=soc or "A2")
-    watched = map_convolutions(watch, swapped)
-    eqx.filter_eval_shape(lambda model, *a, **k: model(*a, **k), watched, *args, **kwargs)
-    listed = (
-        ListedConvolution(path, problem, tiling, chip.name, estimate(tiling, problem, soc=chip))
-        for path, problem, tiling, chip in layers
-    )
-    return ConvolutionList(tuple(listed), left)
+    def priced(name: str, size: int, repeats: int) -> ListedConvolution:
+        path, layer, shape = calls[name]
+        problem = layer.problem(shape, batch=batch * size // math.prod(shape))
+        chip = get_soc(soc or layer.soc)
+        tiling = tiling_for("list_convolutions", problem, layer.tiling, chip)
+        cost = estimate(tiling, problem, soc=chip)
+        return ListedConvolution(path, problem, tiling, chip.name, cost, repeats)
+
+    swapped, left = swap_convolutions(eqx.nn.inference_mode(model), soc=soc or "A2")
+    trace = eqx.filter_make_jaxpr(lambda model, args, kwargs: model(*args, **kwargs))
+    program = trace(map_convolutions(watch, swapped), args, kwargs)[0]
+    return ConvolutionList(tuple(priced(*m) for m in _marks(program, 1) if m[0] in calls), left)
 
 
-class _Watched(eqx.Module):
-    """Stands in for a layer, and reports the shapes that it is called with."""
+class _Watched(Conv3d):
+    """A layer that marks its input in the trace. Counting its calls would miss cached ones."""
 
-    layer: Conv3d
-    record: Callable[[tuple[int, ...]], None] = eqx.field(static=True)
+    mark: Callable[[jax.Array], jax.Array] = eqx.field(static=True)
 
-    def __call__(self, x: jax.Array, **kwargs: Any) -> jax.Array:
-        self.record(x.shape)
-        return self.layer(x, **kwargs)
+    def __init__(self, layer: Conv3d, mark: Callable[[jax.Array], jax.Array]) -> None:
+        for field in dataclasses.fields(layer):
+            setattr(self, field.name, getattr(layer, field.name))
+        self.mark = mark
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "layer"), name)
+    def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
+        return super().__call__(self.mark(jnp.asarray(x)))
+
+
+def _marks(program: Any, repeats: int) -> Iterator[tuple[str, int, int]]:
+    """Each named value's name, its size, and how often the scans around it run."""
+    for equation in getattr(program, "eqns", ()):
+        kind, parameters = equation.primitive.name, equation.params
+        if kind == "name":
+            yield parameters["name"], equation.outvars[0].aval.size, repeats
+        for inner in jax.tree.leaves(parameters):
+            yield from _marks(inner, repeats * (parameters["length"] if kind == "scan" else 1))
 
 
 def _cells(layer: ListedConvolution) -> tuple[str, ...]:
@@ -113,5 +137,5 @@ def _cells(layer: ListedConvolution) -> tuple[str, ...]:
         ",".join(map(str, problem.weight_shape)),
         f"{t.mL0} x {t.kL0} x {t.nL0}",
         f"{layer.padding_waste:.0%}",
-        f"{float(layer.cost.microseconds):.1f}",
+        f"{float(layer.cost.microseconds):.1f}" + f" x {layer.repeats}" * (layer.repeats > 1),
     )

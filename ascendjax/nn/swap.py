@@ -1,6 +1,7 @@
 """Put Ascend numerics into an existing model."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.nn.conv import Conv3d
 
+_JITTED = type(eqx.filter_jit(abs))
 _CONVOLUTIONS = (eqx.nn.Conv, eqx.nn.ConvTranspose, Conv3d)
 _ARGUMENTS = (
     *("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation"),
@@ -38,22 +40,36 @@ def swap_convolutions(
     build = functools.partial(Conv3d, key=jax.random.key(0), compute_dtype=compute_dtype, soc=soc)
     # Bad options are the caller's mistake, and no reason to leave a layer.
     eqx.filter_eval_shape(lambda: build(1, 1, 1))
-    left = {}
+    left, seen = {}, []
 
     def swap(path: str, layer: Any) -> Any:
+        seen.append(path)
         try:
             return layer if isinstance(layer, Conv3d) else _swapped(layer, build)
         except AscendError as error:
             left[path] = str(error).split(": ", 1)[-1]
             return layer
 
-    return Swapped(map_convolutions(swap, model), left)
+    swapped = map_convolutions(swap, model)
+    if not seen:
+        warnings.warn(
+            "the model's pytree holds no convolution. Give the module itself: jax.jit, jax.vmap "
+            "and closures hide their layers.",
+            stacklevel=2,
+        )
+    return Swapped(swapped, left)
 
 
 def map_convolutions(change: Callable[[str, Any], Any], model: Any) -> Any:
-    """The model with `change(path, layer)` in place of each convolution, ours or Equinox's."""
+    """The model with `change(path, layer)` in place of each convolution, ours or Equinox's.
+
+    A `filter_jit` wrapper that hides any counts as one.
+    """
 
     def is_convolution(node: Any) -> bool:
+        if isinstance(node, _JITTED):
+            inside = jax.tree.leaves(node.__wrapped__, is_leaf=is_convolution)  # type: ignore[attr-defined]
+            return any(map(is_convolution, inside))
         return isinstance(node, _CONVOLUTIONS)
 
     def visit(keys: Any, node: Any) -> Any:
@@ -64,6 +80,8 @@ def map_convolutions(change: Callable[[str, Any], Any], model: Any) -> Any:
 
 
 def _swapped(layer: Any, build: Callable[..., Conv3d]) -> Conv3d:
+    if isinstance(layer, _JITTED):
+        raise AscendError("filter_jit hides the layers inside it; wrap them afterwards.")
     if isinstance(layer, eqx.nn.ConvTranspose):
         raise AscendError("transposed convolutions are not modelled.")
     if layer.num_spatial_dims != 3:

@@ -8,6 +8,7 @@ from ascendjax.verify.places import can_locate, tile_grid
 from ascendjax.verify.result import Verification
 
 _MOST_PANELS, _MOST_COLUMNS, _MOST_LINES = 4, 1000, 200
+_MOST_RINGED = 30
 
 
 def error_map(result: Verification) -> Figure:
@@ -43,6 +44,9 @@ def error_map(result: Verification) -> Figure:
             extent=extent,
             interpolation="nearest",
         )
+        if image.sum() <= _MOST_RINGED:
+            y, x = np.nonzero(image)
+            axes.scatter(x + 0.5, y + 0.5, 90, "none", edgecolors="red", clip_on=False)
         axes.set(title=f"{title}{image.sum()} wrong", xlabel=labels[0], ylabel=labels[1])
         if t is not None and has_grid:
             m, n = tile_grid(t)

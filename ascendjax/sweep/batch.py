@@ -42,6 +42,8 @@ class BatchResult:
     """A row (case, *logical index) for each of their wrong elements, up to a million."""
     case: Callable[[int], Verification] = dataclasses.field(repr=False)
     """Judges one case again, in full."""
+    _sources: Sequence[Any] | None = dataclasses.field(default=None, repr=False)
+    """Compare's two stacks, with which a diagnosis can test for EQ."""
 
     @property
     def passed(self) -> bool:
@@ -58,10 +60,11 @@ class BatchResult:
 
     def explain(self) -> str:
         """The summary, and the diagnosis of the first failure."""
-        details = (
-            f"Case {index}: {self.case(index).explain()}" for index in self.failing[:1].tolist()
-        )
-        return "\n".join([self.summary(), *details])
+        if self.passed:
+            return self.summary()
+        index = int(self.failing[0])
+        sources: Any = self._sources and [stack[index] for stack in self._sources]
+        return f"{self.summary()}\nCase {index}: {self.case(index).explain(sources=sources)}"
 
 
 def validate_batch(
@@ -97,7 +100,9 @@ def validate_batch(
     shared = {k: as_tensor(v, k) if isinstance(v, np.ndarray) else v for k, v in arguments.items()}
     stacks = [actual, *(inputs if isinstance(inputs, tuple | list) else [inputs])]
     judge = jax.tree_util.Partial(_judge_case, op, standard, dict(options or {}), shared)
-    return judge_stacks(judge, stacks, chunk)
+    result = judge_stacks(judge, stacks, chunk)
+    is_whole_compare = op is compare and len(stacks) == 3 and arguments.keys() <= {"mode", "soc"}
+    return dataclasses.replace(result, _sources=stacks[1:]) if is_whole_compare else result
 
 
 def _judge_case(

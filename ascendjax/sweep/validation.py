@@ -63,12 +63,23 @@ class Validator:
     def judge(self, row: Row) -> Outcome:
         case = parse_case(row)
         thresholds = self._row_tolerances(row) | self.thresholds
+        self._require_golden(row)
         try:
             return self._judge_files(row, case, thresholds)
         except AscendError as error:
             return {"status": "failed", "message": str(error)}
         except OSError as error:
             return {"status": "failed", "message": f"{error.filename}: {error.strerror}."}
+
+    def _require_golden(self, row: Row) -> None:
+        """A missing or stale golden is bad input, and no failure of the device."""
+        folder = ReplayFolder(self.goldens, row.name)
+        if not folder.path.is_dir():
+            raise AscendError(f"{folder.path} is missing; give the folder that `golden` wrote.")
+        if (record := folder.record()) and record.get("origin", {}).get("row") != row.digest:
+            raise AscendError(
+                "the row has changed since its golden was written; run `golden` again."
+            )
 
     def _dump(self, row: Row, ending: str) -> Path:
         return self.outputs / f"{row.name}_dyn_{ending}"
@@ -94,10 +105,6 @@ class Validator:
 
     def _judge_files(self, row: Row, case: Case, thresholds: dict[str, Any]) -> Outcome:
         folder, operation = ReplayFolder(self.goldens, row.name), case.operation
-        if (record := folder.record()) and record.get("origin", {}).get("row") != row.digest:
-            raise AscendError(
-                "the row has changed since its golden was written; run `golden` again."
-            )
 
         def read(name: str, dtype: np.dtype, shape: Shape) -> np.ndarray:
             return open_tensor(folder.path / name).read(dtype, shape)

@@ -40,7 +40,7 @@ def verify_conv3d(
     data_format: FormatLike = "NDC1HWC0",
     slack: float = DEFAULT_SLACK,
 ) -> Verification:
-    """Pass just if every output is the rounding of a value near its sum, in any order of addition.
+    """Pass just if every output is the rounding of a value near its sum, as float32 would add it.
 
     Near is within `slack * sqrt(K) * 2**-24 * sum(|x| |w|)`, with the bias as one more term. NaN
     must meet NaN. It works under `jit` and `vmap`.
@@ -112,6 +112,8 @@ def bounded_verification(
     sums = sums_of(x, weight, start, problem)
     # With no slack there is no need for the sum of sizes.
     magnitude = sums_of(abs(x), abs(weight), abs(start), problem) if slack else xp.zeros_like(sums)
+    # An infinite allowance would pass anything.
+    magnitude = xp.minimum(magnitude, np.finfo(np.float32).max)
     evidence = Evidence(
         actual,
         storage,

@@ -79,14 +79,21 @@ class Errors:
         return xp.where(chosen, values / count, 0).sum(dtype=np.float32)
 
 
+def _first_overflow(dtype: np.dtype) -> int:
+    """The bits of the least float32 that rounds to infinity: half a step past the largest value."""
+    if not is_float(dtype) or dtype.itemsize >= 4:
+        return _INFINITY
+    limits = ml_dtypes.finfo(dtype)
+    return int(np.float32(limits.max).view(np.uint32)) + (1 << 22 - limits.nmant)
+
+
 def errors_between(actual: Any, golden: Any) -> Errors:
     a, g = float32_bits(actual), float32_bits(golden)
     xp = array_module(a, g)
     a_size, g_size = a & ~_SIGN, g & ~_SIGN
     is_finite = (a_size < _INFINITY) & (g_size < _INFINITY)
     # A wider golden may hold a finite value that rightly overflows in the actual's type.
-    limit = np.float32(ml_dtypes.finfo(actual.dtype).max if is_float(actual.dtype) else np.inf)
-    overflows = (g_size > int(limit.view(np.uint32))) & (g_size <= _INFINITY)
+    overflows = (g_size >= _first_overflow(actual.dtype)) & (g_size <= _INFINITY)
     same_infinity = (a_size == _INFINITY) & overflows & (a >> 31 == g >> 31)
     both_nan = (a_size > _INFINITY) & (g_size > _INFINITY)
     is_tiny = xp.maximum(a_size, g_size) < _TINY

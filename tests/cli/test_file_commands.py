@@ -23,6 +23,14 @@ def test_convert_there_and_back(run):
     assert Path("z.bin").read_bytes() == layouts.store(LOGICAL, "NDC1HWC0").tobytes()
 
 
+def test_convert_says_when_it_drops_data_and_when_the_shape_is_the_stored_one(run):
+    layouts.store(np.ones((1, 20, 2, 3, 5), "float16"), "NDC1HWC0").tofile("x")
+    line = "convert x y --from NDC1HWC0 --to NCDHW --dtype half --shape"
+    assert "not zero" not in run(f"{line} 1,20,2,3,5")
+    assert "90 dropped pad values were not zero" in run(f"{line} 1,17,2,3,5")
+    assert "in place of the logical one" in run(f"{line} 1,2,2,3,5,16", status=2)
+
+
 def test_convert_reads_the_shape_and_dtype_of_an_npy(run):
     matrices = random_bits((2, 5, 9), "int64")
     np.save("x", matrices)

@@ -193,6 +193,7 @@ def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, mo
     Path("t.csv").write_text(SAMPLE.replace("((0, 1), (0, 1), (0, 1))", "((0, 2),)"))
     dump_goldens("g")
     assert "the row has changed" in run("validate t.csv g --outputs out", status=1)
+    assert "0 failed, 5 error" in run("validate t.csv out --outputs g", status=2, stream="stdout")
     assert "2 written, 3 kept" in run("golden t.csv --out g")
     assert "5 written, 0 kept" in run("golden t.csv --out g --seed 1")
     assert (
@@ -256,6 +257,17 @@ def test_a_malformed_row_does_not_stop_the_rest(run, old, new, message):
     assert "4 written, 0 kept, 1 error" in printed
     assert Path("docs/notes.txt").exists()
     assert not Path("x").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="file names are always Unicode elsewhere")
+def test_a_name_that_the_locale_cannot_spell_is_a_malformed_row(run):
+    Path("t.csv").write_text(SAMPLE.replace("strided,", "schr\u00e4g,"), encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    line = [sys.executable, "-m", "ascendjax", "golden", "t.csv", "--out", "g"]
+    done = subprocess.run(line, env=ascii_only, capture_output=True)
+    assert done.returncode == 2
+    assert b"cannot be a file name in this locale" in done.stdout
+    assert b"4 written, 0 kept, 1 error" in done.stdout
 
 
 def test_a_run_that_judged_nothing_is_no_success(run):

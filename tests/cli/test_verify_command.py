@@ -23,6 +23,22 @@ def _files(run):
         array.tofile(name)
 
 
+def test_a_blocked_result_against_a_golden_in_logical_order(run):
+    np.save("golden", np.float32(RIGHT))
+    spoiled = RIGHT.copy()
+    spoiled[0, 33, 2, 4, 5] = 9999
+    line = "golden.npy --dtype half --format NDC1HWC0 --shape 1,40,4,9,9"
+    for name, array in (("good", RIGHT), ("bad", spoiled)):
+        layouts.store(array, "NDC1HWC0").tofile(name)
+    assert run(f"verify good {line}").startswith("Passed")
+    assert "n=0, c=33, d=2, h=4, w=5" in run(f"verify bad {line} --error-map m.png", status=1)
+
+
+def test_a_forgotten_padding_is_mentioned(run):
+    shapes = "--input-shape 1,24,4,9,9 --weight-shape 40,24,3,3,3"
+    assert "padding (0, 0" in run(f"verify right --input x --weight w {shapes}", status=2)
+
+
 def test_against_a_golden(run):
     assert run("verify right right --dtype half").startswith("Passed mixed (rtol=")
     text = run(f"verify wrong right --dtype half {TILING} --error-map map.png", status=1)

@@ -146,6 +146,22 @@ def test_transformations(transformed):
     assert_equal(run(ours), run(lax_conv))
 
 
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("name", ["layer", "conv3d_ncdhw", "select", "fake_cast"])
+def test_second_derivatives_through_a_recurrent_scan(name, outer):
+    layer = aj.nn.Conv3d(1, 1, 1, use_bias=False, key=jax.random.key(0))
+    one = jnp.ones((1,) * 5)
+    times = {
+        "layer": lambda w, x: jax.tree.map(lambda _: w * one, layer)(x * one[0]),
+        "conv3d_ncdhw": lambda w, x: aj.conv3d_ncdhw(jnp.float16(x * one), jnp.float16(w * one)),
+        "select": lambda w, x: aj.select(np.uint8([1]), w[None], x[None]) * x,
+        "fake_cast": lambda w, x: aj.fake_cast(w * x, "half"),
+    }[name]
+    step = lambda w: lambda x, _: (jnp.float32(times(w, x).sum()), None)
+    sixth_power = lambda w: lax.scan(step(w), jnp.float32(1), length=3)[0] ** 2
+    assert jax.jit(outer(jax.grad(sixth_power)))(jnp.float32(2)) == 6 * 5 * 2**4
+
+
 def test_the_backward_pass_keeps_no_img2col_matrix():
     layer = aj.nn.Conv3d(32, 32, 3, padding=1, key=jax.random.key(0))
     x = jax.ShapeDtypeStruct((32, 32, 96, 96), "float32")

@@ -55,6 +55,7 @@ def test_a_swapped_model_keeps_its_parameters_and_nearly_its_result():
         (lambda: eqx.nn.Conv3d(2, 2, 3, stride=64, key=KEY), "stride"),
         (lambda: eqx.nn.Conv2d(2, 2, 3, key=KEY), "it is 2-D"),
         (lambda: eqx.nn.ConvTranspose3d(2, 2, 3, key=KEY), "transposed"),
+        (lambda: eqx.filter_jit(Net()), "filter_jit hides the layers"),
         (lambda: Doubled(2, 2, 3, key=KEY), "Doubled is a subclass"),
     ],
 )
@@ -97,3 +98,40 @@ def test_the_list_shows_a_layers_own_tiling_and_chip():
     (listed,) = aj.nn.list_convolutions(layer, np.zeros((20, 4, 30, 30), "float32")).layers
     assert (listed.tiling, listed.soc) == (tiling, aj.get_soc("A3").name)
     assert tiling != aj.get_tiling(problem, soc="A3")
+
+
+class Reusing(eqx.Module):
+    conv: eqx.Module
+    norm: eqx.nn.BatchNorm
+
+    def __init__(self):
+        self.conv = aj.nn.Conv3d(4, 4, 3, padding=1, key=KEY)
+        self.norm = eqx.nn.BatchNorm(4, "batch", mode="batch")
+
+    @eqx.filter_jit
+    def block(self, x):
+        assert isinstance(self.conv, aj.nn.Conv3d)
+        return self.conv(x)
+
+    def __call__(self, x, state):
+        x, state = self.norm(self.block(self.block(x)), state)
+        x, _ = jax.lax.scan(lambda x, _: (eqx.filter_checkpoint(self.block)(x), None), x, length=5)
+        return jax.vmap(self.conv)(jax.numpy.stack([x] * 3)), state
+
+
+def test_the_list_sees_through_jit_scan_and_vmap():
+    model, state = eqx.nn.make_with_state(Reusing)()
+    listing = aj.nn.list_convolutions(model, np.zeros((4, 2, 3, 3), "float32"), state, batch=2)
+    assert [(c.problem.batch, c.repeats) for c in listing.layers] == [
+        (2, 1),
+        (2, 1),
+        (2, 5),
+        (6, 1),
+    ]
+    small, *_, large = (float(c.cost.microseconds) for c in listing.layers)
+    assert listing.microseconds == pytest.approx(7 * small + large)
+
+
+def test_a_model_whose_layers_are_hidden_gets_a_warning():
+    with pytest.warns(UserWarning, match="Give the module itself"):
+        aj.nn.swap_convolutions(jax.vmap(Net()))

@@ -40,6 +40,14 @@ def test_eight_devices_and_a_count_that_eight_does_not_divide(tmp_path):
     subprocess.run([sys.executable, "-c", code, tmp_path], env=env, cwd=ROOT, check=True)
 
 
+def test_a_batch_of_comparisons_is_tested_for_eq():
+    a, b = np.random.default_rng(0).integers(0, 3, (2, 5, 64), np.int32)
+    masks = np.packbits(a == b, axis=1, bitorder="little")
+    assert (
+        "that of EQ" in aj.validate_batch("compare", (a, b), masks, mode="LT", soc="350").explain()
+    )
+
+
 def test_conv3d():
     problem = aj.Conv3DProblem((1, 5, 2, 4, 4), (7, 5, 2, 2, 2), bias=True)
     _, weight, bias = integer_data(problem)

@@ -1,4 +1,5 @@
 import jax
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -187,3 +188,24 @@ def test_padding_is_judged_apart(name, store, figure, count):
 def test_refusals(keywords, message):
     with refused(message):
         aj.verify(**{"actual": ONES, "golden": ONES} | keywords)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first"), [("float16", 65520), (ml_dtypes.bfloat16, 511 * 2.0**119)]
+)
+def test_infinity_is_right_only_from_where_the_golden_rounds_to_it(dtype, first):
+    goldens = np.nextafter(np.float32([first]), 0), np.float32([first])
+    assert [bool(aj.verify(np.array([np.inf], dtype), g)) for g in goldens] == [False, True]
+
+
+def test_the_bound_stays_finite_when_the_sizes_overflow():
+    x, weight = (
+        np.array(v, ml_dtypes.bfloat16).reshape(1, 2, 1, 1, 1) for v in ([3e38, -2e38], [1, 1])
+    )
+    problem, right = aj.Conv3DProblem(x.shape, weight.shape), x.sum(axis=1, keepdims=True)
+    judge = lambda y: bool(aj.verify_conv3d(y, x, weight, problem, data_format="NCDHW"))
+    assert [judge(y) for y in (right, np.zeros_like(right), np.full_like(right, -np.inf))] == [
+        True,
+        False,
+        False,
+    ]
