@@ -1,10 +1,15 @@
 """Test settings, here so that they also reach the docstring examples."""
 
 import hypothesis
-from jaxtyping import install_import_hook
+from beartype import beartype
+from jaxtyping import jaxtyped
+
+from ascendjax.conv import executor, wide
 
 # Shape annotations are enforced on the jitted bodies; public functions refuse bad input themselves.
-install_import_hook(["ascendjax.conv.executor", "ascendjax.conv.wide"], "beartype.beartype")
+# jaxtyping's import hook would do this too, but it fails on Python 3.15.
+executor.tiled_conv = jaxtyped(executor.tiled_conv, typechecker=beartype)
+wide.wide_conv = jaxtyped(wide.wide_conv, typechecker=beartype)
 
 hypothesis.settings.register_profile(
     "seeded",

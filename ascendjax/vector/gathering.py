@@ -156,7 +156,9 @@ def compacted(keep: jax.Array, values: jax.Array) -> jax.Array:
     if not keep.size:
         return values
     lane = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), keep.shape)
-    place = jnp.where(keep, jnp.cumsum(keep, axis=-1, dtype=jnp.int32) - 1, size)
+    # For CUDA, jax 0.12 lowers `cumsum` with a 64-bit counter.
+    kept_so_far = jax.lax.associative_scan(jnp.add, keep.astype(jnp.int32), axis=-1)
+    place = jnp.where(keep, kept_so_far - 1, size)
     source = jnp.put_along_axis(
         jnp.full_like(lane, size), place, lane, -1, inplace=False, mode="drop"
     )
