@@ -157,7 +157,11 @@ def compacted(keep: jax.Array, values: jax.Array) -> jax.Array:
         return values
     lane = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), keep.shape)
     # For CUDA, jax 0.12 lowers `cumsum` with a 64-bit counter.
-    kept_so_far = jax.lax.associative_scan(jnp.add, keep.astype(jnp.int32), axis=-1)
+    kept_so_far = jax.lax.platform_dependent(
+        keep.astype(jnp.int32),
+        cuda=functools.partial(jax.lax.associative_scan, jnp.add, axis=-1),
+        default=functools.partial(jnp.cumsum, axis=-1, dtype=jnp.int32),
+    )
     place = jnp.where(keep, kept_so_far - 1, size)
     source = jnp.put_along_axis(
         jnp.full_like(lane, size), place, lane, -1, inplace=False, mode="drop"
