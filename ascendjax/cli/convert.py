@@ -1,7 +1,8 @@
 """`ascendjax convert`."""
 
+import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -39,6 +40,7 @@ def convert(
     from ascendjax.io.tensor_file import agreed_dtype, open_tensor, require_size, write_tensor
     from ascendjax.layout.convert import require_same_axes
     from ascendjax.layout.stored import StoredTensor
+    from ascendjax.verify.pass_rules import count_nonzero
 
     src = as_enum(aj.DataFormat, src_format, "--from")
     dst = as_enum(aj.DataFormat, dst_format, "--to")
@@ -56,7 +58,8 @@ def convert(
     else:
         result = aj.convert_format(data, src, dst, shape=logical, c0=c0)
     write_tensor(target, result)
-    dropped = _nonzero(data) - _nonzero(result)
+    has_padding = data.size > math.prod(batch + logical)
+    dropped = int(count_nonzero(data)) - int(count_nonzero(result)) if has_padding else 0
 
     figures = {
         "dtype": element.name,
@@ -75,11 +78,3 @@ def convert(
     if dropped:
         rows.append(("Warning", f"{dropped} dropped pad values were not zero; check --shape."))
     report.show(as_json, figures, rows + report.saved_row(target))
-
-
-def _nonzero(tensor: Any) -> int:
-    """Elements with any bit set."""
-    import numpy as np
-
-    array = np.ascontiguousarray(tensor)
-    return int(np.count_nonzero(array.view(f"u{array.itemsize}") if array.itemsize <= 8 else array))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.verify.bound import is_rounding_of
-from ascendjax.verify.pass_rules import Verdict, bit_patterns, count, judge
+from ascendjax.verify.pass_rules import Verdict, count, count_nonzero, judge
 from ascendjax.verify.standards import Standard
 
 
@@ -39,10 +39,5 @@ class Evidence(eqx.Module):
         """How many pad lanes, or elements of the H*W tail, are not all-zero bits."""
         if self.storage is None or np.prod(self.storage.shape) == np.prod(self.expected.shape):
             return {}
-
-        def nonzero(tensor: Any) -> Any:
-            first, *rest = bit_patterns(tensor)
-            return count(first | rest[0] != 0 if rest else first != 0)
-
         name = "nonzero_tail" if self.storage.has_tail else "nonzero_pad_lanes"
-        return {name: nonzero(self.stored) - nonzero(self.actual)}
+        return {name: count_nonzero(self.stored) - count_nonzero(self.actual)}

@@ -24,6 +24,8 @@ class Verdict(NamedTuple):
 
 def bit_patterns(x: Any) -> list[Any]:
     """Unsigned integer arrays that are equal just where the elements' bits are."""
+    if x.dtype == np.complex64:
+        return bit_patterns(x.real) + bit_patterns(x.imag)
     words = Words64(x) if x.dtype.itemsize == 8 and not isinstance(x, Words64) else x
     return [
         a if a.dtype == bool else a.view(f"u{a.dtype.itemsize}") for a in jax.tree.leaves(words)
@@ -32,6 +34,11 @@ def bit_patterns(x: Any) -> list[Any]:
 
 def count(flags: Any) -> Any:
     return flags.sum(dtype=np.int32)
+
+
+def count_nonzero(x: Any) -> Any:
+    """The elements with any bit set, -0 among them."""
+    return count(functools.reduce(operator.or_, bit_patterns(x)) != 0)
 
 
 def judge(actual: Any, golden: Any, control: Any, standard: Standard) -> Verdict:

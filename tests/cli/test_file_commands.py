@@ -31,6 +31,13 @@ def test_convert_says_when_it_drops_data_and_when_the_shape_is_the_stored_one(ru
     assert "in place of the logical one" in run(f"{line} 1,2,2,3,5,16", status=2)
 
 
+@pytest.mark.parametrize("value", [np.complex64(1j), np.int64(2**40), np.float16(-0.0)], ids=str)
+def test_any_set_bit_counts_as_dropped_data(run, value):
+    np.save("x", np.full((1, 1, 16, 16), value))
+    report = json.loads(run("convert x.npy y.npy --from NZ --to ND --c0 16 --shape 15,16 --json"))
+    assert report["nonzero_padding_dropped"] == 16
+
+
 def test_convert_reads_the_shape_and_dtype_of_an_npy(run):
     matrices = random_bits((2, 5, 9), "int64")
     np.save("x", matrices)

@@ -192,7 +192,8 @@ def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, mo
     os.truncate("g/dilated/input_0_float16.bin", 2)
     Path("t.csv").write_text(SAMPLE.replace("((0, 1), (0, 1), (0, 1))", "((0, 2),)"))
     dump_goldens("g")
-    assert "the row has changed" in run("validate t.csv g --outputs out", status=1)
+    printed = run("validate t.csv g --outputs out", status=1)
+    assert "error plain_fp16: the row has changed" in printed
     assert "0 failed, 5 error" in run("validate t.csv out --outputs g", status=2, stream="stdout")
     assert "2 written, 3 kept" in run("golden t.csv --out g")
     assert "5 written, 0 kept" in run("golden t.csv --out g --seed 1")
