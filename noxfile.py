@@ -1,4 +1,4 @@
-"""`nox` runs ruff, the type checker and the tests. `nox --list` shows the other sessions."""
+"""`nox` runs the linters, the type checker and the tests. `nox --list` shows the other sessions."""
 
 import shutil
 import subprocess
@@ -11,7 +11,7 @@ nox.options.sessions = ["lint", "types", "tests"]
 
 MAIN_JOB = "conv3d --input-shape 1,64,16,56,56 --weight-shape 128,64,3,3,3 --padding 1"
 FIGURES = ["conv3d_speed", "largest_layer", "vector_speed", "validation_speed", "search_study"]
-EXACTNESS = [f"tests/{name}" for name in ("layout", "vector", "reg", "conv", "nn", "verify")]
+EXACTNESS = [f"tests/{name}" for name in ("layout", "vector", "reg", "conv", "nn", "verification")]
 
 
 def newest_python() -> str | None:
@@ -29,7 +29,8 @@ def run_experiments(session: nox.Session, names: list[str]) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    session.install("ruff")
+    session.install("ruff", "import-linter")
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": "."})
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
 

@@ -6,10 +6,6 @@ starts without waiting for JAX.
 
 import lazy_loader
 
-# Python binds a subpackage to its parent only when first imported. Doing that now, and dropping the
-# binding, leaves the name `verify` to the function.
-import ascendjax.verify  # noqa: F401
-
-del globals()["verify"], globals()["ascendjax"]
+__version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

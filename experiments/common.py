@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 import ascendjax as aj
-from ascendjax.io.layers_file import read_layers
+from ascendjax.io.tilings.layers import read_layers
 
 WORKLOADS = Path(__file__).with_name("workloads.json")
 

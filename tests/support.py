@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.io.layers_file import read_layers
+from ascendjax.io.tilings.layers import read_layers
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

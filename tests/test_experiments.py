@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from experiments import port_kernel, train
 
@@ -8,6 +9,7 @@ def test_the_ported_kernel(capsys):
     assert "All 20 cases equal NumPy's" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_training_with_ascend_numerics_follows_float32(tmp_path):
     plain, *others = train.main(steps=12, out=tmp_path / "loss.png").values()
     assert plain[-1] < 0.8 * plain[0]

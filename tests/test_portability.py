@@ -18,7 +18,7 @@ from tests.support import ROOT, assert_same_bits
 ON_THE_HOST = {
     *("bounding_tiling", "get_soc", "get_tiling", "list_socs", "read_tilings", "search_tiling"),
     *("stack_tilings", "tile_schedule", "trans_data_tmp_size", "validate_batch", "write_tiling"),
-    *("nn.list_convolutions", "nn.swap_convolutions"),
+    *("validate_table", "write_goldens", "nn.list_convolutions", "nn.swap_convolutions"),
 }
 """Python that plans, or that drives the operations below."""
 
@@ -54,6 +54,7 @@ def test_every_public_function_is_covered():
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.slow
 def test_lowering_needs_no_callback_and_no_64_bit_type(name, platform):
     module = exported(name, platform)
     assert "custom_call" not in module
@@ -70,6 +71,7 @@ def test_a_64_bit_type_would_be_seen(dtype):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.slow
 def test_products_take_16_bit_operands_and_give_float32(name, platform):
     module, narrow = exported(name, platform), "bf16" if "bfloat16" in name else "f16"
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*: (\(.*\) -> \S+)", module)
@@ -79,6 +81,7 @@ def test_products_take_16_bit_operands_and_give_float32(name, platform):
 
 
 @pytest.mark.parametrize("name", [name for name in OPERATIONS if "bfloat16" not in name])
+@pytest.mark.slow
 def test_x64_and_strict_promotion_change_nothing(name):
     expected = results(name)
     with jax.enable_x64(), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
@@ -87,6 +90,7 @@ def test_x64_and_strict_promotion_change_nothing(name):
         assert_same_bits(a, b)
 
 
+@pytest.mark.slow
 def test_a_search_under_x64_and_strict_promotion():
     problem = aj.Conv3DProblem((1, 20, 2, 9, 9), (40, 20, 2, 3, 3))
     with jax.enable_x64(), jax.numpy_dtype_promotion("strict"):
@@ -98,6 +102,7 @@ def in_a_fresh_process(code, **environment):
     subprocess.run([sys.executable, "-c", code], env=os.environ | environment, cwd=ROOT, check=True)
 
 
+@pytest.mark.slow
 def test_importing_changes_no_setting():
     in_a_fresh_process(
         "import jax, os; before = dict(jax.config.values), dict(os.environ);"
@@ -134,6 +139,7 @@ def check_shard_map():
     jax.tree.map(np.testing.assert_array_equal, gradient(sharded), gradient(batched))
 
 
+@pytest.mark.slow
 def test_shard_map_on_two_devices():
     code = "from tests.test_portability import check_shard_map; check_shard_map()"
     in_a_fresh_process(code, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")

@@ -1,11 +1,11 @@
 """The `ascendjax` command. Each command imports JAX only when it runs, so `--help` is quick."""
 
 from collections.abc import Callable
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from ascendjax import __version__
 from ascendjax.cli import compare, conv3d, convert, pack, tables, tiling, tiling_search, verify
 from ascendjax.cli.report import refusing_bad_input
 
@@ -31,7 +31,7 @@ app.add_typer(tiling_app, name="tiling")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"ascendjax {metadata.version('ascendjax')}")
+        typer.echo(f"ascendjax {__version__}")
         raise typer.Exit
 
 

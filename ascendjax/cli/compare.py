@@ -31,7 +31,8 @@ def compare(
     import numpy as np
 
     import ascendjax as aj
-    from ascendjax.io.tensor_file import agreed_dtype, open_tensor, write_tensor
+    from ascendjax.core.words import described
+    from ascendjax.io.tensors.file import agreed_dtype, open_tensor, write_tensor
 
     files = open_tensor(a), open_tensor(b)
     element = agreed_dtype(dtype, *files)
@@ -41,6 +42,7 @@ def compare(
         src1 = files[1].read(element, *shapes)
     else:
         src1 = files[1].read(element)
+    strides = None if repeat_params is None else parse_ints(repeat_params, "--repeat-params")
     bitmask = aj.compare(
         src0.ravel(),
         src1.ravel(),
@@ -48,9 +50,7 @@ def compare(
         count=count,
         mask=None if mask is None else _parse_mask(mask),
         repeat_time=repeat_time,
-        repeat_params=None
-        if repeat_params is None
-        else parse_ints(repeat_params, "--repeat-params"),
+        repeat_params=strides,
         soc=soc,
     )
     if out is not None:
@@ -67,7 +67,7 @@ def compare(
     }
     rows = [
         ("Compare", f"{mode.upper()} of {element} on {chip}"),
-        ("Result", f"{true} of {lanes} lanes true, as {report.described(bitmask)}"),
+        ("Result", f"{true} of {lanes} lanes true, as {described(bitmask)}"),
     ]
     report.show(as_json, figures, rows + report.saved_row(out))
 

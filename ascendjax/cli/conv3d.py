@@ -4,12 +4,13 @@ import dataclasses
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
 import typer
 
 from ascendjax.cli import options, report
 
+_Result = TypeVar("_Result")
 _Source = Annotated[Path | None, typer.Option(help="A .npy file or a dump.", show_default="seeded")]
 
 
@@ -39,27 +40,20 @@ def conv3d(
 
     import ascendjax as aj
     from ascendjax.cli import tiling_report
-    from ascendjax.cli.conv_problem import conv_problem
-    from ascendjax.conv.api import tiling_for
+    from ascendjax.conv.reference import Reference
+    from ascendjax.conv.tiling.heuristic import tiling_for
     from ascendjax.io.atomic import require_writable
-    from ascendjax.io.conv_files import ConvFiles
-    from ascendjax.io.tensor_file import write_tensor
-    from ascendjax.io.tiling_file import read_one
-    from ascendjax.io.tiling_json import tiling_document
-    from ascendjax.verify.sampled import sampled_error
+    from ascendjax.io.tensors.convolution import ConvFiles
+    from ascendjax.io.tensors.file import write_tensor
+    from ascendjax.io.tilings.document import tiling_document
+    from ascendjax.io.tilings.file import read_one
+    from ascendjax.verification.sampled import sampled_error
 
     files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias)
     stored = None if tiling_file is None else read_one(tiling_file, index)
-    problem = conv_problem(
-        files,
-        stored,
-        dtype,
-        input_shape,
-        weight_shape,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-    )
+    shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
+    steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
+    problem = files.problem(stored, dtype, shapes, steps)
     soc = soc or (stored.setting if stored else {}).get("soc", "A2")
     tiling = tiling_for("conv3d", problem, stored.tiling if stored else None, soc)
     check = aj.check_tiling(tiling, problem, soc=soc)
@@ -84,9 +78,8 @@ def conv3d(
         plain = np.asarray(
             aj.convert_format(result, "NDC1HWC0", "NCDHW", shape=problem.output_shape)
         )
-        error = sampled_error(
-            plain, x, taps, start, problem, samples=samples, seed=seed, saturate=saturate
-        )
+        reference = Reference(x, taps, start, problem)
+        error = sampled_error(plain, reference, samples=samples, seed=seed, saturate=saturate)
     if out is not None:
         write_tensor(out, result if device_layout else plain)
 
@@ -131,6 +124,6 @@ def conv3d(
     raise typer.Exit(0 if error.passed else 1)
 
 
-def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(work: Callable[[], _Result]) -> tuple[_Result, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start

@@ -36,11 +36,12 @@ def convert(
     """Convert a tensor file from one data format to another."""
     import ascendjax as aj
     from ascendjax.core.args import as_enum
-    from ascendjax.io.formatted import read_stored_tensor, split_batch
-    from ascendjax.io.tensor_file import agreed_dtype, open_tensor, require_size, write_tensor
+    from ascendjax.core.words import Tensor, described
+    from ascendjax.io.tensors.file import agreed_dtype, open_tensor, require_size, write_tensor
+    from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch
     from ascendjax.layout.convert import require_same_axes
     from ascendjax.layout.stored import StoredTensor
-    from ascendjax.verify.pass_rules import count_nonzero
+    from ascendjax.verification.pass_rules import count_nonzero
 
     src = as_enum(aj.DataFormat, src_format, "--from")
     dst = as_enum(aj.DataFormat, dst_format, "--to")
@@ -53,6 +54,7 @@ def convert(
     before, after = (StoredTensor(f, batch, logical, element, c0, pad_hw) for f in (src, dst))
     require_size("the result", after.shape, element)
     data = read_stored_tensor(file, before)
+    result: Tensor
     if pad_hw:
         result = aj.trans_data(data, src, dst, logical, soc=chip)
     else:
@@ -72,8 +74,8 @@ def convert(
     }
     rows = [
         ("Axes", before.describe_axes()),
-        ("From", f"{src.name} {report.described(data)}"),
-        ("To", f"{dst.name} {report.described(result)}"),
+        ("From", f"{src.name} {described(data)}"),
+        ("To", f"{dst.name} {described(result)}"),
     ]
     if dropped:
         rows.append(("Warning", f"{dropped} dropped pad values were not zero; check --shape."))

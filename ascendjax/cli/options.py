@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -74,7 +74,12 @@ def parse_ints(text: str, option: str) -> tuple[int, ...]:
         raise AscendError(f"{option} {text!r} must be whole numbers, as in 1,2,2.") from None
 
 
-def parse_geometry(**options: str | None) -> dict[str, Any]:
+def parse_shapes(**options: str | None) -> dict[str, tuple[int, ...] | None]:
+    """The values of options such as `--input-shape`, under names such as "input"."""
+    return {k: None if v is None else parse_ints(v, f"--{k}-shape") for k, v in options.items()}
+
+
+def parse_geometry(**options: str | None) -> dict[str, int | tuple[int, ...]]:
     """Those of stride, padding and dilation that were given, as keywords for `Conv3DProblem`."""
     given = {name: parse_ints(v, f"--{name}") for name, v in options.items() if v is not None}
     return {name: sizes[0] if len(sizes) == 1 else sizes for name, sizes in given.items()}

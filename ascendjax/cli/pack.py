@@ -25,7 +25,8 @@ def pack(
 ) -> None:
     """Pack each 256-byte register of a file into half of a 256-byte register."""
     import ascendjax as aj
-    from ascendjax.io.tensor_file import agreed_dtype, open_tensor, write_tensor
+    from ascendjax.core.words import described
+    from ascendjax.io.tensors.file import agreed_dtype, open_tensor, write_tensor
     from ascendjax.reg.register import REGISTER_BYTES
 
     file = open_tensor(source)
@@ -53,6 +54,6 @@ def pack(
     }
     rows = [
         ("Pack", f"{part.upper()} of {data.dtype} on {chip}"),
-        ("Result", f"{len(packed)} registers, as {report.described(packed)}"),
+        ("Result", f"{len(packed)} registers, as {described(packed)}"),
     ]
     report.show(as_json, figures, rows + report.saved_row(out))

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import typer
 from rich.console import Console
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Row = tuple[str, str | Text]
 
 
-def show(as_json: bool, figures: dict[str, Any], rows: Iterable[Row]) -> None:
+def show(as_json: bool, figures: Mapping[str, object], rows: Iterable[Row]) -> None:
     """Print the figures as JSON, or the labelled rows for a reader."""
     if as_json:
         typer.echo(json.dumps(figures, indent=2))
@@ -29,7 +29,7 @@ def show(as_json: bool, figures: dict[str, Any], rows: Iterable[Row]) -> None:
         console.print(Text.assemble((printable(label).ljust(width), "bold"), text))
 
 
-def show_lines(as_json: bool, figures: dict[str, Any], lines: Iterable[str]) -> None:
+def show_lines(as_json: bool, figures: Mapping[str, object], lines: Iterable[str]) -> None:
     typer.echo(json.dumps(figures, indent=2) if as_json else "\n".join(map(printable, lines)))
 
 
@@ -39,10 +39,6 @@ def verdict(passed: bool, text: str) -> Text:
 
 def saved_row(path: object) -> list[Row]:
     return [] if path is None else [("Saved", str(path))]
-
-
-def described(tensor: Any) -> str:
-    return f"{tensor.dtype}{list(tensor.shape)}"
 
 
 @contextlib.contextmanager
@@ -65,11 +61,20 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Ite
     )
 
 
+@contextlib.contextmanager
+def counting(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A progress bar on a terminal's stderr. Yields a function of the work done and its total."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
 def refusing_bad_input(command: Callable[..., None]) -> Callable[..., None]:
     """Turn bad input into one message and exit status 2."""
 
     @functools.wraps(command)
-    def guarded(*args: Any, **kwargs: Any) -> None:
+    def guarded(*args: object, **kwargs: object) -> None:
         try:
             return command(*args, **kwargs)
         except AscendError as error:

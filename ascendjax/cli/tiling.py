@@ -10,8 +10,8 @@ from ascendjax.cli import options, report
 from ascendjax.core.errors import AscendError
 
 if TYPE_CHECKING:
-    from ascendjax.conv.check import TilingCheck
-    from ascendjax.io.tiling_json import StoredTiling
+    from ascendjax.conv.tiling.check import TilingCheck
+    from ascendjax.io.tilings.document import StoredTiling
     from ascendjax.search.cost import Estimate
 
 _File = Annotated[Path, typer.Argument(help="JSON, the 312-byte struct, or a pasted log.")]
@@ -30,7 +30,7 @@ def check(
 ) -> None:
     """Show each tiling's buffer use, broken rules and estimated time."""
     from ascendjax.cli import tiling_report
-    from ascendjax.io.tiling_file import read_stored
+    from ascendjax.io.tilings.file import read_stored
 
     judged = [
         _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch) for stored in read_stored(file)
@@ -38,7 +38,7 @@ def check(
     rows: list[report.Row] = []
     for index, (verdict, cost) in enumerate(judged):
         if len(judged) > 1:
-            rows += [("", "")] * bool(index) + [("Index", str(index))]
+            rows += [("", ""), ("Index", str(index))] if index else [("Index", "0")]
         rows += tiling_report.judged_rows(verdict, cost)
     documents = [tiling_report.judged_figures(*pair) for pair in judged]
     is_legal = all(document["ok"] for document in documents)
@@ -59,24 +59,24 @@ def plot(
     as_json: options.AsJson = False,
 ) -> None:
     """Draw a tiling's cores, walk order, buffer use and time per pipe."""
-    from ascendjax.conv.operands import runnable
-    from ascendjax.io.tiling_file import read_one
+    from ascendjax.conv.tiling.check import runnable
+    from ascendjax.io.tilings.file import read_one
     from ascendjax.plot.saving import save_figure
     from ascendjax.plot.tiling import tiling_figure
 
     stored = read_one(file, index)
-    runnable("tiling plot", stored.tiling)
     verdict, cost = _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch)
+    runnable("tiling plot", stored.tiling, verdict.setting.precision)
     if cost is None:
         raise AscendError(f"tiling plot: {file} is too large to price.")
     save_figure(tiling_figure(verdict, cost), out)
     report.show(as_json, {"out": str(out)}, report.saved_row(out))
 
 
-def _judge(stored: "StoredTiling", **given: Any) -> "tuple[TilingCheck, Estimate | None]":
+def _judge(stored: "StoredTiling", **given: object) -> "tuple[TilingCheck, Estimate | None]":
     """The verdict, and the estimate unless the sizes make no sense. Options override the file."""
-    from ascendjax.conv.check import check_in
-    from ascendjax.conv.setting import resolve_setting
+    from ascendjax.conv.tiling.check import check_in
+    from ascendjax.conv.tiling.setting import resolve_setting
     from ascendjax.search.cost import estimate
 
     keywords: dict[str, Any] = (

@@ -1,21 +1,21 @@
 """The rows that describe a problem, a tiling and its buffer use."""
 
 import contextlib
-from typing import Any
 
 from rich.filesize import decimal
 
 from ascendjax.cli.report import Row, verdict
-from ascendjax.conv import geometry
-from ascendjax.conv.check import TilingCheck
-from ascendjax.conv.problem import Conv3DProblem, problem_of
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.check import TilingCheck
+from ascendjax.conv.tiling.problem_fields import problem_of
+from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
-from ascendjax.io.tiling_json import tiling_document
-from ascendjax.search.cost import Estimate
+from ascendjax.io.tilings.document import tiling_document
+from ascendjax.search.cost import Estimate, busy_shares
 
 
-def problem_figures(problem: Conv3DProblem) -> dict[str, Any]:
+def problem_figures(problem: Conv3DProblem) -> dict[str, object]:
     return vars(problem) | {"dtype": problem.dtype.name, "output_shape": problem.output_shape}
 
 
@@ -32,7 +32,7 @@ def tiling_rows(t: TConv3DApiTiling, batch: int, cores: int) -> list[Row]:
     def fields(*names: str) -> str:
         return " ".join(f"{name}={getattr(t, name)}" for name in names)
 
-    d, n, m = geometry.core_splits(t)
+    (d, n, m), blocks = geometry.core_splits(t), geometry.core_blocks(t, batch)
     doubled = [buffer.name for buffer in geometry.Buffer if geometry.copies(t, buffer) == 2]
     bypass = " (weights bypass L1)" if geometry.bypasses_l1(t) else ""
     return [
@@ -42,13 +42,12 @@ def tiling_rows(t: TConv3DApiTiling, batch: int, cores: int) -> list[Row]:
         ("", f"{fields('pBufferFlag')} (double-buffered: {', '.join(doubled) or 'none'})"),
         (
             "Cores",
-            f"{batch * d * n * m} blocks (batch {batch} x Dout {d} x Cout {n} x M {m}) on {cores} "
-            "cores",
+            f"{blocks} blocks (batch {batch} x Dout {d} x Cout {n} x M {m}) on {cores} cores",
         ),
     ]
 
 
-def buffer_figures(check: TilingCheck) -> dict[str, Any]:
+def buffer_figures(check: TilingCheck) -> dict[str, object]:
     used = check.buffers
     return {name: {"used": used[name], "capacity": size} for name, size in check.capacities.items()}
 
@@ -68,7 +67,7 @@ def _commas(sizes: tuple[int, ...]) -> str:
     return ",".join(map(str, sizes))
 
 
-def judged_figures(check: TilingCheck, cost: Estimate | None) -> dict[str, Any]:
+def judged_figures(check: TilingCheck, cost: Estimate | None) -> dict[str, object]:
     """A report that is also a tiling file."""
     return tiling_document(check.tiling, check.setting) | {
         "assumed": check.setting.assumed,
@@ -98,9 +97,6 @@ def judged_rows(check: TilingCheck, cost: Estimate | None) -> list[Row]:
         rows += tiling_rows(t, setting.batch, setting.soc.cube_cores)
     rows += buffer_rows(check)
     if cost is not None:
-        busy = ", ".join(
-            f"{pipe} {time / cost.cycles:.0%}" for pipe, time in cost.pipe_cycles.items()
-        )
         moved = cost.traffic
         paths = {
             "GM>L1": moved.gm_to_l1,
@@ -114,10 +110,12 @@ def judged_rows(check: TilingCheck, cost: Estimate | None) -> list[Row]:
                 "Estimate",
                 f"{cost.microseconds:.1f} us, cube utilisation {cost.cube_utilisation:.0%}",
             ),
-            ("", f"bottleneck {cost.bottleneck}; busy: {busy}"),
+            ("", f"bottleneck {cost.bottleneck}; busy: {busy_shares(cost)}"),
             (
                 "",
-                ", ".join(f"{path} {decimal(round(size))}" for path, size in paths.items() if size),
+                ", ".join(
+                    f"{path} {decimal(round(float(size)))}" for path, size in paths.items() if size
+                ),
             ),
         ]
     rows.append(("Verdict", verdict(bool(check.ok), "legal" if check.ok else "illegal")))

@@ -37,8 +37,8 @@ def search(
     """Find the tiling with the least modelled time, for one layer or a whole network."""
     import ascendjax as aj
     from ascendjax.io.atomic import require_writable
-    from ascendjax.io.layers_file import read_layers
-    from ascendjax.io.tiling_file import is_binary
+    from ascendjax.io.tilings.file import is_binary
+    from ascendjax.io.tilings.layers import read_layers
 
     if out is not None:
         require_writable(out)
@@ -56,7 +56,9 @@ def search(
         problem = aj.Conv3DProblem(
             options.parse_ints(input_shape, "--input-shape"),
             options.parse_ints(weight_shape, "--weight-shape"),
-            **steps,
+            steps.get("stride", 1),
+            steps.get("padding", 0),
+            steps.get("dilation", 1),
             dtype=dtype,
             bias=bias,
         )
@@ -73,7 +75,7 @@ def _parse_pins(texts: list[str] | None) -> dict[str, int]:
 
 def _search_layer(
     problem: "Conv3DProblem", keywords: dict[str, Any], out: Path | None
-) -> tuple[dict[str, Any], list[report.Row]]:
+) -> tuple[dict[str, object], list[report.Row]]:
     import ascendjax as aj
     from ascendjax.cli import tiling_report
 
@@ -103,13 +105,14 @@ def _search_layer(
 
 def _search_network(
     layers: "list[tuple[str, Conv3DProblem]]", keywords: dict[str, Any], out: Path | None
-) -> tuple[dict[str, Any], list[report.Row]]:
+) -> tuple[dict[str, object], list[report.Row]]:
     import ascendjax as aj
     from ascendjax.cli import tiling_report
-    from ascendjax.io.tiling_file import write_json
-    from ascendjax.io.tiling_json import FORMAT_VERSION
+    from ascendjax.io.tilings.document import FORMAT_VERSION
+    from ascendjax.io.tilings.file import write_json
 
     soc, documents = keywords["soc"], []
+    totals = {"default_microseconds": 0.0, "microseconds": 0.0}
     rows: list[report.Row] = [
         ("Layer", f"{'default us':>12} {'searched us':>12}  cube  bottleneck")
     ]
@@ -124,12 +127,10 @@ def _search_network(
         )
         documents.append({"name": name, **figures, "default_microseconds": default})
         cost = found.cost
+        totals["default_microseconds"] += float(default)
+        totals["microseconds"] += float(cost.microseconds)
         times = f"{default:12.1f} {cost.microseconds:12.1f}"
         rows.append((name, f"{times}  {cost.cube_utilisation:4.0%}  {cost.bottleneck}"))
-    totals = {
-        "default_microseconds": sum(document["default_microseconds"] for document in documents),
-        "microseconds": sum(document["estimate"]["microseconds"] for document in documents),
-    }
     network = {"format_version": FORMAT_VERSION, "total": totals, "tilings": documents}
     if out is not None:
         write_json(out, network)

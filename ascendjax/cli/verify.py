@@ -58,55 +58,47 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
-    from ascendjax.cli import verify_jobs
-    from ascendjax.cli.conv_problem import conv_problem
-    from ascendjax.io.conv_files import ConvFiles
-    from ascendjax.io.tiling_file import read_one
+    from ascendjax.io.tensors.convolution import ConvFiles
+    from ascendjax.io.tilings.file import read_one
+    from ascendjax.sweep import file_jobs
 
     stored = None if tiling_file is None else read_one(tiling_file, index)
     thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()
+    of_a_convolution = (input, weight, bias, input_shape, weight_shape, stride, padding, dilation)
     if golden is not None:
-        if (
-            input
-            or weight
-            or bias
-            or input_shape
-            or weight_shape
-            or stride
-            or padding
-            or dilation
-            or saturate
-        ):
+        if any(of_a_convolution) or saturate:
             raise AscendError("give either a golden, or a convolution's --input and --weight.")
-        sizes = None if shape is None else options.parse_ints(shape, "--shape")
-        layout = verify_jobs.Layout(
-            data_format or ("NDC1HWC0" if device_layout else None), sizes, c0, pad_hw
+        storage = file_jobs.StorageOptions(
+            data_format or ("NDC1HWC0" if device_layout else None),
+            None if shape is None else options.parse_ints(shape, "--shape"),
+            c0,
+            pad_hw,
         )
-        job = verify_jobs.against_golden(
-            (actual, golden, control),
-            (dtype, golden_dtype),
-            layout,
-            stored,
-            stack,
-            standard,
-            thresholds,
-        )
+        paths, dtypes = (actual, golden, control), (dtype, golden_dtype)
+        job = file_jobs.against_golden(paths, dtypes, storage, stored, stack, standard, thresholds)
     elif input is None or weight is None:
         raise AscendError("give a golden, or a convolution's --input and --weight.")
-    elif shape or data_format or c0 or pad_hw or golden_dtype or control or sources:
+    elif any((shape, data_format, c0, pad_hw, golden_dtype, control, sources)):
         raise AscendError(
             "a convolution is described by --input-shape and --device-layout, not by a golden's "
             "options."
         )
     else:
         files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias, output=actual)
-        geometry = {"stride": stride, "padding": padding, "dilation": dilation}
-        problem = conv_problem(files, stored, dtype, input_shape, weight_shape, **geometry)
-        job = verify_jobs.against_inputs(
+        shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
+        steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
+        problem = files.problem(stored, dtype, shapes, steps)
+        job = file_jobs.against_inputs(
             files, problem, stored, stack, standard, thresholds, saturate
         )
 
-    result, figures, lines = verify_jobs.run(job, stored, soc, sources, source_dtype)
+    result, diagnosis, batch, case = file_jobs.run_job(
+        job, stored, soc, sources, source_dtype, lambda starts: report.progress(starts, "Judging")
+    )
+    figures, lines = diagnosis.as_data(), diagnosis.lines()
+    if batch is not None:
+        figures |= {"cases": batch.cases, "failing": batch.failing.tolist(), "case": case}
+        lines = [batch.summary()] + ([] if batch.passed else [f"Case {case}:", *lines])
     if error_map is not None:
         from ascendjax.plot.error_map import error_map as draw
         from ascendjax.plot.saving import save_figure
@@ -114,4 +106,4 @@ def verify(
         save_figure(draw(result), error_map)
         lines.append(f"Saved {error_map}")
     report.show_lines(as_json, figures, lines)
-    raise typer.Exit(0 if figures["passed"] else 1)
+    raise typer.Exit(0 if diagnosis.passed else 1)

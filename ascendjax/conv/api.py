@@ -1,49 +1,55 @@
 """conv3d and conv3d_ncdhw: check in Python, then call one jitted body."""
 
+from __future__ import annotations
+
 import functools
 
 import jax
-import numpy.typing as npt
 
-from ascendjax.conv.default_tiling import get_tiling
-from ascendjax.conv.derivative import PLAIN, Convolution, differentiable_conv
-from ascendjax.conv.operands import Operands, checked_operands, checked_rest, runnable, saturated
+from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.operands import Operands, checked_operands, operands_of, precision_for
+from ascendjax.conv.precision import saturated
 from ascendjax.conv.problem import Conv3DProblem, PerAxis
-from ascendjax.conv.rules import complaints, problem_rules
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.tiling.check import runnable
+from ascendjax.conv.tiling.heuristic import tiling_for
+from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.chips import SocLike
-from ascendjax.core.errors import AscendError
-from ascendjax.core.words import as_tensor
+from ascendjax.core.words import ArrayLike, as_array
 
 
 def conv3d(
-    x: npt.ArrayLike,
-    weight: npt.ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike,
     tiling: TConv3DApiTiling,
-    bias: npt.ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     *,
     saturate: bool = False,
 ) -> jax.Array:
-    """Convolve NDC1HWC0 input with FRACTAL_Z_3D weights into NDC1HWC0, as the tiling directs.
+    """Convolve tensors in the device's layouts, as the tiling directs.
 
     Sums are float32. They start from the bias, take K in blocks of `kAL1`, in order, and are
     rounded once, to nearest even. The result is bit-exact wherever those sums are. Channel pad
-    lanes are ignored, and zero in the result. The tiling must be static and obey R1 to R7, but
-    need not fit a chip's buffers.
+    lanes are ignored, and zero in the result.
 
     Args:
-        x: float16 or bfloat16, like `weight`.
+        x: the input in NDC1HWC0, as float16 or bfloat16.
+        weight: in FRACTAL_Z_3D, of the same type.
+        tiling: a static one that obeys R1 to R7. It need not fit a chip's buffers.
         bias: one value per output channel; float16 for float16 data, float32 for bfloat16.
         saturate: turn infinities into the finite limits and NaN into 0, where by default they stay.
+
+    Returns:
+        The output in NDC1HWC0, of the type of `x`.
     """
-    tiling = runnable("conv3d", tiling)
+    x = as_array(x, "conv3d: x")
+    tiling = runnable("conv3d", tiling, precision_for(x))
     return _conv3d(checked_operands("conv3d", x, weight, bias, tiling), tiling, bool(saturate))
 
 
 def conv3d_ncdhw(
-    x: npt.ArrayLike,
-    weight: npt.ArrayLike,
-    bias: npt.ArrayLike | None = None,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
@@ -52,10 +58,21 @@ def conv3d_ncdhw(
     saturate: bool = False,
     soc: SocLike = "A2",
 ) -> jax.Array:
-    """`conv3d` on (N, Cin, D, H, W) input and (Cout, Cin, KD, KH, KW) weights, giving NCDHW.
+    """`conv3d` on tensors in PyTorch's layouts.
 
-    Without a `tiling`, `get_tiling` picks one for `soc`. A given one must describe the same
-    shapes, stride, padding and dilation.
+    Args:
+        x: (N, Cin, D, H, W), as float16 or bfloat16.
+        weight: (Cout, Cin, KD, KH, KW), of the same type.
+        bias: one value per output channel; float16 for float16 data, float32 for bfloat16.
+        stride: an int, or (D, H, W).
+        padding: an int, (D, H, W), or (head, tail, up, down, left, right).
+        dilation: an int, or (D, H, W).
+        tiling: for the same shapes, stride, padding and dilation. By default, `get_tiling`'s.
+        saturate: turn infinities into the finite limits and NaN into 0.
+        soc: the chip for which the default tiling is picked.
+
+    Returns:
+        The output as (N, Cout, Do, Ho, Wo), of the type of `x`.
 
     >>> import numpy as np
     >>> x, weight = np.ones((1, 3, 4, 5, 5), "float16"), np.ones((8, 3, 3, 3, 3), "float16")
@@ -63,38 +80,22 @@ def conv3d_ncdhw(
     [54.0, 81.0, 81.0, 81.0, 54.0]
     """
     api = "conv3d_ncdhw"
-    source, taps = as_tensor(x, f"{api}: x"), as_tensor(weight, f"{api}: weight")
+    x, weight = as_array(x, f"{api}: x"), as_array(weight, f"{api}: weight")
     problem = Conv3DProblem(
-        source.shape, taps.shape, stride, padding, dilation, source.dtype, bias is not None
+        x.shape, weight.shape, stride, padding, dilation, x.dtype, bias is not None
     )
-    operands = Operands(source, taps, checked_rest(api, taps, bias, problem), problem)
+    operands = operands_of(api, x, weight, bias, problem)
     return _conv3d_ncdhw(operands, tiling_for(api, problem, tiling, soc), bool(saturate))
-
-
-def tiling_for(
-    api: str, problem: Conv3DProblem, tiling: TConv3DApiTiling | None, soc: SocLike
-) -> TConv3DApiTiling:
-    """The default tiling, or the given one if it can run this problem."""
-    if tiling is None:
-        return get_tiling(problem, soc=soc)
-    tiling = runnable(api, tiling)
-    if broken := complaints(tiling, problem_rules(tiling, problem)):
-        raise AscendError(
-            f"{api}: the tiling is for another convolution: "
-            f"{'; '.join(text for _, text in broken)}. Give its shapes, stride, padding and "
-            "dilation."
-        )
-    return tiling
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _conv3d(operands: Operands, tiling: TConv3DApiTiling, saturate: bool) -> jax.Array:
-    out = differentiable_conv(Convolution(operands.problem, tiling), *operands.widened())
+    out = differentiable_conv(ConvPlan(operands.problem, tiling), *operands.for_the_cube())
     return saturated(out) if saturate else out
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _conv3d_ncdhw(operands: Operands, tiling: TConv3DApiTiling, saturate: bool) -> jax.Array:
-    conv = Convolution(operands.problem, tiling, PLAIN, PLAIN)
-    out = differentiable_conv(conv, operands.x, operands.weight, operands.start())
+    plan = ConvPlan(operands.problem, tiling, PLAIN, PLAIN)
+    out = differentiable_conv(plan, operands.x, operands.weight, operands.start())
     return saturated(out) if saturate else out

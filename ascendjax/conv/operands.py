@@ -1,17 +1,18 @@
-"""Check a convolution's tensors against its tiling, before either executor runs."""
+"""Check a convolution's tensors against its tiling, before any engine runs."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from ascendjax.conv.geometry import C0
-from ascendjax.conv.problem import Conv3DProblem, device_shapes, problem_of
-from ascendjax.conv.rules import complaints, structure_rules
-from ascendjax.conv.tiling import TConv3DApiTiling, as_static
+from ascendjax.conv.precision import FLOAT16, PRECISIONS, Precision
+from ascendjax.conv.problem import Conv3DProblem, device_shapes
+from ascendjax.conv.tiling.problem_fields import problem_of
+from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.arith import AnyArray
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import as_tensor
+from ascendjax.core.words import ArrayLike, as_array, described
 from ascendjax.layout.formats import DataFormat, stored_shapes
 
 MAX_ELEMENTS = 2**31 - 1
@@ -21,32 +22,33 @@ MAX_ELEMENTS = 2**31 - 1
 class Operands(NamedTuple):
     """Tensors that agree with `problem`."""
 
-    x: Any
-    weight: Any
-    bias: Any
+    x: AnyArray
+    weight: AnyArray
+    bias: AnyArray | None
     problem: Conv3DProblem
 
     def start(self) -> jax.Array:
         """The accumulator's float32 starting value."""
-        co = self.problem.weight_shape[0]
-        return jnp.zeros(co, jnp.float32) if self.bias is None else self.bias.astype(jnp.float32)
+        if self.bias is None:
+            return jnp.zeros(self.problem.weight_shape[0], jnp.float32)
+        return jnp.asarray(self.bias).astype(jnp.float32)
 
-    def widened(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The input, the weight with seven axes, and the starting value."""
-        return self.x, self.weight.reshape(device_shapes(self.problem)["weight"]), self.start()
-
-
-def runnable(api: str, tiling: TConv3DApiTiling) -> TConv3DApiTiling:
-    """The tiling in Python ints, unless it breaks one of R1 to R7."""
-    tiling = as_static(api, tiling)
-    if broken := complaints(tiling, structure_rules(tiling)):
-        reasons = "; ".join(f"{rule}: {text}" for rule, text in broken)
-        raise AscendError(f"{api}: the tiling breaks {reasons}.")
-    return tiling
+    def for_the_cube(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """From the device's layouts: the input, the weight with seven axes, and the start."""
+        weight = jnp.reshape(self.weight, device_shapes(self.problem)["weight"])
+        return jnp.asarray(self.x), weight, self.start()
 
 
-def checked_operands(api: str, x: Any, weight: Any, bias: Any, t: TConv3DApiTiling) -> Operands:
-    x, weight = as_tensor(x, f"{api}: x"), as_tensor(weight, f"{api}: weight")
+def precision_for(x: AnyArray) -> Precision:
+    """The mode in which to check a tiling. A type that has none is refused with the operands."""
+    return PRECISIONS.get(x.dtype, FLOAT16)
+
+
+def checked_operands(
+    api: str, x: AnyArray, weight: ArrayLike, bias: ArrayLike | None, t: Tiling
+) -> Operands:
+    """For tensors in the device's layouts."""
+    weight = as_array(weight, f"{api}: weight")
     if x.ndim != 6:
         raise AscendError(
             f"{api}: x has shape {x.shape}, but NDC1HWC0 has six axes; convert it with "
@@ -59,13 +61,31 @@ def checked_operands(api: str, x: Any, weight: Any, bias: Any, t: TConv3DApiTili
             f"{api}: x has shape {x.shape}, but the tiling's input {problem.input_shape} is "
             f"{shapes['input']} in NDC1HWC0."
         )
-    fractals = stored_shapes(DataFormat.FRACTAL_Z_3D, problem.weight_shape, C0)
+    fractals = stored_shapes(DataFormat.FRACTAL_Z_3D, problem.weight_shape, problem.precision.c0)
     if weight.shape not in fractals:
         raise AscendError(
             f"{api}: weight has shape {weight.shape}, but the tiling's weight "
             f"{problem.weight_shape} is {fractals[0]} or {fractals[1]} in FRACTAL_Z_3D."
         )
-    return Operands(x, weight, checked_rest(api, weight, bias, problem), problem)
+    return operands_of(api, x, weight, bias, problem)
+
+
+def operands_of(
+    api: str, x: AnyArray, weight: AnyArray, bias: ArrayLike | None, problem: Conv3DProblem
+) -> Operands:
+    """The checks that hold in any layout: sizes, the weight's type, and the bias."""
+    require_indexable(api, problem)
+    if weight.dtype != problem.dtype:
+        raise AscendError(f"{api}: x is {problem.dtype} and weight is {weight.dtype}; cast one.")
+    if bias is None:
+        return Operands(x, weight, None, problem)
+    bias, channels = as_array(bias, f"{api}: bias"), problem.weight_shape[0]
+    if bias.shape != (channels,) or bias.dtype != problem.bias_dtype:
+        raise AscendError(
+            f"{api}: bias is {described(bias)}, but this {problem.dtype} convolution takes "
+            f"{problem.bias_dtype}[{channels}]."
+        )
+    return Operands(x, weight, bias, problem)
 
 
 def require_indexable(api: str, problem: Conv3DProblem) -> None:
@@ -75,24 +95,3 @@ def require_indexable(api: str, problem: Conv3DProblem) -> None:
                 f"{api}: the {name} has {math.prod(shape)} elements, and the limit is "
                 f"{MAX_ELEMENTS}; split the batch or the depth."
             )
-
-
-def checked_rest(api: str, weight: Any, bias: Any, problem: Conv3DProblem) -> Any:
-    """The checks that hold in any layout. Returns the bias as a tensor."""
-    require_indexable(api, problem)
-    if weight.dtype != problem.dtype:
-        raise AscendError(f"{api}: x is {problem.dtype} and weight is {weight.dtype}; cast one.")
-    if bias is None:
-        return None
-    bias, channels = as_tensor(bias, f"{api}: bias"), problem.weight_shape[0]
-    if bias.shape != (channels,) or bias.dtype != problem.bias_dtype:
-        raise AscendError(
-            f"{api}: bias is {bias.dtype}{list(bias.shape)}, but this {problem.dtype} convolution "
-            f"takes {problem.bias_dtype}[{channels}]."
-        )
-    return bias
-
-
-def saturated(out: jax.Array) -> jax.Array:
-    """The device's saturating mode: infinities become the finite limits, and NaN becomes 0."""
-    return jnp.nan_to_num(out)

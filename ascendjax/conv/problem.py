@@ -1,18 +1,19 @@
 """A convolution's shapes and types, before any tiling."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from ascendjax.conv.geometry import C0, Axis
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.axis import Axis
+from ascendjax.conv.precision import PRECISIONS, Precision
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints, as_shape
-from ascendjax.core.dtypes import as_dtype
+from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import PRODUCTS, require_dtype
 from ascendjax.layout.formats import LAYOUTS, DataFormat
@@ -25,19 +26,6 @@ DEVICE_FORMATS = {
     "output": DataFormat.NDC1HWC0,
 }
 
-_STRIDES = ("strideD", "strideH", "strideW")
-_DILATIONS = ("dilationD", "dilationH", "dilationW")
-_KERNEL = ("kernelD", "kernelH", "kernelW")
-PADS = ("padHead", "padTail", "padUp", "padDown", "padLeft", "padRight")
-_INPUT = ("orgCi", "orgDi", "orgHi", "orgWi")
-_OUTPUT = ("orgCo", "orgDo", "orgHo", "orgWo")
-SIZES = (*_INPUT, *_OUTPUT, *_KERNEL, *_STRIDES, *_DILATIONS)
-
-
-def bias_dtype(dtype: np.dtype) -> np.dtype:
-    """float16 data takes a float16 bias, and bfloat16 a float32 one."""
-    return np.dtype("float16" if dtype == np.float16 else "float32")
-
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False)
@@ -47,8 +35,9 @@ class Conv3DProblem:
     Args:
         input_shape: (N, Cin, D, H, W).
         weight_shape: (Cout, Cin, KD, KH, KW).
-        stride: an int, or (D, H, W). So is `dilation`.
+        stride: an int, or (D, H, W).
         padding: an int, (D, H, W), or (head, tail, up, down, left, right).
+        dilation: an int, or (D, H, W).
         dtype: float16 or bfloat16.
         bias: whether there is one.
         groups: only 1, as on the device.
@@ -72,7 +61,7 @@ class Conv3DProblem:
         stride: PerAxis = 1,
         padding: PerAxis = 0,
         dilation: PerAxis = 1,
-        dtype: Any = "float16",
+        dtype: DTypeLike = "float16",
         bias: bool = False,
         *,
         groups: int = 1,
@@ -110,6 +99,7 @@ class Conv3DProblem:
 
     @property
     def batch(self) -> int:
+        """N."""
         return self.input_shape[0]
 
     @property
@@ -123,8 +113,14 @@ class Conv3DProblem:
         return _axes_and_output(self)[1]
 
     @property
+    def precision(self) -> Precision:
+        """The mode in which the cube runs this layer."""
+        return PRECISIONS[self.dtype]
+
+    @property
     def bias_dtype(self) -> np.dtype:
-        return bias_dtype(self.dtype)
+        """float16 for float16 data, and float32 for bfloat16."""
+        return self.precision.bias_dtype
 
     @property
     def flops(self) -> int:
@@ -141,37 +137,14 @@ def _axes_and_output(p: Conv3DProblem) -> tuple[tuple[Axis, ...], Shape]:
 
 def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
     """The tensors' shapes in the device's layouts."""
+    c0 = problem.precision.c0
     return {
-        name: LAYOUTS[data_format].stored_shape(getattr(problem, f"{name}_shape"), C0)
+        name: LAYOUTS[data_format].stored_shape(getattr(problem, f"{name}_shape"), c0)
         for name, data_format in DEVICE_FORMATS.items()
     }
 
 
-def problem_fields(problem: Conv3DProblem) -> dict[str, int]:
-    """The fields of the struct that the problem fixes."""
-    values = (
-        *problem.input_shape[1:],
-        *problem.output_shape[1:],
-        *problem.weight_shape[2:],
-        *problem.stride,
-        *problem.dilation,
-        *problem.padding,
-    )
-    return {"groups": 1, **dict(zip((*SIZES, *PADS), values, strict=True))}
-
-
-def problem_of(t: TConv3DApiTiling, batch: int, dtype: Any, bias: bool) -> Conv3DProblem:
-    """The problem behind a static tiling, given what the struct does not hold."""
-    kernel, stride, padding, dilation = (
-        [getattr(t, name) for name in names] for names in (_KERNEL, _STRIDES, PADS, _DILATIONS)
-    )
-    input_shape = (batch, t.orgCi, t.orgDi, t.orgHi, t.orgWi)
-    return Conv3DProblem(
-        input_shape, (t.orgCo, t.orgCi, *kernel), stride, padding, dilation, dtype, bias
-    )
-
-
-def require_problem(api: str, problem: Any) -> Conv3DProblem:
+def require_problem(api: str, problem: object) -> Conv3DProblem:
     if not isinstance(problem, Conv3DProblem):
         raise AscendError(
             f"{api}: problem must be a Conv3DProblem, not a {type(problem).__name__}."

@@ -4,9 +4,9 @@
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -16,9 +16,14 @@ Shape = tuple[int, ...]
 Member = TypeVar("Member", bound=IntEnum)
 
 
-def as_int(value: Any, what: str, low: int | None = None, high: int | None = None) -> int:
+def _whole(value: object) -> int:
+    """Raises `TypeError` for all but an integer."""
+    return operator.index(cast(SupportsIndex, value))
+
+
+def as_int(value: object, what: str, low: int | None = None, high: int | None = None) -> int:
     try:
-        number = operator.index(value)
+        number = _whole(value)
     except TypeError:
         raise AscendError(f"{what} must be a static integer, not {value!r}.") from None
     if low is not None and number < low:
@@ -28,20 +33,20 @@ def as_int(value: Any, what: str, low: int | None = None, high: int | None = Non
     return number
 
 
-def as_flag(value: Any, what: str) -> bool:
+def as_flag(value: object, what: str) -> bool:
     if not isinstance(value, int | np.bool_):
         raise AscendError(f"{what} must be True or False, not a {type(value).__name__}.")
     return bool(value)
 
 
-def as_ints(values: Any, what: str) -> Shape:
+def as_ints(values: object, what: str) -> Shape:
     try:
-        return tuple(operator.index(value) for value in values)
+        return tuple(map(_whole, cast(Iterable[object], values)))
     except TypeError:
         raise AscendError(f"{what} must be a sequence of integers, not {values!r}.") from None
 
 
-def as_shape(values: Any, what: str, axes: Sequence[str]) -> Shape:
+def as_shape(values: object, what: str, axes: Sequence[str]) -> Shape:
     """One positive size for each of the named axes."""
     shape = as_ints(values, what)
     if len(shape) != len(axes) or min(shape) < 1:
@@ -51,14 +56,14 @@ def as_shape(values: Any, what: str, axes: Sequence[str]) -> Shape:
     return shape
 
 
-def as_enum(kind: type[Member], value: Any, what: str) -> Member:
+def as_enum(kind: type[Member], value: object, what: str) -> Member:
     """A member, given as itself, its value, or its name in any letter case."""
     try:
         if isinstance(value, str):
             return kind[value.upper()]
         # Members of other enums are integers too, and would pass for the wrong thing.
         if isinstance(value, kind) or not isinstance(value, IntEnum | bool):
-            return kind(operator.index(value))
+            return kind(_whole(value))
     except (KeyError, TypeError, ValueError):
         pass
     names = listed((member.name for member in kind), "or")

@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
 from jax import lax
 
+from ascendjax.core.arith import AnyArray, ArrayKind
 from ascendjax.core.dtypes import bit_width, is_float
-from ascendjax.core.words import Words64
+from ascendjax.core.words import TensorKind, Words64
+
+_Arrays = tuple[jax.Array, ...]
 
 
-def to_bits(x: jax.Array) -> jax.Array:
+def to_bits(x: AnyArray) -> jax.Array:
     """The same bits as unsigned integers."""
     return lax.bitcast_convert_type(x, np.dtype(f"uint{bit_width(x.dtype)}"))
 
@@ -23,12 +26,19 @@ def from_bits(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(bits | (bits & 1), dtype)
 
 
-def narrowed(x: jax.Array, dtype: np.dtype) -> jax.Array:
+def narrowed(x: ArrayKind, dtype: np.dtype) -> ArrayKind:
     """`x.astype(dtype)`, with a rounding that a caller's `jit` cannot drop."""
-    return x if x.dtype == dtype else from_bits(to_bits(x.astype(dtype)), dtype)
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, jax.Array):
+        return cast(ArrayKind, from_bits(to_bits(x.astype(dtype)), dtype))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return cast(ArrayKind, x.astype(dtype))
 
 
-def move_bits(move: Callable[..., jax.Array], *tensors: Any, by: tuple[Any, ...] = ()) -> Any:
+def move_bits(
+    move: Callable[..., AnyArray], *tensors: TensorKind, by: tuple[object, ...] = ()
+) -> TensorKind:
     """Apply `move`, which only rearranges elements and inserts zeros, leaving every bit as it is.
 
     The tensors share a dtype, and may be `Words64`. `by` holds any masks or indices, which `move`
@@ -39,21 +49,25 @@ def move_bits(move: Callable[..., jax.Array], *tensors: Any, by: tuple[Any, ...]
         words = (t if isinstance(t, Words64) else Words64(t) for t in tensors)
         return jax.tree.map(lambda *halves: move(*by, *halves), *words)
     if not is_float(dtype) or bit_width(dtype) < 8:
-        return move(*by, *tensors)
+        return cast(TensorKind, move(*by, *tensors))
 
     @jax.custom_jvp
-    def exact(guides: tuple[Any, ...], *values: jax.Array) -> jax.Array:
-        return from_bits(move(*guides, *map(to_bits, values)), dtype)
+    def exact(guides: tuple[object, ...], values: _Arrays) -> jax.Array:
+        moved = move(*guides, *map(to_bits, values))
+        return from_bits(cast(jax.Array, moved), dtype)
 
     @exact.defjvp
-    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
-        return kept_whole(exact, *primals), move(*primals[0], *tangents[1:])
+    def _(
+        primals: tuple[tuple[object, ...], _Arrays], tangents: tuple[object, _Arrays]
+    ) -> tuple[jax.Array, jax.Array]:
+        guides, changes = primals[0], tangents[1]
+        return call_keeping_rule(exact, *primals), cast(jax.Array, move(*guides, *changes))
 
-    return exact(by, *tensors)
+    return cast(TensorKind, exact(by, tensors))
 
 
-def kept_whole(function: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
-    """Call a `custom_jvp` function from within a derivative rule.
+def call_keeping_rule(function: Callable[..., jax.Array], *arguments: object) -> jax.Array:
+    """Call a `custom_jvp` function from within a derivative rule, so that it keeps its own rule.
 
     When jax 0.10 hoists constants out of a `scan`, it inlines a bare call. That loses the rule, and
     second derivatives come out as zero. Differentiating peels one checkpoint; the other shields.
@@ -68,7 +82,7 @@ def straight_through(function: Callable[[jax.Array], jax.Array], x: jax.Array) -
 
     @rounded.defjvp
     def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        out = kept_whole(rounded, *primals)
+        out = call_keeping_rule(rounded, *primals)
         return out, tangents[0].astype(out.dtype)
 
     return rounded(x)

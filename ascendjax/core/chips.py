@@ -1,5 +1,7 @@
 """One frozen record per SoC: its cores, buffers and rates."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import TypeAlias
 
@@ -35,6 +37,24 @@ class Soc:
     """A chip. Buffers are per core, except L2; rates are bytes per cycle per core.
 
     Model a variant with `dataclasses.replace(get_soc("A2"), cube_cores=8)`.
+
+    Args:
+        name: as in "Ascend910B1".
+        product: what the APIs of its product line accept.
+        cube_cores: how many cores have a cube, the unit that multiplies matrices.
+        mhz: their clock.
+        l1_bytes: the buffer between global memory and the cube's own.
+        l1_reserved_bytes: the part of L1 that a tiling may not use.
+        l0a_bytes: the cube's buffer for its left operand, the input.
+        l0b_bytes: the one for its right operand, the weight.
+        l0c_bytes: the one for its sums.
+        ub_bytes: the Unified Buffer, where vector instructions work.
+        bias_table_bytes: the buffer from which sums take their bias; 0 if no size is published.
+        l2_bytes: the cache that all cores share.
+        memory_rate: of reads that miss L2.
+        l2_read_rate: of reads from L2.
+        l2_write_rate: of writes to it.
+        pipes: the cost model's constants: those of A2 and A3, the only products with Conv3D.
     """
 
     name: str
@@ -48,16 +68,15 @@ class Soc:
     l0c_bytes: int
     ub_bytes: int
     bias_table_bytes: int
-    """0 where no size is published."""
     l2_bytes: int
     memory_rate: int
     l2_read_rate: int
     l2_write_rate: int
     pipes: PipeRates = PipeRates()
-    """Those of A2 and A3, the only products with Conv3D."""
 
     @property
     def l1_usable_bytes(self) -> int:
+        """What a tiling may fill of L1."""
         return self.l1_bytes - self.l1_reserved_bytes
 
 
@@ -131,12 +150,23 @@ _BY_NAME |= {_key(name): _BY_NAME[_key(p.default_soc)] for name, p in PRODUCTS.i
 
 
 def list_socs() -> tuple[Soc, ...]:
-    """Every chip that has a record."""
+    """List the chips.
+
+    Returns:
+        The record of every chip that has one.
+    """
     return _SOCS
 
 
 def get_soc(soc: SocLike) -> Soc:
-    """The record of a SoC or product name, in any letter case; "Ascend" may be left off.
+    """Look up a chip.
+
+    Args:
+        soc: a product such as "A2", or a SoC (a system on a chip) such as "Ascend910B3", in any
+            letter case; "Ascend" may be left off. A `Soc` is returned as it is.
+
+    Returns:
+        Its record. A product stands for its first SoC.
 
     >>> get_soc("A2").name, get_soc("910b3").cube_cores
     ('Ascend910B1', 20)

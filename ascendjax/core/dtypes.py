@@ -1,12 +1,15 @@
 """Element types, under NumPy's and the vendor's spellings."""
 
 import functools
-from typing import Any
+from typing import TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
 
 from ascendjax.core.errors import AscendError
+
+DTypeLike: TypeAlias = str | type | np.dtype
+"""A dtype, or its name in NumPy's or the vendor's spelling."""
 
 BLOCK_BYTES = 32
 """The unit of alignment and of strides on the chip."""
@@ -23,7 +26,7 @@ _VENDOR_SPELLINGS = {
 }
 
 
-def as_dtype(spelling: Any, what: str = "dtype") -> np.dtype:
+def as_dtype(spelling: object, what: str = "dtype") -> np.dtype:
     """The NumPy dtype of a spelling.
 
     >>> [as_dtype(name).name for name in ("half", "bfloat16_t", "float", "uint8_t")]
@@ -34,7 +37,7 @@ def as_dtype(spelling: Any, what: str = "dtype") -> np.dtype:
         name = spelling.lower().removesuffix("_t")
         name = _VENDOR_SPELLINGS.get(name, name)
     try:
-        dtype = np.dtype(name)
+        dtype = np.dtype(cast(DTypeLike, name))
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if spelling is None or dtype is None or not is_numeric(dtype):

@@ -1,59 +1,83 @@
 """64-bit data as pairs of 32-bit words, and the way every tensor enters the package."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 import jax
 import numpy as np
 import numpy.typing as npt
 
 from ascendjax.core.args import Shape
-from ascendjax.core.dtypes import as_dtype, is_numeric
+from ascendjax.core.arith import AnyArray
+from ascendjax.core.batches import Batched, is_concrete
+from ascendjax.core.dtypes import DTypeLike, as_dtype, is_numeric
 from ascendjax.core.errors import AscendError
 
-_WIDE_TYPES = ("int64", "uint64", "float64")
+ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
+"""A NumPy or JAX array, or anything that NumPy turns into one."""
+
+_64_BIT_TYPES = ("int64", "uint64", "float64")
 
 
 @jax.tree_util.register_pytree_node_class
-@dataclasses.dataclass(frozen=True, init=False, eq=False)
-class Words64:
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Words64(Batched):
     """An int64, uint64 or float64 array, held as uint32 halves.
 
     Without x64, `jax.jit` silently cuts a 64-bit array to 32 bits. Wrap it before your own `jit`
     or `vmap`; a direct call wraps NumPy input itself. `np.asarray` turns it back.
+
+    Args:
+        array: a NumPy or JAX array of one of those types.
+
+    Attributes:
+        low: the low 32 bits of every element.
+        high: the high 32 bits.
+        dtype: the 64-bit type.
 
     >>> words = Words64(np.array([2**40 + 5]))
     >>> int(words.low[0]), int(words.high[0]), np.asarray(words).tolist()
     (5, 256, [1099511627781])
     """
 
-    low: Any
-    high: Any
+    low: AnyArray
+    high: AnyArray
     dtype: np.dtype
 
-    def __init__(self, array: npt.ArrayLike) -> None:
+    def __init__(self, array: ArrayLike) -> None:
         if isinstance(array, jax.Array):
-            _require_wide(array.dtype)
-            words: Any = jax.lax.bitcast_convert_type(array, np.uint32)
+            _require_64_bits(array.dtype)
+            words: AnyArray = jax.lax.bitcast_convert_type(array, np.uint32)
             self._fill(words[..., 0], words[..., 1], array.dtype)
         else:
             array = np.asarray(array)
-            dtype = _require_wide(array.dtype)
+            dtype = _require_64_bits(array.dtype)
             words = np.ascontiguousarray(array[..., None], dtype.newbyteorder("<")).view("<u4")
             self._fill(words[..., 0].copy(), words[..., 1].copy(), dtype)
 
     @classmethod
-    def from_halves(cls, low: Any, high: Any, dtype: npt.DTypeLike) -> "Words64":
-        """Join the low and high 32 bits of every element: two uint32 arrays of one shape."""
+    def from_halves(cls, low: AnyArray, high: AnyArray, dtype: DTypeLike) -> Words64:
+        """Join the halves of every element.
+
+        Args:
+            low: the low 32 bits, as uint32.
+            high: the high 32 bits, of the same shape.
+            dtype: int64, uint64 or float64.
+
+        Returns:
+            The 64-bit array.
+        """
         if low.shape != high.shape or not low.dtype == high.dtype == np.uint32:
             raise AscendError(
                 f"Words64: the halves are {low.dtype}{list(low.shape)} and "
                 f"{high.dtype}{list(high.shape)}; both must be uint32, of one shape."
             )
-        return cls.tree_unflatten(_require_wide(dtype), (low, high))
+        return cls.tree_unflatten(_require_64_bits(dtype), (low, high))
 
-    def _fill(self, low: Any, high: Any, dtype: np.dtype) -> None:
+    def _fill(self, low: AnyArray, high: AnyArray, dtype: np.dtype) -> None:
         vars(self).update(low=low, high=high, dtype=dtype)
 
     @property
@@ -64,43 +88,50 @@ class Words64:
     def ndim(self) -> int:
         return self.low.ndim
 
-    def __getitem__(self, index: Any) -> "Words64":
-        return map_words(lambda half: half[index], self)
+    def __repr__(self) -> str:
+        if not is_concrete(self.low, self.high):
+            return f"Words64({self.dtype}, traced)"
+        values = np.array2string(np.asarray(self), separator=", ", threshold=16, prefix="Words64(")
+        return f"Words64({values}, dtype={self.dtype})"
 
-    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise AscendError("Words64: joining the halves needs a copy.")
         words = np.stack([np.asarray(self.low), np.asarray(self.high)], axis=-1)
         joined = np.ascontiguousarray(words, "<u4").view(self.dtype.newbyteorder("<"))[..., 0]
         return joined.astype(self.dtype if dtype is None else dtype, copy=False)
 
-    def tree_flatten(self) -> tuple[tuple[Any, Any], np.dtype]:
+    def tree_flatten(self) -> tuple[tuple[AnyArray, AnyArray], np.dtype]:
         return (self.low, self.high), self.dtype
 
     @classmethod
-    def tree_unflatten(cls, dtype: np.dtype, halves: tuple[Any, Any]) -> "Words64":
+    def tree_unflatten(cls, dtype: np.dtype, halves: tuple[AnyArray, AnyArray]) -> Words64:
         words = object.__new__(cls)
         words._fill(*halves, dtype)
         return words
 
 
 Tensor: TypeAlias = jax.Array | np.ndarray | Words64
-TensorLike: TypeAlias = npt.ArrayLike | Words64
+"""What `as_tensor` gives."""
+TensorLike: TypeAlias = ArrayLike | Words64
+TensorKind = TypeVar("TensorKind", bound=Tensor)
+"""For a result of the same kind as the argument."""
+Tree = TypeVar("Tree")
 
 
-def _require_wide(spelling: Any) -> np.dtype:
+def _require_64_bits(spelling: DTypeLike) -> np.dtype:
     dtype = as_dtype(spelling, "Words64: dtype")
-    if dtype.name not in _WIDE_TYPES:
+    if dtype.name not in _64_BIT_TYPES:
         raise AscendError(f"Words64: holds int64, uint64 or float64, not {dtype}.")
     return dtype
 
 
-def map_words(function: Callable[[Any], Any], tensor: Any) -> Any:
+def map_words(function: Callable[[AnyArray], AnyArray], tensor: Tree) -> Tree:
     """Apply a change of position to an array, or to both halves of a `Words64`."""
     return jax.tree.map(function, tensor)
 
 
-def as_tensor(value: Any, what: str) -> Any:
+def as_tensor(value: object, what: str) -> Tensor:
     """`value` in a form that crosses a `jit` boundary with all of its bits."""
     if isinstance(value, jax.Array | Words64):
         return value
@@ -108,8 +139,21 @@ def as_tensor(value: Any, what: str) -> Any:
     if not is_numeric(array.dtype):
         hint = " View it as its real type first." if array.dtype.kind == "V" else ""
         raise AscendError(f"{what} must be a numeric array, not one of {array.dtype}.{hint}")
-    if array.dtype.name in _WIDE_TYPES:
+    if array.dtype.name in _64_BIT_TYPES:
         return Words64(array)
     if array.dtype.itemsize > 8:
         raise AscendError(f"{what} is {array.dtype}; the widest type on the chip has 64 bits.")
     return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def as_array(value: object, what: str) -> AnyArray:
+    """For an API that takes no 64-bit type. Its own check of the dtype refuses one."""
+    tensor = as_tensor(value, what)
+    if isinstance(tensor, Words64):
+        return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
+    return tensor
+
+
+def described(tensor: Tensor) -> str:
+    """As in "float16[2, 3]"."""
+    return f"{tensor.dtype}{list(tensor.shape)}"

@@ -1,17 +1,19 @@
 """Conversion between any two formats with the same logical axes."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import jax
 
 from ascendjax.core.args import Shape, as_enum, as_int, as_shape
-from ascendjax.core.arith import array_module
+from ascendjax.core.arith import AnyArray, ArrayKind, array_module
 from ascendjax.core.bits import move_bits
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, TensorLike, as_tensor, map_words
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, map_words
 from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
 
 FormatLike = DataFormat | str | int
@@ -32,26 +34,28 @@ class Conversion:
         sides = self.src, self.dst
         return all(side.padded_shape(self.shape, self.c0) == self.shape for side in sides)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: ArrayKind) -> ArrayKind:
+        return cast(ArrayKind, self._move(x))
+
+    def _move(self, x: AnyArray) -> AnyArray:
         return self._store(self._load(x))
 
-    def _load(self, x: Any) -> Any:
+    def _load(self, x: AnyArray) -> AnyArray:
         sizes = self.src.part_sizes(self.shape, self.c0)
         x = x.reshape(*self.batch, *(sizes[part] for part in self.src.parts))
         x = self._reorder(x, self.src.parts, list(sizes))
         x = x.reshape(*self.batch, *self.src.padded_shape(self.shape, self.c0))
-        return x[(..., *map(slice, self.shape))]
+        return x[tuple(map(slice, (*self.batch, *self.shape)))]
 
-    def _store(self, x: Any) -> Any:
+    def _store(self, x: AnyArray) -> AnyArray:
         sizes = self.dst.part_sizes(self.shape, self.c0)
         padded = (*self.batch, *self.dst.padded_shape(self.shape, self.c0))
-        x = array_module(x).pad(
-            x, [(0, full - size) for full, size in zip(padded, x.shape, strict=True)]
-        )
+        widths = [(0, full - size) for full, size in zip(padded, x.shape, strict=True)]
+        x = array_module(x).pad(x, widths)
         x = self._reorder(x.reshape(*self.batch, *sizes.values()), list(sizes), self.dst.parts)
         return x.reshape(*self.batch, *self.dst.stored_shape(self.shape, self.c0))
 
-    def _reorder(self, x: jax.Array, old: list[str], new: list[str]) -> jax.Array:
+    def _reorder(self, x: AnyArray, old: list[str], new: list[str]) -> AnyArray:
         lead = len(self.batch)
         return x.transpose(*range(lead), *(lead + old.index(part) for part in new))
 
@@ -63,16 +67,22 @@ def convert_format(
     *,
     shape: Sequence[int] | None = None,
     c0: int | None = None,
-) -> Any:
+) -> jax.Array | Words64:
     """Store `x` in another format. Leading axes beyond the format's own are a batch.
 
     Any dtype works and every bit is kept, NaN payloads and -0 included. Pad lanes are zero in the
-    result and ignored in `x`. NumPy 64-bit input gives a `Words64`, anything else a JAX array.
+    result and ignored in `x`.
 
     Args:
+        x: the tensor, as `src_format` stores it.
+        src_format: a `DataFormat`, or its name.
+        dst_format: another with the same logical axes.
         shape: the logical shape without batch axes: (rows, columns), (N, C, H, W) or
             (N, C, D, H, W), whatever the stored order. Needed to leave a blocked format.
         c0: lanes per block, on both sides; by default as many as fill 32 bytes.
+
+    Returns:
+        The tensor in `dst_format`: a `Words64` for NumPy 64-bit input, else a JAX array.
 
     >>> import numpy as np
     >>> convert_format(np.ones((1, 20, 2, 3, 5), "float16"), "NCDHW", "NDC1HWC0").shape
@@ -92,7 +102,7 @@ def convert_format(
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def move(x: Tensor, conversion: Conversion) -> Any:
+def move(x: Tensor, conversion: Conversion) -> Tensor:
     # A bare transpose changes no bit, and XLA has tuned kernels for it.
     return map_words(conversion, x) if conversion.only_reorders else move_bits(conversion, x)
 

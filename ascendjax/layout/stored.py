@@ -1,14 +1,14 @@
 """How one tensor lies in memory, and the ways that it could be mistaken to."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
 
 from ascendjax.core.args import Shape
+from ascendjax.core.arith import AnyArray, array_module
 from ascendjax.core.bits import move_bits
-from ascendjax.core.words import map_words
+from ascendjax.core.words import TensorKind, map_words
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0, stored_shapes
 from ascendjax.layout.transdata import padded_buffer_shape
@@ -46,18 +46,28 @@ class StoredTensor:
         """The formats with the same logical axes; the first stores them in their own order."""
         return [f for f in LAYOUTS if LAYOUTS[f].logical == LAYOUTS[self.data_format].logical]
 
-    def load(self, stored: Any) -> Any:
+    def load(self, stored: TensorKind) -> TensorKind:
         """The logical tensor. NumPy data stays on the host."""
         if self.has_tail:
-            stored = map_words(lambda part: part.reshape(self.shape), stored)
-            stored = stored[..., : self.logical[-2] * self.logical[-1]]
+            stored = map_words(lambda part: part.reshape(self.shape)[..., : self._plane], stored)
         return self._convert(stored, self.data_format, self.kin[0])
 
-    def store(self, logical: Any) -> Any:
-        """The inverse of `load`, but for any H*W tail."""
+    def store(self, logical: TensorKind) -> TensorKind:
+        """The inverse of `load`. Pad lanes, and any H*W tail, are zero."""
+        if self.has_tail:
+            return map_words(self._with_tail, logical)
         return self._convert(logical, self.kin[0], self.data_format)
 
-    def _convert(self, tensor: Any, src: DataFormat, dst: DataFormat) -> Any:
+    @property
+    def _plane(self) -> int:
+        return self.logical[-2] * self.logical[-1]
+
+    def _with_tail(self, logical: AnyArray) -> AnyArray:
+        planes = logical.reshape(*self.shape[:-1], self._plane)
+        widths = [(0, 0)] * (planes.ndim - 1) + [(0, self.shape[-1] - self._plane)]
+        return array_module(planes).pad(planes, widths)
+
+    def _convert(self, tensor: TensorKind, src: DataFormat, dst: DataFormat) -> TensorKind:
         if src is dst is self.kin[0]:
             return map_words(lambda part: part.reshape(self.batch + self.logical), tensor)
         c0 = self.c0 or default_c0(self.dtype)
@@ -72,6 +82,7 @@ class StoredTensor:
         return batch + " ".join(f"{axis}={size}" for axis, size in axes)
 
     def lookalikes(self) -> dict[str, "StoredTensor"]:
+        """Other ways to store the same tensor, each under the words for how it differs."""
         others = {}
         if self.data_format is DataFormat.NCDHW:
             cause = "H*W unpadded" if self.pads_hw else "H*W padded to 32 bytes, as by TransData"

@@ -1,19 +1,20 @@
 """TransData: the device's four conversions, with its padding of H*W."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
 from ascendjax.core.args import Shape, as_enum, as_int, as_ints, as_shape
-from ascendjax.core.arith import array_module, ceil_div, round_up
+from ascendjax.core.arith import AnyArray, array_module, ceil_div, round_up
 from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
-from ascendjax.core.dtypes import as_dtype
+from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import require_dtype
-from ascendjax.core.words import TensorLike, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.layout.convert import Conversion, FormatLike, batch_axes, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -34,12 +35,12 @@ class PaddedConversion(Conversion):
     def only_reorders(self) -> bool:
         return super().only_reorders and math.prod(self.shape[3:]) % _C0 == 0
 
-    def __call__(self, x: Any) -> Any:
+    def _move(self, x: AnyArray) -> AnyArray:
         *outer, h, w = self.shape
         if self.dst.is_blocked:
             planes = x.reshape(*self.batch, *padded_buffer_shape(self.shape))
-            return super().__call__(planes[..., : h * w])
-        planes = super().__call__(x).reshape(*self.batch, *outer, h * w)
+            return super()._move(planes[..., : h * w])
+        planes = super()._move(x).reshape(*self.batch, *outer, h * w)
         return array_module(x).pad(planes, [(0, 0)] * (planes.ndim - 1) + [(0, -(h * w) % _C0)])
 
 
@@ -99,32 +100,40 @@ def trans_data(
     (N, C, D, H, W). Leading axes are a batch. Every bit is kept, NaN payloads included.
 
     Args:
+        src: the tensor, as `src_format` stores it.
+        src_format: NCDHW, NDC1HWC0 or FRACTAL_Z_3D.
+        dst_format: another of those. One of the two must be NCDHW.
         shape: (N, C, D, H, W), unpadded, in both directions.
         dst_shape: the shape of the destination layout; only checked.
         tmp_size: bytes of the shared temporary buffer; only checked.
+        soc: the chip.
         strict: also refuse what one device call cannot do, for lack of Unified Buffer or of
             repeats.
+
+    Returns:
+        The tensor in `dst_format`.
 
     >>> import numpy as np
     >>> trans_data(np.ones((1, 16, 2, 16), "float16"), "NCDHW", "NDC1HWC0", (1, 16, 2, 3, 5)).shape
     (1, 2, 1, 3, 5, 16)
     """
     src = as_tensor(src, "trans_data: src")
-    checks = {"dst_shape": dst_shape, "tmp_size": tmp_size, "soc": soc, "strict": strict}
-    return move(src, plan_trans_data(src, src_format, dst_format, shape, **checks))
+    return move(
+        src, plan_trans_data(src, src_format, dst_format, shape, dst_shape, tmp_size, soc, strict)
+    )
 
 
 def plan_trans_data(
-    src: Any,
+    src: Tensor,
     src_format: FormatLike,
     dst_format: FormatLike,
     shape: Sequence[int],
-    *,
-    dst_shape: Any = None,
-    tmp_size: Any = None,
-    soc: Any = "A2",
-    strict: Any = False,
+    dst_shape: Sequence[int] | None,
+    tmp_size: int | None,
+    soc: SocLike,
+    strict: bool,
 ) -> PaddedConversion:
+    """All of `trans_data`'s checks, which need only the shape and type of `src`."""
     chip = get_soc(soc)
     call = _plan("trans_data", src_format, dst_format, shape, src.dtype, chip)
     batch = _source_batch(src.shape, call)
@@ -144,11 +153,21 @@ def trans_data_tmp_size(
     src_format: FormatLike,
     dst_format: FormatLike,
     shape: Sequence[int],
-    dtype: Any,
+    dtype: DTypeLike,
     *,
     soc: SocLike = "A2",
 ) -> tuple[int, int]:
-    """The (max, min) bytes of temporary buffer for the NCDHW `shape`. Today they are equal.
+    """How much temporary buffer one `trans_data` call needs.
+
+    Args:
+        src_format: NCDHW, NDC1HWC0 or FRACTAL_Z_3D.
+        dst_format: another of those. One of the two must be NCDHW.
+        shape: (N, C, D, H, W), unpadded.
+        dtype: a 16-bit type.
+        soc: the chip.
+
+    Returns:
+        The (max, min) bytes. Today they are equal.
 
     >>> trans_data_tmp_size("NCDHW", "NDC1HWC0", (1, 16, 2, 4, 4), "half")
     (1088, 1088)
@@ -159,7 +178,12 @@ def trans_data_tmp_size(
 
 
 def _plan(
-    api: str, src_format: FormatLike, dst_format: FormatLike, shape: Any, dtype: Any, soc: Soc
+    api: str,
+    src_format: FormatLike,
+    dst_format: FormatLike,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    soc: Soc,
 ) -> _Call:
     require_dtype(api, soc.product, as_dtype(dtype, f"{api}: dtype"), lambda p: p.trans_data)
     src = as_enum(DataFormat, src_format, f"{api}: src_format")

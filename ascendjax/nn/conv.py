@@ -1,26 +1,27 @@
 """The Conv3d layer."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
 
-from ascendjax.conv.api import tiling_for
-from ascendjax.conv.derivative import PLAIN, Convolution, differentiable_conv
-from ascendjax.conv.geometry import C0
-from ascendjax.conv.operands import require_indexable, runnable
+from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.operands import require_indexable
+from ascendjax.conv.precision import FLOAT16, PRECISIONS
 from ascendjax.conv.problem import Conv3DProblem, PerAxis
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.tiling.heuristic import tiling_for
+from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
 from ascendjax.core.args import Shape, as_enum, as_int
 from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import Soc, SocLike, get_soc
-from ascendjax.core.dtypes import as_dtype, is_float
+from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError
+from ascendjax.core.words import ArrayLike
 from ascendjax.layout.convert import FormatLike, convert_format
 from ascendjax.layout.formats import DataFormat
 
@@ -37,8 +38,20 @@ class Conv3d(eqx.Module):
     input's type. Gradients see the rounded operands, but are never rounded themselves.
 
     Args:
+        in_channels: of the input.
+        out_channels: of the result.
+        kernel_size: an int, or (D, H, W).
+        stride: an int, or (D, H, W).
+        padding: an int, (D, H, W), a pair for each axis, "SAME", "SAME_LOWER" or "VALID".
+        dilation: an int, or (D, H, W).
+        groups: only 1, as on the device.
+        use_bias: whether to add one.
+        padding_mode: only "ZEROS", as on the device.
+        dtype: of the parameters.
+        key: for their initial values.
         compute_dtype: float16 or bfloat16.
-        tiling: fixes the input's size. Without one, `get_tiling` picks for each size and `soc`.
+        tiling: fixes the input's size. Without one, `get_tiling` picks for each size.
+        soc: the chip for which it picks.
         data_format: of input and result. NCDHW is (C, D, H, W); NDC1HWC0 is (D, C1, H, W, 16).
 
     >>> layer = Conv3d(3, 8, 3, padding="SAME", key=jax.random.key(0))
@@ -74,10 +87,10 @@ class Conv3d(eqx.Module):
         groups: int = 1,
         use_bias: bool = True,
         padding_mode: str = "ZEROS",
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         *,
         key: jax.Array,
-        compute_dtype: Any = "float16",
+        compute_dtype: DTypeLike = "float16",
         tiling: TConv3DApiTiling | None = None,
         soc: SocLike = "A2",
         data_format: FormatLike = "NCDHW",
@@ -95,10 +108,10 @@ class Conv3d(eqx.Module):
         self.kernel_size, self.stride = plain.kernel_size, plain.stride
         self.dilation, self.padding_mode = plain.dilation, plain.padding_mode
         self.num_spatial_dims, self.groups = 3, 1
-        is_named = isinstance(plain.padding, str)
-        self.padding = plain.padding if is_named else tuple(map(tuple, plain.padding))  # type: ignore[arg-type]
+        pads = plain.padding
+        self.padding = pads if isinstance(pads, str) else tuple((low, high) for low, high in pads)
         self.compute_dtype = as_dtype(compute_dtype, "Conv3d: compute_dtype")
-        self.tiling = None if tiling is None else runnable("Conv3d", tiling)
+        self.tiling = None if tiling is None else as_static("Conv3d", tiling)
         self.soc = get_soc(soc)
         self.data_format = as_enum(DataFormat, data_format, "Conv3d: data_format")
 
@@ -118,7 +131,15 @@ class Conv3d(eqx.Module):
         tiling_for("Conv3d", problem, t, self.soc)
 
     def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
-        """Convolve one example; use `jax.vmap` for a batch. `key` is ignored, as in Equinox."""
+        """Convolve one example; use `jax.vmap` for a batch.
+
+        Args:
+            x: floats in the layer's `data_format`, with no batch axis.
+            key: ignored, as in Equinox.
+
+        Returns:
+            The result, in the format and type of `x`.
+        """
         x = jnp.asarray(x)
         if not is_float(x.dtype):
             raise AscendError(f"Conv3d: x is {x.dtype}; cast it to a floating-point type.")
@@ -130,18 +151,27 @@ class Conv3d(eqx.Module):
                 f"Conv3d: weight has shape {self.weight.shape}, not {problem.weight_shape}."
             )
         bias = jnp.zeros(self.out_channels, np.float32) if self.bias is None else self.bias.ravel()
-        conv = Convolution(problem, tiling, self.data_format, PLAIN)
-        return _convolve(conv, x[None], self.weight, bias)[0]
+        plan = ConvPlan(problem, tiling, self.data_format, PLAIN)
+        return _convolve(plan, x[None], self.weight, bias)[0]
 
     def problem(self, shape: Sequence[int], *, batch: int = 1) -> Conv3DProblem:
-        """This layer on examples of the given shape, for `search_tiling` and `estimate`."""
-        shape, c1 = tuple(shape), ceil_div(self.in_channels, C0)
+        """Describe this layer for `search_tiling` and `estimate`.
+
+        Args:
+            shape: of one example.
+            batch: examples per call on the chip.
+
+        Returns:
+            The convolution that the layer would run.
+        """
+        shape, c0 = tuple(shape), PRECISIONS[self.compute_dtype].c0
+        c1 = ceil_div(self.in_channels, c0)
         if self.data_format == PLAIN:
             wanted, volume = f"({self.in_channels}, D, H, W)", shape[1:]
             fits = len(shape) == 4 and shape[0] == self.in_channels
         else:
-            wanted, volume = f"(D, {c1}, H, W, {C0}), from to_blocked", shape[:1] + shape[2:4]
-            fits = len(shape) == 5 and shape[1::3] == (c1, C0)
+            wanted, volume = f"(D, {c1}, H, W, {c0}), from to_blocked", shape[:1] + shape[2:4]
+            fits = len(shape) == 5 and (shape[1], shape[4]) == (c1, c0)
         if not fits:
             raise AscendError(
                 f"Conv3d: x has shape {shape}, but this layer takes one example of shape {wanted}; "
@@ -153,9 +183,10 @@ class Conv3d(eqx.Module):
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True))
 
     def _problem(self, volume: Shape, batch: int) -> Conv3DProblem:
-        pads: Any = self.padding
-        if isinstance(pads, str):
-            pads = lax.padtype_to_pads(volume, self._spans(), self.stride, pads)
+        if isinstance(self.padding, str):
+            pads = lax.padtype_to_pads(volume, self._spans(), self.stride, self.padding)
+        else:
+            pads = list(self.padding)
         return Conv3DProblem(
             (batch, self.in_channels, *volume),
             (self.out_channels, self.in_channels, *self.kernel_size),
@@ -168,16 +199,32 @@ class Conv3d(eqx.Module):
 
 
 def to_blocked(x: ArrayLike) -> jax.Array:
-    """One example, from (C, D, H, W) to (D, C1, H, W, 16), whatever its type."""
-    return convert_format(_example("to_blocked", x, 4), PLAIN, BLOCKED, c0=C0)[0]
+    """Store one example as a blocked layer takes it.
+
+    Args:
+        x: (C, D, H, W), of any type.
+
+    Returns:
+        (D, C1, H, W, 16), with zeros in the pad lanes.
+    """
+    example = _example("to_blocked", x, 4)
+    return jnp.asarray(convert_format(example, PLAIN, BLOCKED, c0=FLOAT16.c0))[0]
 
 
 def from_blocked(x: ArrayLike, channels: int) -> jax.Array:
-    """One example, from (D, C1, H, W, 16) to (channels, D, H, W)."""
+    """Undo `to_blocked`.
+
+    Args:
+        x: one example, as (D, C1, H, W, 16).
+        channels: how many of its lanes are real.
+
+    Returns:
+        (channels, D, H, W).
+    """
     example = _example("from_blocked", x, 5)
     _, d, _, h, w, _ = example.shape
     shape = (1, as_int(channels, "from_blocked: channels", low=1), d, h, w)
-    return convert_format(example, BLOCKED, PLAIN, shape=shape, c0=C0)[0]
+    return jnp.asarray(convert_format(example, BLOCKED, PLAIN, shape=shape, c0=FLOAT16.c0))[0]
 
 
 def _example(api: str, x: ArrayLike, axes: int) -> jax.Array:

@@ -1,51 +1,68 @@
 """What a model's convolutions would cost on the chip."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
-from jax.typing import ArrayLike
 
-from ascendjax.conv.api import tiling_for
-from ascendjax.conv.geometry import C0
+from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.tiling.heuristic import tiling_for
+from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import round_up
 from ascendjax.core.chips import SocLike, get_soc
+from ascendjax.core.words import ArrayLike
 from ascendjax.nn.conv import Conv3d
 from ascendjax.nn.swap import map_convolutions, swap_convolutions
 from ascendjax.search.cost import Estimate, estimate
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class ListedConvolution:
-    """One call of one layer."""
+    """One call of one layer.
+
+    Attributes:
+        path: the layer's place in the model.
+        problem: the convolution that it runs.
+        tiling: its own, else `get_tiling`'s.
+        soc: the chip's name.
+        cost: of one call.
+        repeats: how often it runs: more than once inside `lax.scan`.
+    """
 
     path: str
     problem: Conv3DProblem
     tiling: TConv3DApiTiling
     soc: str
     cost: Estimate
-    """Of one call."""
     repeats: int
-    """More than 1 inside `lax.scan`."""
+
+    def __repr__(self) -> str:
+        repeats = f" x {self.repeats}" if self.repeats > 1 else ""
+        return f"<ListedConvolution: {self.path}, {self.cost.microseconds:.1f} us{repeats}>"
 
     @property
     def padding_waste(self) -> float:
-        """The share of the cube's products that only fill channels up to multiples of 16."""
+        """The share of the cube's products that only fill channels up to whole blocks."""
         co, ci = self.problem.weight_shape[:2]
-        return 1 - ci * co / (round_up(ci, C0) * round_up(co, C0))
+        return 1 - ci * co / (round_up(ci, self.problem.precision.c0) * round_up(co, GRANULE))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class ConvolutionList:
-    """The calls in order, and the reason for each convolution that could not be priced."""
+    """What `list_convolutions` gives.
+
+    Attributes:
+        layers: the calls, in order.
+        left: the reason for each convolution that could not be priced, by its path.
+    """
 
     layers: tuple[ListedConvolution, ...]
     left: dict[str, str]
@@ -55,7 +72,16 @@ class ConvolutionList:
         """Of the listed convolutions alone, one after another."""
         return sum(float(layer.cost.microseconds) * layer.repeats for layer in self.layers)
 
+    def __repr__(self) -> str:
+        left = f"; {len(self.left)} not counted" if self.left else ""
+        return f"<ConvolutionList: {len(self.layers)} call(s), {self.microseconds:.1f} us{left}>"
+
     def explain(self) -> str:
+        """Put the list in words.
+
+        Returns:
+            A table with a row for each call, the total, and what was not counted.
+        """
         titles = ("Layer", "Input", "Weight", "mL0 x kL0 x nL0", "Padding waste", "Estimate, us")
         rows = [titles, *map(_cells, self.layers)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -69,7 +95,11 @@ class ConvolutionList:
 
 
 def list_convolutions(
-    model: Any, *args: Any, batch: int = 1, soc: SocLike | None = None, **kwargs: Any
+    model: Callable[..., object],
+    *args: object,
+    batch: int = 1,
+    soc: SocLike | None = None,
+    **kwargs: object,
 ) -> ConvolutionList:
     """Trace `model(*args, **kwargs)` in inference mode, computing nothing, and price each Conv3d.
 
@@ -77,19 +107,28 @@ def list_convolutions(
     branch of a `cond` counts, and the body of a `while_loop` counts once.
 
     Args:
+        model: an Equinox module.
+        *args: its positional arguments.
         batch: examples per call on the chip. The model's own `vmap` multiplies it.
-        soc: by default, each layer's own.
+        soc: the chip; by default, each layer's own.
+        **kwargs: the model's keyword arguments.
+
+    Returns:
+        The `.layers` with their costs, the total `.microseconds`, and what was `.left` out.
     """
     batch = as_int(batch, "list_convolutions: batch", low=1)
     calls: dict[str, tuple[str, Conv3d, tuple[int, ...]]] = {}
 
-    def watch(path: str, layer: Any) -> Any:
+    def watch(path: str, layer: object) -> object:
+        if not isinstance(layer, Conv3d):
+            return layer
+
         def mark(x: jax.Array) -> jax.Array:
             name = f"ascendjax call {len(calls)}"
             calls[name] = path, layer, x.shape
             return checkpoint_name(x, name)
 
-        return _Watched(layer, mark) if isinstance(layer, Conv3d) else layer
+        return _Watched(layer, mark)
 
     def priced(name: str, size: int, repeats: int) -> ListedConvolution:
         path, layer, shape = calls[name]
@@ -102,7 +141,8 @@ def list_convolutions(
     swapped, left = swap_convolutions(eqx.nn.inference_mode(model), soc=soc or "A2")
     trace = eqx.filter_make_jaxpr(lambda model, args, kwargs: model(*args, **kwargs))
     program = trace(map_convolutions(watch, swapped), args, kwargs)[0]
-    return ConvolutionList(tuple(priced(*m) for m in _marks(program, 1) if m[0] in calls), left)
+    layers = (priced(name, *rest) for name, *rest in _marks(program, 1) if name in calls)
+    return ConvolutionList(tuple(layers), left)
 
 
 class _Watched(Conv3d):
@@ -119,7 +159,7 @@ class _Watched(Conv3d):
         return super().__call__(self.mark(jnp.asarray(x)))
 
 
-def _marks(program: Any, repeats: int) -> Iterator[tuple[str, int, int]]:
+def _marks(program: object, repeats: int) -> Iterator[tuple[str, int, int]]:
     """Each named value's name, its size, and how often the scans around it run."""
     for equation in getattr(program, "eqns", ()):
         kind, parameters = equation.primitive.name, equation.params

@@ -1,16 +1,22 @@
 """Put Ascend numerics into an existing model."""
 
+from __future__ import annotations
+
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 
 from ascendjax.core.chips import SocLike
+from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
 from ascendjax.nn.conv import Conv3d
+
+Model = TypeVar("Model")
+"""Any pytree that holds layers."""
 
 _JITTED = type(eqx.filter_jit(abs))
 _CONVOLUTIONS = (eqx.nn.Conv, eqx.nn.ConvTranspose, Conv3d)
@@ -20,17 +26,30 @@ _ARGUMENTS = (
 )
 
 
-class Swapped(NamedTuple):
-    """The new model, and the reason for each convolution that was left, by its path."""
+class Swapped(NamedTuple, Generic[Model]):
+    """What `swap_convolutions` gives.
 
-    model: Any
+    Attributes:
+        model: the new model.
+        left: the reason for each convolution that stays as it was, by its path.
+    """
+
+    model: Model
     left: dict[str, str]
 
 
 def swap_convolutions(
-    model: Any, *, compute_dtype: Any = "float16", soc: SocLike = "A2"
-) -> Swapped:
+    model: Model, *, compute_dtype: DTypeLike = "float16", soc: SocLike = "A2"
+) -> Swapped[Model]:
     """Replace every `eqx.nn.Conv3d` that the chip can run by a `Conv3d` with the same parameters.
+
+    Args:
+        model: an Equinox module, or any pytree of them.
+        compute_dtype: float16 or bfloat16.
+        soc: the chip for which the layers pick their tilings.
+
+    Returns:
+        The new `.model`, and the reason for each convolution that was `.left`.
 
     >>> layers = [eqx.nn.Conv3d(4, 4, 3, groups=g, key=jax.random.key(0)) for g in (1, 2)]
     >>> model, left = swap_convolutions(eqx.nn.Sequential(layers))
@@ -42,7 +61,7 @@ def swap_convolutions(
     eqx.filter_eval_shape(lambda: build(1, 1, 1))
     left, seen = {}, []
 
-    def swap(path: str, layer: Any) -> Any:
+    def swap(path: str, layer: object) -> object:
         seen.append(path)
         try:
             return layer if isinstance(layer, Conv3d) else _swapped(layer, build)
@@ -60,29 +79,29 @@ def swap_convolutions(
     return Swapped(swapped, left)
 
 
-def map_convolutions(change: Callable[[str, Any], Any], model: Any) -> Any:
+def map_convolutions(change: Callable[[str, object], object], model: Model) -> Model:
     """The model with `change(path, layer)` in place of each convolution, ours or Equinox's.
 
     A `filter_jit` wrapper that hides any counts as one.
     """
 
-    def is_convolution(node: Any) -> bool:
+    def is_convolution(node: object) -> bool:
         if isinstance(node, _JITTED):
             inside = jax.tree.leaves(node.__wrapped__, is_leaf=is_convolution)  # type: ignore[attr-defined]
             return any(map(is_convolution, inside))
         return isinstance(node, _CONVOLUTIONS)
 
-    def visit(keys: Any, node: Any) -> Any:
+    def visit(keys: jax.tree_util.KeyPath, node: object) -> object:
         path = jax.tree_util.keystr(keys).removeprefix(".") or "model"
         return change(path, node) if is_convolution(node) else node
 
     return jax.tree_util.tree_map_with_path(visit, model, is_leaf=is_convolution)
 
 
-def _swapped(layer: Any, build: Callable[..., Conv3d]) -> Conv3d:
+def _swapped(layer: object, build: Callable[..., Conv3d]) -> Conv3d:
     if isinstance(layer, _JITTED):
         raise AscendError("filter_jit hides the layers inside it; wrap them afterwards.")
-    if isinstance(layer, eqx.nn.ConvTranspose):
+    if not isinstance(layer, eqx.nn.Conv):
         raise AscendError("transposed convolutions are not modelled.")
     if layer.num_spatial_dims != 3:
         raise AscendError(f"it is {layer.num_spatial_dims}-D, and only Conv3D is modelled.")

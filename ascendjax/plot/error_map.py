@@ -4,8 +4,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from ascendjax.verify.places import can_locate, tile_grid
-from ascendjax.verify.result import Verification
+from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
+from ascendjax.verification.diagnosis.places import can_locate
+from ascendjax.verification.result import Verification
 
 _MOST_PANELS, _MOST_COLUMNS, _MOST_LINES = 4, 1000, 200
 _MOST_RINGED = 30
@@ -49,10 +50,9 @@ def error_map(result: Verification) -> Figure:
             axes.scatter(x + 0.5, y + 0.5, 90, "none", edgecolors="red", clip_on=False)
         axes.set(title=f"{title}{image.sum()} wrong", xlabel=labels[0], ylabel=labels[1])
         if t is not None and has_grid:
-            m, n = tile_grid(t)
             for draw, starts, core, end in (
-                (axes.vlines, m.starts, t.singleCoreM, rows),
-                (axes.hlines, n.starts, t.singleCoreCo, columns),
+                (axes.vlines, m_edges(t)[:-1], t.singleCoreM, rows),
+                (axes.hlines, n_edges(t)[:-1], t.singleCoreCo, columns),
             ):
                 if len(starts) <= _MOST_LINES:
                     draw(starts[1:], 0, end, colors="grey", linewidths=0.7)

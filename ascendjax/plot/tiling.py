@@ -7,10 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ascendjax.conv import geometry
-from ascendjax.conv.check import TilingCheck
-from ascendjax.conv.schedule import Span, core_block, tile_of
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.precision import Precision
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.check import TilingCheck
+from ascendjax.conv.tiling.loop_nest import Span, core_block, core_of, tile_of
+from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div
 from ascendjax.search.cost import Estimate
 
@@ -27,7 +28,7 @@ def tiling_figure(check: TilingCheck, cost: Estimate) -> Figure:
     )
     figure.suptitle(f"{sizes}\n{cost.setting.describe('batch', 'dtype', 'bias')}")
     _draw_cores(cores, t, cost)
-    _draw_walk(walk, t)
+    _draw_walk(walk, t, cost.setting.precision)
     _draw_buffers(buffers, check)
     _draw_pipes(pipes, cost)
     return figure
@@ -42,18 +43,19 @@ def _box(axes: Axes, x: Span, y: Span, **style: object) -> tuple[float, float]:
     return x.start + x.size / 2, y.start + y.size / 2
 
 
-def _draw_cores(axes: Axes, t: TConv3DApiTiling, cost: Estimate) -> None:
+def _draw_cores(axes: Axes, t: Tiling, cost: Estimate) -> None:
     _, n_parts, m_parts = geometry.core_splits(t)
     rows = int(cost.core_blocks) // m_parts
     shown_rows, shown_columns = min(rows, 2 * _MOST_DOWN), min(m_parts, 2 * _MOST_ACROSS)
     labels = []
     for row in range(shown_rows):
         for number in range(row * m_parts, row * m_parts + shown_columns):
-            block, core = core_block(t, number), number % cost.setting.soc.cube_cores
+            block, core = core_block(t, number), core_of(number, cost.setting.soc.cube_cores)
             middle = _box(axes, block.positions, Span(row, 1), fc=_core_colour(core), ec="white")
             axes.text(*middle, str(core), ha="center", va="center", size=8)
-        parts = [f"item {block.item}"] * (cost.setting.batch > 1) + [f"Do {_ends(block.planes)}"]
-        labels.append(", ".join(parts + [f"Co {_ends(block.channels)}"] * (n_parts > 1)))
+        item = f"item {block.item}, " if cost.setting.batch > 1 else ""
+        channels = f", Co {block.channels.label('-')}" if n_parts > 1 else ""
+        labels.append(f"{item}Do {block.planes.label('-')}{channels}")
     axes.set_yticks(np.arange(shown_rows) + 0.5, labels, size=8)
     shown = shown_rows * shown_columns
     axes.set(
@@ -65,18 +67,14 @@ def _draw_cores(axes: Axes, t: TConv3DApiTiling, cost: Estimate) -> None:
     )
 
 
-def _ends(span: Span) -> str:
-    return f"{span.start}-{span.start + span.size - 1}" if span.size > 1 else str(span.start)
-
-
-def _draw_walk(axes: Axes, t: TConv3DApiTiling) -> None:
+def _draw_walk(axes: Axes, t: Tiling, p: Precision) -> None:
     block = core_block(t, 0)
     corner = block._replace(
         planes=Span(0, 1),
         positions=Span(0, min(block.positions.size, _MOST_ACROSS * t.mL0)),
         channels=Span(0, min(block.channels.size, _MOST_DOWN * t.nL0)),
     )
-    tiles = [tile_of(t, corner, index) for index in range(corner.tile_count(t))]
+    tiles = [tile_of(t, p, corner, index) for index in range(corner.tile_count(t))]
     path = [_box(axes, tile.m, tile.n, fc=_core_colour(0), ec="white") for tile in tiles]
     for m_block, n_block in {(tile.m_block, tile.n_block) for tile in tiles}:
         _box(axes, m_block, n_block, fill=False, ec=_INK, lw=1.5)

@@ -1,25 +1,25 @@
 """Mask registers, as 256 booleans, one for each byte of data; and Squeeze, which follows one."""
 
+from __future__ import annotations
+
 from enum import IntEnum
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpy.typing as npt
 
 from ascendjax.core.args import as_enum, as_int
 from ascendjax.core.bits import move_bits
 from ascendjax.core.chips import SocLike, get_soc
-from ascendjax.core.dtypes import as_dtype
+from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import require_dtype
-from ascendjax.core.words import as_tensor
+from ascendjax.core.words import ArrayLike, as_tensor
 from ascendjax.reg.register import (
     REGISTER_BYTES,
     checked_mask,
-    governed,
     lane_count,
+    lane_flags,
     register_lanes,
 )
 from ascendjax.vector.gathering import compacted
@@ -48,13 +48,22 @@ class MaskPattern(IntEnum):
 
 
 def create_mask(
-    dtype: Any,
+    dtype: DTypeLike,
     pattern: MaskPattern | str | int = "ALL",
     *,
     pair: bool = False,
     soc: SocLike = "350",
 ) -> jax.Array:
-    """The mask register for lanes of `dtype`. Each lane's first byte holds its bit.
+    """Make a mask register from a pattern.
+
+    Args:
+        dtype: the type of the lanes.
+        pattern: a `MaskPattern`, or its name.
+        pair: whether two registers hold the 64 lanes of a 64-bit type.
+        soc: the chip.
+
+    Returns:
+        256 booleans, one for each byte of a register. Each lane's first byte holds its bit.
 
     >>> create_mask("half", "VL3").nonzero()[0].tolist()
     [0, 2, 4]
@@ -62,17 +71,28 @@ def create_mask(
     dtype = as_dtype(dtype, "create_mask: dtype")
     lanes = lane_count("create_mask", dtype, pair, soc)
     name = as_enum(MaskPattern, pattern, "create_mask: pattern").name
-    lowest = {"ALL": lanes, "H": lanes // 2, "Q": lanes // 4, "ALLF": 0}.get(name, lanes)
-    if name.startswith("VL") and (lowest := int(name[2:])) > lanes:
+    lowest = {"H": lanes // 2, "Q": lanes // 4, "ALLF": 0}.get(name, lanes)
+    if name.startswith("VL"):
+        lowest = int(name[2:])
+    if lowest > lanes:
         raise AscendError(f"create_mask: {name} is undefined for {lanes} {dtype} lanes; use ALL.")
     every = int(name[1:]) if name.startswith("M") else 1
     return _known(_lane_of_byte(lanes, every) < lowest)
 
 
 def update_mask(
-    dtype: Any, count: Any, *, pair: bool = False, soc: SocLike = "350"
-) -> tuple[jax.Array, Any]:
-    """A mask of the lowest `count` lanes, and the count that is left. `count` may be traced.
+    dtype: DTypeLike, count: int | jax.Array, *, pair: bool = False, soc: SocLike = "350"
+) -> tuple[jax.Array, int | jax.Array]:
+    """Make a mask of the lowest lanes, as a loop over a buffer does on each turn.
+
+    Args:
+        dtype: the type of the lanes.
+        count: the elements that are left. It may be traced.
+        pair: whether two registers hold the 64 lanes of a 64-bit type.
+        soc: the chip.
+
+    Returns:
+        The mask register, and the count that is left after it.
 
     >>> mask, left = update_mask("float32", 70)
     >>> int(mask.sum()), left
@@ -91,8 +111,16 @@ def update_mask(
     return taken.astype(jnp.int32) > lane, count - taken
 
 
-def squeeze(src: npt.ArrayLike, mask: npt.ArrayLike, *, soc: SocLike = "350") -> jax.Array:
-    """The enabled lanes at the front, in order and with every bit as it is, then zeros.
+def squeeze(src: ArrayLike, mask: ArrayLike, *, soc: SocLike = "350") -> jax.Array:
+    """Move a register's enabled lanes to its front, in order and with every bit as it is.
+
+    Args:
+        src: a register along the last axis. Leading axes are a batch.
+        mask: a mask register, or one boolean a lane.
+        soc: the chip.
+
+    Returns:
+        A register of those lanes, then zeros.
 
     >>> squeeze(jnp.arange(64, dtype="int32"), create_mask("int32", "M3"))[:4].tolist()
     [0, 3, 6, 9]
@@ -106,7 +134,7 @@ def squeeze(src: npt.ArrayLike, mask: npt.ArrayLike, *, soc: SocLike = "350") ->
 
 @jax.jit
 def _squeeze(src: jax.Array, mask: jax.Array) -> jax.Array:
-    return move_bits(compacted, src, by=(governed(mask, src.shape[-1]),))
+    return move_bits(compacted, src, by=(lane_flags(mask, src.shape[-1]),))
 
 
 def _lane_of_byte(lanes: int, every: int) -> np.ndarray:

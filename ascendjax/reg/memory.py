@@ -1,26 +1,36 @@
 """LoadAlign and StoreAlign: between a register and a buffer."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpy.typing as npt
 
 from ascendjax.core.bits import move_bits
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import TensorLike, as_tensor
-from ascendjax.reg.register import checked_mask, governed, lane_count, register_lanes
+from ascendjax.core.words import ArrayLike, Tensor, TensorLike, Words64, as_tensor
+from ascendjax.reg.register import checked_mask, lane_count, lane_flags, register_lanes
 from ascendjax.vector.lanes import chosen, overwritten
-from ascendjax.vector.operand import Operand, as_operand, common_soc
+from ascendjax.vector.operand import Operand, OperandLike, as_operand, common_soc
 
 
-def load_align(src: TensorLike | Operand, *, pair: bool = False, soc: SocLike | None = None) -> Any:
-    """One register from the start of an array, or from `LocalTensor(array)[offset]`.
+def load_align(
+    src: OperandLike, *, pair: bool = False, soc: SocLike | None = None
+) -> jax.Array | Words64:
+    """Load one register from a buffer.
 
     The load has no mask, so the buffer must hold a whole register even at a tail.
+
+    Args:
+        src: an array, to load from its start, or `LocalTensor(array)[offset]`.
+        pair: whether two registers hold the 64 lanes of a 64-bit type.
+        soc: the chip. By default, the one that a `LocalTensor` names, else the 350.
+
+    Returns:
+        The register: a `Words64` for NumPy 64-bit input, else a JAX array.
     """
     view = as_operand(src, "load_align: src")
     lanes = lane_count("load_align", view.dtype, pair, _chip("load_align", soc, view))
@@ -29,15 +39,23 @@ def load_align(src: TensorLike | Operand, *, pair: bool = False, soc: SocLike | 
 
 
 def store_align(
-    dst: TensorLike | Operand,
+    dst: OperandLike,
     src: TensorLike,
-    mask: npt.ArrayLike | None = None,
+    mask: ArrayLike | None = None,
     *,
     soc: SocLike | None = None,
-) -> Any:
-    """The whole buffer of `dst`, with the register's enabled lanes written from its offset on.
+) -> jax.Array | Words64:
+    """Store a register's enabled lanes in a buffer.
 
-    Lanes past the end of the buffer must be off, and so the mask must then not be traced.
+    Args:
+        dst: an array, to store at its start, or `LocalTensor(array)[offset]`.
+        src: the register.
+        mask: a mask register, or one boolean a lane; by default all. Lanes past the end of the
+            buffer must be off, and the mask must then not be traced.
+        soc: the chip. By default, the one that a `LocalTensor` names, else the 350.
+
+    Returns:
+        The whole buffer of `dst`.
 
     >>> store_align(np.zeros(4, "int32"), jnp.full(64, 7, "int32"), np.arange(64) < 3).tolist()
     [7, 7, 7, 0]
@@ -50,7 +68,7 @@ def store_align(
     given = np.ones(lanes, bool) if mask is None else mask
     enabled = checked_mask("store_align", given, lanes, view.buffer, register)
     if view.size < lanes and not isinstance(enabled, jax.core.Tracer):
-        reach = governed(np.asarray(enabled), lanes).nonzero()[-1].max(initial=-1) + 1
+        reach = int(lane_flags(np.asarray(enabled), lanes).nonzero()[-1].max(initial=-1)) + 1
     view.require_room("store_align: dst", "writes", reach)
     return _store(view.buffer, register, enabled, view.offset, min(lanes, view.size))
 
@@ -61,7 +79,7 @@ def _chip(api: str, soc: SocLike | None, view: Operand) -> SocLike:
 
 # Offsets are run-time data, so that a loop over a buffer compiles once.
 @functools.partial(jax.jit, static_argnums=2)
-def _load(buffer: Any, offset: jax.Array, lanes: int) -> Any:
+def _load(buffer: Tensor, offset: jax.Array, lanes: int) -> Tensor:
     return move_bits(functools.partial(_window, size=lanes), buffer, by=(offset,))
 
 
@@ -70,9 +88,11 @@ def _window(offset: jax.Array, buffer: jax.Array, size: int) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def _store(buffer: Any, register: Any, mask: jax.Array, offset: jax.Array, size: int) -> Any:
+def _store(
+    buffer: Tensor, register: Tensor, mask: jax.Array, offset: jax.Array, size: int
+) -> Tensor:
     def move(enabled: jax.Array, start: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
         choices = enabled[..., :size], new[..., :size], _window(start, old, size)
         return overwritten(old, chosen(*choices), start)
 
-    return move_bits(move, buffer, register, by=(governed(mask, register.shape[-1]), offset))
+    return move_bits(move, buffer, register, by=(lane_flags(mask, register.shape[-1]), offset))

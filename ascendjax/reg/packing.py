@@ -1,8 +1,9 @@
 """Pack and UnPack: between wide lanes and one half of a register."""
 
+from __future__ import annotations
+
 import functools
 from enum import IntEnum
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from ascendjax.core.bits import to_bits
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import require_dtype
-from ascendjax.core.words import TensorLike, Words64, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor
 from ascendjax.reg.register import REGISTER_BYTES, register_lanes
 
 _NARROW = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -29,21 +30,27 @@ class HighLowPart(IntEnum):
 def pack(
     src: TensorLike, part: HighLowPart | str | int = "LOWEST", *, soc: SocLike = "350"
 ) -> jax.Array:
-    """Keep the low half of each lane's bits, with no saturation, in the `part` half of a register.
+    """Keep the low half of each lane's bits, with no saturation, in one half of a register.
 
-    The other half of the result is zero. (u)int16 gives uint8, (u)int32 gives uint16 and (u)int64
-    gives uint32. The last axis is one register, and leading axes are a batch. 64 lanes of a 64-bit
-    type are a register pair, which fills the whole result and takes LOWEST only.
+    Args:
+        src: a register along the last axis; leading axes are a batch. 64 lanes of a 64-bit type are
+            a register pair, which fills the whole result and takes LOWEST only.
+        part: LOWEST or HIGHEST: the half to fill. The other is zero.
+        soc: the chip.
+
+    Returns:
+        A register: uint8 from (u)int16, uint16 from (u)int32, and uint32 from (u)int64.
 
     >>> packed = pack(jnp.full(64, 0x1234_5678, "uint32"), "HIGHEST")
     >>> packed.shape, int(packed[63]), hex(packed[64])
     ((128,), 0, '0x5678')
     """
     src = as_tensor(src, "pack: src")
-    return _pack(src, plan_pack(src, part, soc=soc))
+    return _pack(src, plan_pack(src, part, soc))
 
 
-def plan_pack(src: Any, part: Any = "LOWEST", *, soc: SocLike = "350") -> HighLowPart:
+def plan_pack(src: Tensor, part: HighLowPart | str | int, soc: SocLike) -> HighLowPart:
+    """All of `pack`'s checks, which need only the shape and type of `src`."""
     require_dtype("pack", get_soc(soc).product, src.dtype, lambda p: p.pack)
     part = as_enum(HighLowPart, part, "pack: part")
     lanes = register_lanes("pack", src)
@@ -72,10 +79,17 @@ def unpack(
     *,
     pair: bool = False,
     soc: SocLike = "350",
-) -> Any:
-    """The `part` half of a register's lanes, at twice the width and of the same signedness.
+) -> jax.Array | Words64:
+    """Widen one half of a register's lanes.
 
-    32-bit lanes give a `Words64`. With `pair=True`, all 64 of them fill a register pair.
+    Args:
+        src: a register of integers along the last axis. Leading axes are a batch.
+        part: LOWEST or HIGHEST: the half to take.
+        pair: take all 64 lanes of a 32-bit type, which fill a register pair.
+        soc: the chip.
+
+    Returns:
+        Lanes of twice the width and the same signedness. 32-bit lanes give a `Words64`.
 
     >>> wide = unpack(jnp.arange(-128, 128, dtype="int8"), "LOWEST")
     >>> wide.dtype.name, wide.shape, int(wide[0])
@@ -96,8 +110,8 @@ def unpack(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _unpack(src: jax.Array, start: int, lanes: int) -> jax.Array | Words64:
-    half, wide = src[..., start : start + lanes], f"{src.dtype.kind}{2 * src.dtype.itemsize}"
+    half, doubled = src[..., start : start + lanes], f"{src.dtype.kind}{2 * src.dtype.itemsize}"
     if src.dtype.itemsize < 4:
-        return half.astype(wide)
+        return half.astype(doubled)
     high = half >> 31 if src.dtype.kind == "i" else jnp.zeros_like(half)
-    return Words64.from_halves(to_bits(half), to_bits(high), wide)
+    return Words64.from_halves(to_bits(half), to_bits(high), doubled)

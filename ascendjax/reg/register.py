@@ -1,13 +1,12 @@
-"""How many lanes a register has, and which of them a mask governs."""
-
-from typing import Any
+"""How many lanes a register has, and which of them a mask turns on."""
 
 import numpy as np
 
+from ascendjax.core.arith import AnyArray
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import require_dtype
-from ascendjax.core.words import as_tensor
+from ascendjax.core.words import ArrayLike, Tensor, as_array
 
 REGISTER_BYTES = 256
 
@@ -19,7 +18,7 @@ def lane_count(api: str, dtype: np.dtype, pair: bool, soc: SocLike) -> int:
     return REGISTER_BYTES // dtype.itemsize * (2 if pair else 1)
 
 
-def register_lanes(api: str, src: Any) -> int:
+def register_lanes(api: str, src: Tensor) -> int:
     """The size of the last axis, which must be one register or, for 64-bit types, a pair."""
     lanes, has_pairs = REGISTER_BYTES // src.dtype.itemsize, src.dtype.itemsize == 8
     if src.shape[-1:] not in [(lanes,), (2 * lanes if has_pairs else lanes,)]:
@@ -32,9 +31,9 @@ def register_lanes(api: str, src: Any) -> int:
     return src.shape[-1]
 
 
-def checked_mask(api: str, mask: Any, lanes: int, *others: Any) -> Any:
+def checked_mask(api: str, mask: ArrayLike, lanes: int, *others: Tensor) -> AnyArray:
     """A mask register, or one boolean a lane, whose batch axes suit those of the other arrays."""
-    mask = as_tensor(mask, f"{api}: mask")
+    mask = as_array(mask, f"{api}: mask")
     if mask.dtype != np.bool_ or mask.shape[-1:] not in [(REGISTER_BYTES,), (lanes,)]:
         raise AscendError(
             f"{api}: mask is {mask.dtype}{list(mask.shape)}; give the {REGISTER_BYTES} booleans "
@@ -48,6 +47,6 @@ def checked_mask(api: str, mask: Any, lanes: int, *others: Any) -> Any:
     return mask
 
 
-def governed(mask: Any, lanes: int) -> Any:
+def lane_flags(mask: AnyArray, lanes: int) -> AnyArray:
     """One boolean a lane: of a mask register's bits for the lane's bytes, only the first acts."""
     return mask[..., :: mask.shape[-1] // lanes]

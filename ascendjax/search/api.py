@@ -1,39 +1,57 @@
 """search_tiling: the cheapest legal tiling under the cost model."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping
 
-from ascendjax.conv import geometry
-from ascendjax.conv.default_tiling import get_tiling, smallest_tiling
 from ascendjax.conv.problem import Conv3DProblem, require_problem
-from ascendjax.conv.setting import resolve_setting
-from ascendjax.conv.tiling import TConv3DApiTiling
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.heuristic import get_tiling, smallest_tiling
+from ascendjax.conv.tiling.setting import resolve_setting
+from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.args import as_int
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.search.branch_and_bound import BranchAndBound
 from ascendjax.search.cost import Estimate, estimate
+from ascendjax.search.pins import resolve_pins
 from ascendjax.search.scoring import Scorer
-from ascendjax.search.space import FULL_LOADS, boxes, build_space, point_of, resolve_pins, tiling_at
+from ascendjax.search.space import FULL_LOADS, boxes, build_space, point_of, tiling_at
 
 MAX_TOP_K = 1000
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class SearchResult:
+    """What `search_tiling` found.
+
+    Attributes:
+        tilings: the best, cheapest first.
+        costs: the estimate of each.
+        evaluated: how many tilings were priced, and groups of them bounded.
+    """
+
     tilings: tuple[TConv3DApiTiling, ...]
-    """The best found, cheapest first."""
     costs: tuple[Estimate, ...]
     evaluated: int
-    """Tilings priced, and groups of them bounded."""
 
     @property
     def best(self) -> TConv3DApiTiling:
+        """The cheapest tiling."""
         return self.tilings[0]
 
     @property
     def cost(self) -> Estimate:
+        """Its estimate."""
         return self.costs[0]
+
+    def __repr__(self) -> str:
+        t, cost = self.best, self.cost
+        return (
+            f"<SearchResult: {cost.microseconds:.1f} us on {cost.setting.soc.name} with "
+            f"mL0={t.mL0} kL0={t.kL0} nL0={t.nL0}; {len(self.tilings)} tiling(s) kept>"
+        )
 
 
 def search_tiling(
@@ -50,17 +68,22 @@ def search_tiling(
     fields; a result suits hand-written kernels, tuning entries, and choosing layer shapes.
 
     Args:
+        problem: the layer.
+        soc: the chip.
         top_k: how many tilings to return, if there are so many.
         pin: values for any fields. Single bits of `pBufferFlag` go by the names `doubleL0A`,
             `doubleL0B`, `doubleL0C`, `doubleAL1` and `doubleBL1`.
         preset: "api" pins what the vendor's shipped kernel fixes: weights bypass L1, and L0A and
             L0B are single-buffered.
+
+    Returns:
+        The `.best` tiling and its `.cost`, and the `top_k` best as `.tilings` and `.costs`.
     """
     api = "search_tiling"
     setting = resolve_setting(api, require_problem(api, problem), soc)
     top_k = as_int(top_k, f"{api}: top_k", 1, MAX_TOP_K)
     base = smallest_tiling(api, problem, setting)
-    pins = resolve_pins(base, pin or {}, preset)
+    pins = resolve_pins(base, setting, pin or {}, preset)
     space = build_space(base, setting, pins)
 
     # The default tiling, bent to the pins, gives the first cost to beat if it is still legal.
@@ -74,10 +97,8 @@ def search_tiling(
         )
 
     flags = {name: pins[name] for name in FULL_LOADS if name in pins}
-    tilings = [
-        dataclasses.replace(geometry.with_full_load_flags(tiling_at(base, point)), **flags)
-        for point in points
-    ]
+    found = (geometry.with_full_load_flags(tiling_at(base, at), setting.precision) for at in points)
+    tilings = [dataclasses.replace(tiling, **flags) for tiling in found]
     costs = {tiling: estimate(tiling, problem, soc=soc) for tiling in tilings}
-    tilings.sort(key=lambda tiling: costs[tiling].cycles)
+    tilings.sort(key=lambda tiling: float(costs[tiling].cycles))
     return SearchResult(tuple(tilings), tuple(costs[t] for t in tilings), scorer.evaluated)

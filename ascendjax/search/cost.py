@@ -1,108 +1,162 @@
 """estimate: a tiling's traffic and time, in closed form."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
-from typing import Any
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ascendjax.conv import geometry
-from ascendjax.conv.geometry import C0, Buffer
-from ascendjax.conv.problem import SIZES, Conv3DProblem
-from ascendjax.conv.rules import complaints, problem_rules
-from ascendjax.conv.setting import Setting, resolve_setting
-from ascendjax.conv.tiling import TConv3DApiTiling, as_arrays, require_tiling
-from ascendjax.conv.traffic import Traffic
-from ascendjax.core.arith import CEILING, Size, all_of, ceil_div, is_static, wide
+from ascendjax.conv.precision import Precision
+from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.geometry import Buffer
+from ascendjax.conv.tiling.problem_fields import SIZES
+from ascendjax.conv.tiling.rules import joined_complaints, problem_rules
+from ascendjax.conv.tiling.setting import Setting, resolve_setting
+from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_arrays, require_tiling
+from ascendjax.conv.tiling.traffic import Traffic
+from ascendjax.core.arith import (
+    CEILING,
+    Real,
+    Size,
+    Truth,
+    all_of,
+    array_module,
+    as_real,
+    is_static,
+)
+from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.chips import Soc, SocLike
+from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.search.counts import Work, count_work, traffic_of
-from ascendjax.search.timing import Cycles, block_cycles, layer_of
+from ascendjax.search.timing import Cycles, block_cycles, layer_of, rounds_of
 
 PIPES = ("cube", "mte1", "mte2", "fixpipe")
 _DIVISORS = ("singleCoreDo", "singleCoreCo", "singleCoreM", "mL0", "kL0", "nL0", "kAL1", "mAL1")
 _MAX_KERNEL_DEPTH = 10**5
 
 
-class Estimate(eqx.Module):
-    """A model's figures, not a measurement: float64 for a static tiling, float32 for arrays."""
+class Estimate(Batched, eqx.Module):
+    """A model's figures, not a measurement: float64 for a static tiling, float32 for arrays.
 
-    cycles: Any
-    microseconds: Any
-    cube_cycles: Any
-    """The busiest core's, like those of the other pipes."""
-    mte1_cycles: Any
-    """L1 to L0A and L0B."""
-    mte2_cycles: Any
-    """Global memory to L1, or to L0B."""
-    fixpipe_cycles: Any
-    """L0C to global memory."""
-    cube_utilisation: Any
-    """Multiply-adds on real channels, as a share of what all cubes could do in `cycles`."""
-    core_blocks: Any
-    rounds: Any
+    A batch can be indexed and looped over. Each pipe's cycles are those of the busiest core.
+
+    Attributes:
+        cycles: of the whole convolution.
+        microseconds: the same, at the chip's clock.
+        cube_cycles: of the pipe that multiplies.
+        mte1_cycles: of the pipe from L1 to L0A and L0B.
+        mte2_cycles: of the pipe from global memory to L1, or to L0B.
+        fixpipe_cycles: of the pipe from L0C to global memory.
+        cube_utilisation: multiply-adds on real channels, as a share of what all cubes could do.
+        core_blocks: into how many blocks the output is cut.
+        rounds: how many of them the busiest core takes.
+        traffic: the bytes on each path, and the cube's steps.
+        setting: the chip, batch, dtype and bias that were used.
+    """
+
+    cycles: Real
+    microseconds: Real
+    cube_cycles: Real
+    mte1_cycles: Real
+    mte2_cycles: Real
+    fixpipe_cycles: Real
+    cube_utilisation: Real
+    core_blocks: Real
+    rounds: Real
     traffic: Traffic
     setting: Setting
 
     @property
-    def pipe_cycles(self) -> dict[str, Any]:
+    def pipe_cycles(self) -> dict[str, Real]:
+        """The cycles of cube, mte1, mte2 and fixpipe."""
         return {pipe: getattr(self, f"{pipe}_cycles") for pipe in PIPES}
 
     @property
-    def bottleneck_index(self) -> Any:
+    def bottleneck_index(self) -> int | jax.Array:
         """The busiest pipe's place in `pipe_cycles`; unlike the name, it can be traced."""
-        times = list(self.pipe_cycles.values())
-        xp = jnp if isinstance(self.cycles, jax.Array) else np
-        return xp.argmax(xp.stack(times), axis=0)
+        xp = array_module(self.cycles)
+        return xp.argmax(xp.stack(list(self.pipe_cycles.values())), axis=0)
 
     @property
-    def bottleneck(self) -> Any:
+    def bottleneck(self) -> str | np.ndarray:
         """The busiest pipe's name, or an array of names for a batch."""
         names = np.array(PIPES)[np.asarray(self.bottleneck_index)]
         return names if names.ndim else str(names)
 
+    def __repr__(self) -> str:
+        if not is_concrete(self.microseconds, *self.pipe_cycles.values()):
+            return "<Estimate: traced>"
+        times, chip = np.asarray(self.microseconds), self.setting.soc.name
+        if not times.ndim:
+            return f"<Estimate: {times:.1f} us on {chip}, bound by {self.bottleneck}>"
+        span = f", from {times.min():.1f} to {times.max():.1f} us" if times.size else ""
+        return f"<Estimate: {times.size} tilings on {chip}{span}>"
+
     def explain(self) -> str:
+        """Put one tiling's figures in words.
+
+        Returns:
+            The time, how busy each pipe is, and the bottleneck.
+        """
         if np.ndim(self.cycles):
-            raise AscendError(
-                "Estimate.explain: this is a batch; estimate one tiling to explain it."
-            )
-        shares = (f"{pipe} {time / self.cycles:.0%}" for pipe, time in self.pipe_cycles.items())
+            raise AscendError("Estimate.explain: this is a batch; pick one, as in result[0].")
         return (
             f"{self.microseconds:.1f} us ({self.cycles:.0f} cycles) on "
             f"{self.setting.describe('batch', 'dtype', 'bias')}.\n"
-            f"Busy: {', '.join(shares)}. The bottleneck is {self.bottleneck}, and cube utilisation "
+            f"Busy: {busy_shares(self)}. The bottleneck is {self.bottleneck}, and cube utilisation "
             f"is {self.cube_utilisation:.0%}."
         )
 
 
+def busy_shares(cost: Estimate) -> str:
+    return ", ".join(f"{pipe} {time / cost.cycles:.0%}" for pipe, time in cost.pipe_cycles.items())
+
+
 def estimate(
-    tiling: TConv3DApiTiling,
+    tiling: TConv3DApiTiling[Size],
     problem: Conv3DProblem | None = None,
     *,
     soc: SocLike = "A2",
     batch: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     bias: bool | None = None,
 ) -> Estimate:
     """Price a tiling, legal or not: legality is `check_tiling`'s job.
 
-    Batch, dtype and bias come from `problem` or the keywords, else 1, float16 and no bias. A tiling
-    with a size below 1, or for another problem, is refused; within a batch it costs infinity.
+    A tiling with a size below 1, or for another problem, is refused. Within a batch it costs
+    infinity.
+
+    Args:
+        tiling: static, traced or a batch.
+        problem: the layer that it should describe, which gives the batch, dtype and bias.
+        soc: the chip.
+        batch: the number of items, which the struct does not hold. With no problem, 1 by default.
+        dtype: the data's type; likewise float16.
+        bias: whether there is one; likewise not.
+
+    Returns:
+        The modelled `.microseconds`, each pipe's cycles, the `.bottleneck` and the `.traffic`.
     """
     setting = resolve_setting("estimate", problem, soc, batch, dtype, bias)
     if not is_static(*vars(require_tiling("estimate", tiling)).values()):
         return _estimate_arrays(tiling, problem, setting)
-    if bad := [f"{k}={getattr(tiling, k)}" for k, fine in _priceable(tiling).items() if not fine]:
+    t = cast(Tiling, tiling)
+    if bad := [f"{name}={getattr(t, name)}" for name, fine in _priceable(t).items() if not fine]:
         raise AscendError(f"estimate: cannot price {listed(bad)}; see check_tiling.")
-    if problem is not None and (broken := complaints(tiling, problem_rules(tiling, problem))):
-        raise AscendError(f"estimate: {'; '.join(text for _, text in broken)}.")
-    return jax.tree.map(np.float64, _estimate(tiling, setting.batch, setting))
+    if problem is not None and (differences := joined_complaints(t, problem_rules(t, problem))):
+        raise AscendError(f"estimate: {differences}.")
+    return jax.tree.map(np.float64, _estimate(t, setting.batch, setting))
 
 
-def _priceable(t: TConv3DApiTiling) -> dict[str, Any]:
+def _priceable(t: Tiling[Size]) -> dict[str, Truth]:
+    """For each field that could upset the formulas, whether it does not."""
     fine = {name: getattr(t, name) >= 1 for name in (*SIZES, *_DIVISORS)}
     fine |= {name: geometry.bypasses_l1(t) | (getattr(t, name) >= 1) for name in ("kBL1", "nBL1")}
     return fine | {"kernelD": fine["kernelD"] & (t.kernelD <= _MAX_KERNEL_DEPTH)}
@@ -110,51 +164,52 @@ def _priceable(t: TConv3DApiTiling) -> dict[str, Any]:
 
 @jax.jit
 def _estimate_arrays(
-    tiling: TConv3DApiTiling, problem: Conv3DProblem | None, setting: Setting
+    tiling: Tiling[jax.Array], problem: Conv3DProblem | None, setting: Setting
 ) -> Estimate:
     t = as_arrays(tiling)
     agreements = () if problem is None else (rule.holds for rule in problem_rules(t, problem))
-    is_small = (geometry.k_total(t) < CEILING) & (geometry.m_total(t) < CEILING)
+    is_small = (geometry.k_total(t, setting.precision) < CEILING) & (geometry.m_total(t) < CEILING)
     fine = all_of(*_priceable(t).values(), *agreements, is_small)
     t = dataclasses.replace(t, kernelD=jnp.minimum(t.kernelD, _MAX_KERNEL_DEPTH))
-    result = jax.tree.map(wide, _estimate(t, float(setting.batch), setting))
+    result = jax.tree.map(as_real, _estimate(t, float(setting.batch), setting))
     cycles = jnp.where(fine, result.cycles, jnp.inf)
     return dataclasses.replace(result, cycles=cycles, microseconds=cycles / setting.soc.mhz)
 
 
-def price(
-    t: TConv3DApiTiling, batch: Size, bias_bytes: Size, soc: Soc
-) -> tuple[Cycles, Work, Any, Any]:
-    """The busiest core's cycles, all cores' work, the core blocks, and the rounds that they take.
+class Price(NamedTuple):
+    cycles: Cycles
+    """Of the busiest core."""
+    work: Work
+    """Of all cores."""
+    blocks: Real
+    rounds: Real
 
-    Every round is priced as if it held the largest block.
-    """
-    one, everything = count_work(t, batch, bias_bytes)
-    blocks = wide(batch) * math.prod(map(wide, geometry.core_splits(t)))
-    rounds = rounds_of(blocks, soc)
+
+def price(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real, soc: Soc) -> Price:
+    """Every round over the cores is priced as if it held the largest block."""
+    one, everything = count_work(t, p, batch, bias_bytes)
+    blocks = as_real(batch) * math.prod(map(as_real, geometry.core_splits(t)))
+    rounds, layer = rounds_of(blocks, soc), layer_of(t, p, batch)
     doubled = {buffer: geometry.copies(t, buffer) == 2 for buffer in Buffer}
-    cycles = block_cycles(one, doubled, geometry.bypasses_l1(t), blocks, layer_of(t, batch), soc)
-    return Cycles._make(rounds * part for part in cycles), everything, blocks, rounds
+    cycles = block_cycles(one, doubled, geometry.bypasses_l1(t), blocks, layer, soc)
+    return Price(Cycles._make(rounds * part for part in cycles), everything, blocks, rounds)
 
 
-def rounds_of(blocks: Any, soc: Soc) -> Any:
-    if is_static(blocks):
-        return ceil_div(blocks, soc.cube_cores)
-    # Half a block off keeps an inexact division from rounding a whole number up.
-    return jnp.ceil((blocks - 0.5) / soc.cube_cores)
-
-
-def _estimate(t: TConv3DApiTiling, batch: Any, setting: Setting) -> Estimate:
-    soc = setting.soc
-    cycles, work, blocks, rounds = price(t, batch, setting.bias_bytes, soc)
+def _estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
+    soc, p = setting.soc, setting.precision
+    cycles, work, blocks, rounds = price(t, p, batch, setting.bias_bytes, soc)
     sizes = (batch, t.orgDo, t.orgHo, t.orgWo, t.orgCo, t.orgCi, t.kernelD, t.kernelH, t.kernelW)
+    useful_products = math.prod(map(as_real, sizes))
     return Estimate(
-        cycles.total,
-        cycles.total / soc.mhz,
-        *cycles[:4],
-        math.prod(map(wide, sizes)) / (cycles.total * C0**3 * soc.cube_cores),
-        blocks,
-        rounds,
-        traffic_of(work, geometry.bypasses_l1(t)),
-        setting,
+        cycles=cycles.total,
+        microseconds=cycles.total / soc.mhz,
+        cube_cycles=cycles.cube,
+        mte1_cycles=cycles.mte1,
+        mte2_cycles=cycles.mte2,
+        fixpipe_cycles=cycles.fixpipe,
+        cube_utilisation=useful_products / (cycles.total * p.products_per_cycle * soc.cube_cores),
+        core_blocks=blocks,
+        rounds=rounds,
+        traffic=traffic_of(work, geometry.bypasses_l1(t)),
+        setting=setting,
     )

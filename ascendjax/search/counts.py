@@ -3,40 +3,62 @@
 M and N are cut independently, so each count is a product of one sum along M and one along N.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ascendjax.conv import geometry
-from ascendjax.conv.geometry import C0, ITEM_BYTES
-from ascendjax.conv.tiling import TConv3DApiTiling
-from ascendjax.conv.traffic import Traffic
-from ascendjax.core.arith import Size, ceil_div, is_static, maximum, minimum, round_up, where, wide
+from ascendjax.conv.precision import GRANULE, Precision
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.conv.tiling.traffic import Traffic
+from ascendjax.core.arith import (
+    Real,
+    Size,
+    Truth,
+    as_real,
+    ceil_div,
+    maximum,
+    minimum,
+    round_up,
+    where,
+)
 
 
 class Cut(NamedTuple):
     """Sums along one axis. An L1 block's extent is in input rows for M, and channels for N."""
 
-    cores: Any
-    size: Any
-    padded: Any
-    tiles: Any
-    blocks: Any
-    extent_once: Any
+    cores: Real
+    size: Real
+    padded: Real
+    """Rounded up to the cube's granule."""
+    stored: Real
+    """Rounded up to C0, as channels are in global memory."""
+    tiles: Real
+    blocks: Real
+    extent_once: Real
     """Over the L1 blocks."""
-    extent_per_tile: Any
+    extent_per_tile: Real
     """Over the tiles, of the block around each."""
 
 
 class Stream(NamedTuple):
     """Copies out of global memory."""
 
-    bytes: Any
-    copies: Any
-    typical: Any
+    bytes: Real
+    copies: Real
+    typical: Real
     """The bytes of one copy."""
+
+    @classmethod
+    def of(cls, size: Real, copies: Real) -> "Stream":
+        return cls(size, copies, size / copies)
+
+    def unless(self, condition: Truth, other: "Stream") -> "Stream":
+        """This, or `other` where the condition holds."""
+        return Stream._make(where(condition, b, a) for a, b in zip(self, other, strict=True))
 
 
 class Work(NamedTuple):
@@ -46,13 +68,13 @@ class Work(NamedTuple):
     weight: Stream
     """Into L1, or under bypass into L0B."""
     bias: Stream
-    l0a_bytes: Any
-    l0b_bytes: Any
-    output_bytes: Any
-    fractals: Any
-    """16 x 16 x 16 products, each one cycle of the cube."""
-    steps: Any
-    tiles: Any
+    l0a_bytes: Real
+    l0b_bytes: Real
+    output_bytes: Real
+    multiply_cycles: Real
+    """The cube's, without the overhead of its steps."""
+    steps: Real
+    tiles: Real
 
 
 class RowModel(NamedTuple):
@@ -62,134 +84,144 @@ class RowModel(NamedTuple):
     evenly over the rows. The sum is exact for whole planes.
     """
 
-    per_position: Any
-    aligned_halo: Any
-    ragged_halo: Any
-    bytes: Any
+    per_position: Real
+    aligned_halo: Real
+    ragged_halo: Real
+    bytes: Real
 
 
-def row_model(t: TConv3DApiTiling) -> RowModel:
+def row_model(t: Tiling[Size], p: Precision) -> RowModel:
     height = geometry.axes(t)[1]
     reach = height.reach(t.orgHo)
-    real_share = wide(minimum(maximum(reach - height.before, 0), height.size)) / wide(reach)
-    stride, span, width = wide(height.stride), wide(height.span), wide(t.orgWo)
-    live_planes = _live_depth_taps(t) / wide(t.orgDo)
-    row_bytes = wide(geometry.c1(t)) * wide(t.orgWi) * C0 * ITEM_BYTES
+    real_share = as_real(minimum(maximum(reach - height.before, 0), height.size)) / as_real(reach)
+    stride, span, width = as_real(height.stride), as_real(height.span), as_real(t.orgWo)
+    live_planes = _live_depth_pairs(t) / as_real(t.orgDo)
+    row_bytes = as_real(geometry.c1(t, p)) * as_real(t.orgWi) * p.block_bytes
     return RowModel(
-        stride / width, span - stride, span - stride / width, real_share * live_planes * row_bytes
+        per_position=stride / width,
+        aligned_halo=span - stride,
+        ragged_halo=span - stride / width,
+        bytes=real_share * live_planes * row_bytes,
     )
 
 
-def _live_depth_taps(t: TConv3DApiTiling) -> Any:
+def _live_depth_pairs(t: Tiling[Size]) -> Real:
     """The pairs of an output plane and a depth tap that fall on data, not on padding."""
     depth = geometry.axes(t)[0]
 
-    def planes(tap: Size) -> Any:
-        offset = tap * depth.dilation - depth.before
-        first = maximum(ceil_div(-offset, depth.stride), 0)
-        return wide(
-            maximum(minimum(ceil_div(depth.size - offset, depth.stride), t.orgDo) - first, 0)
-        )
+    def planes(tap: Size | int) -> Real:
+        return as_real(depth.live_outputs(tap, t.orgDo))
 
-    if is_static(t.kernelD):
+    if isinstance(t.kernelD, int):
         return sum(map(planes, range(t.kernelD)))
+
+    def add_tap(tap: Size, live: jax.Array) -> jax.Array:
+        return live + jnp.where(tap < t.kernelD, planes(tap), 0)
+
     zeros = jnp.zeros_like(planes(t.kernelD))
-    return lax.fori_loop(
-        jnp.int32(0),
-        jnp.max(t.kernelD),
-        lambda tap, live: live + jnp.where(tap < t.kernelD, planes(tap), 0),
-        zeros,
-    )
+    return lax.fori_loop(jnp.int32(0), jnp.max(t.kernelD), add_tap, zeros)
 
 
-def _cut(size: Size, block: Size, tile: Size, extent: Any) -> Cut:
+def _cut(size: Size, block: Size, tile: Size, extent: Callable[[Size], Real], c0: int) -> Cut:
     """One core's `size` elements, in L1 blocks and then in tiles."""
-    whole, rest = size // block, size % block
-    has_rest = wide(minimum(rest, 1))
-    in_whole, in_rest = wide(whole) * wide(ceil_div(block, tile)), wide(ceil_div(rest, tile))
+    whole_blocks, rest = as_real(size // block), size % block
+    has_rest = as_real(minimum(rest, 1))
+    tiles_in_whole = whole_blocks * as_real(ceil_div(block, tile))
+    tiles_in_rest = as_real(ceil_div(rest, tile))
     return Cut(
-        cores=wide(minimum(size, 1)),
-        size=wide(size),
-        padded=wide(round_up(size, C0)),
-        tiles=in_whole + in_rest,
-        blocks=wide(whole) + has_rest,
-        extent_once=wide(whole) * extent(block) + has_rest * extent(rest),
-        extent_per_tile=in_whole * extent(block) + in_rest * extent(rest),
+        cores=as_real(minimum(size, 1)),
+        size=as_real(size),
+        padded=as_real(round_up(size, GRANULE)),
+        stored=as_real(round_up(size, c0)),
+        tiles=tiles_in_whole + tiles_in_rest,
+        blocks=whole_blocks + has_rest,
+        extent_once=whole_blocks * extent(block) + has_rest * extent(rest),
+        extent_per_tile=tiles_in_whole * extent(block) + tiles_in_rest * extent(rest),
     )
 
 
-def _cuts(whole: Size, per_core: Size, block: Size, tile: Size, extent: Any) -> tuple[Cut, Cut]:
+def _over_cores(whole: Size, per_core: Size, cut: Callable[[Size], Cut]) -> tuple[Cut, Cut]:
     """The largest core's share of an axis, and the sums over all cores."""
     per_core = minimum(per_core, whole)
-    first, last = (_cut(size, block, tile, extent) for size in (per_core, whole % per_core))
-    count = wide(whole // per_core)
-    return first, Cut._make(count * a + b for a, b in zip(first, last, strict=True))
+    full, last = cut(per_core), cut(whole % per_core)
+    count = as_real(whole // per_core)
+    return full, Cut._make(count * a + b for a, b in zip(full, last, strict=True))
 
 
-def count_work(t: TConv3DApiTiling, batch: Size, bias_bytes: Size) -> tuple[Work, Work]:
+def count_work(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real) -> tuple[Work, Work]:
     """The work of the largest core block, and of all of them."""
-    rows, m_all = row_model(t), geometry.m_total(t)
+    rows, m_all = row_model(t, p), geometry.m_total(t)
     m_core = minimum(t.singleCoreM, m_all)
     is_aligned = (m_core % t.orgWo == 0) & (minimum(t.mAL1, m_core) % t.orgWo == 0)
-    halo = where(is_aligned, rows.aligned_halo, rows.ragged_halo)
-    m_one, m_sum = _cuts(m_all, m_core, t.mAL1, t.mL0, lambda m: rows.per_position * wide(m) + halo)
-    n_one, n_sum = _cuts(
-        t.orgCo, t.singleCoreCo, geometry.n_block(t), t.nL0, lambda n: wide(round_up(n, C0))
-    )
-    d_parts = wide(batch) * wide(ceil_div(t.orgDo, t.singleCoreDo))
-    return (
-        _work(t, rows, bias_bytes, 1, wide(minimum(t.singleCoreDo, t.orgDo)), m_one, n_one),
-        _work(t, rows, bias_bytes, d_parts, wide(batch) * wide(t.orgDo), m_sum, n_sum),
-    )
+    halo: Real = where(is_aligned, rows.aligned_halo, rows.ragged_halo)
+
+    def rows_read(positions: Size) -> Real:
+        return rows.per_position * as_real(positions) + halo
+
+    def channels_read(channels: Size) -> Real:
+        return as_real(round_up(channels, GRANULE))
+
+    def cut_m(size: Size) -> Cut:
+        return _cut(size, t.mAL1, t.mL0, rows_read, p.c0)
+
+    def cut_n(size: Size) -> Cut:
+        return _cut(size, geometry.n_block(t), t.nL0, channels_read, p.c0)
+
+    m_one, m_sum = _over_cores(m_all, m_core, cut_m)
+    n_one, n_sum = _over_cores(t.orgCo, t.singleCoreCo, cut_n)
+    largest = _Blocks(1, as_real(minimum(t.singleCoreDo, t.orgDo)), m_one, n_one)
+    d_parts = as_real(batch) * as_real(geometry.core_splits(t)[0])
+    every = _Blocks(d_parts, as_real(batch) * as_real(t.orgDo), m_sum, n_sum)
+    return _work(t, p, rows, bias_bytes, largest), _work(t, p, rows, bias_bytes, every)
 
 
-def _work(
-    t: TConv3DApiTiling, rows: RowModel, bias_bytes: Size, d_parts: Any, planes: Any, m: Cut, n: Cut
-) -> Work:
-    k_size = geometry.k_total(t)
-    k, tiles, is_m_first = wide(k_size), planes * m.tiles * n.tiles, t.iterateMNOrder == 0
-    steps = tiles * wide(ceil_div(k_size, t.kL0))
-    l0b_bytes = planes * m.tiles * n.padded * k * ITEM_BYTES
+class _Blocks(NamedTuple):
+    """Some core blocks, summed along each axis."""
 
+    d_parts: Real
+    planes: Real
+    m: Cut
+    n: Cut
+
+
+def _work(t: Tiling[Size], p: Precision, rows: RowModel, bias_bytes: Real, blocks: _Blocks) -> Work:
+    d_parts, planes, m, n = blocks
+    k_size, is_m_first = geometry.k_total(t, p), t.iterateMNOrder == 0
+    k, tiles = as_real(k_size), planes * m.tiles * n.tiles
+    steps = tiles * as_real(ceil_div(k_size, t.kL0))
+    l0b_bytes = planes * m.tiles * n.padded * k * p.item_bytes
+
+    # With all of K in L1, an operand is kept for a visit of its block. Else each tile streams it.
     visits = planes * where(is_m_first, n.blocks, n.cores)
-    kept_input = visits * m.extent_once * rows.bytes, visits * m.blocks
-    streamed_input = (
-        planes * n.tiles * m.extent_per_tile * rows.bytes,
-        tiles * wide(ceil_div(k_size, t.kAL1)),
+    kept_input = Stream.of(visits * m.extent_once * rows.bytes, visits * m.blocks)
+    streamed_input = Stream.of(
+        planes * n.tiles * m.extent_per_tile * rows.bytes, tiles * as_real(ceil_div(k_size, t.kAL1))
     )
     visits = where(is_m_first, d_parts * m.cores, planes * m.blocks)
-    kept_weight = visits * n.padded * k * ITEM_BYTES, visits * n.blocks
-    streamed_weight = (
-        planes * m.tiles * n.extent_per_tile * k * ITEM_BYTES,
-        tiles * wide(ceil_div(k_size, maximum(t.kBL1, 1))),
+    kept_weight = Stream.of(visits * n.padded * k * p.item_bytes, visits * n.blocks)
+    streamed_weight = Stream.of(
+        planes * m.tiles * n.extent_per_tile * k * p.item_bytes,
+        tiles * as_real(ceil_div(k_size, maximum(t.kBL1, 1))),
     )
-    weight = choose(t.kBL1 >= k_size, kept_weight, streamed_weight)
+    through_l1 = streamed_weight.unless(t.kBL1 >= k_size, kept_weight)
 
     is_full = t.biasFullLoadFlag != 0
-    bias_loads = where(is_full, d_parts * m.cores, planes * m.tiles)
-    bias_copies = bias_loads * where(is_full, n.cores, n.tiles) * wide(minimum(bias_bytes, 1))
+    bias_loads: Real = where(is_full, d_parts * m.cores, planes * m.tiles)
+    bias_copies = bias_loads * where(is_full, n.cores, n.tiles) * as_real(minimum(bias_bytes, 1))
     return Work(
-        input=_stream(*choose(t.kAL1 >= k_size, kept_input, streamed_input)),
-        weight=_stream(*choose(geometry.bypasses_l1(t), (l0b_bytes, steps), weight)),
-        bias=Stream(bias_loads * n.padded * wide(bias_bytes), bias_copies, 0),
-        l0a_bytes=planes * m.padded * n.tiles * k * ITEM_BYTES,
+        input=streamed_input.unless(t.kAL1 >= k_size, kept_input),
+        weight=through_l1.unless(geometry.bypasses_l1(t), Stream.of(l0b_bytes, steps)),
+        bias=Stream(bias_loads * n.padded * as_real(bias_bytes), bias_copies, 0),
+        l0a_bytes=planes * m.padded * n.tiles * k * p.item_bytes,
         l0b_bytes=l0b_bytes,
-        output_bytes=planes * m.size * n.padded * ITEM_BYTES,
-        fractals=planes * m.padded * n.padded * k / C0**3,
+        output_bytes=planes * m.size * n.stored * p.item_bytes,
+        multiply_cycles=planes * m.padded * n.padded * k / p.products_per_cycle,
         steps=steps,
         tiles=tiles,
     )
 
 
-def choose(condition: Any, a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
-    return [where(condition, *pair) for pair in zip(a, b, strict=True)]
-
-
-def _stream(size: Any, copies: Any) -> Stream:
-    return Stream(size, copies, size / copies)
-
-
-def traffic_of(work: Work, bypass: Any) -> Traffic:
+def traffic_of(work: Work, bypass: Truth) -> Traffic:
     return Traffic(
         gm_to_l1_input=work.input.bytes,
         gm_to_l1_weight=where(bypass, 0, work.weight.bytes),

@@ -5,50 +5,73 @@ that: optimistic work gives a lower bound.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ascendjax.conv import geometry
-from ascendjax.conv.geometry import C0, ITEM_BYTES, Buffer
-from ascendjax.conv.tiling import TConv3DApiTiling
-from ascendjax.core.arith import Size, Truth, maximum, minimum, round_up, where, wide
+import jax.numpy as jnp
+
+from ascendjax.conv.precision import GRANULE, Precision
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.geometry import Buffer
+from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.arith import (
+    Real,
+    Size,
+    Truth,
+    as_real,
+    ceil_div,
+    maximum,
+    minimum,
+    round_up,
+    where,
+)
 from ascendjax.core.chips import Soc
+from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.search.counts import Stream, Work
 
-FRACTAL_BYTES = C0 * C0 * ITEM_BYTES
+FRACTAL_BYTES = GRANULE * BLOCK_BYTES
+"""In L0A, for any type."""
 
 
 class Layer(NamedTuple):
     """What the problem alone decides."""
 
-    input_bytes: Any
-    weight_bytes: Any
-    cycles_per_fractal: Any
+    input_bytes: Real
+    weight_bytes: Real
+    cycles_per_fractal: Real
     """Of the img2col load into L0A."""
 
 
 class Cycles(NamedTuple):
-    cube: Any
-    mte1: Any
-    mte2: Any
-    fixpipe: Any
-    total: Any
+    cube: Real
+    mte1: Real
+    mte2: Real
+    fixpipe: Real
+    total: Real
 
 
-def layer_of(t: TConv3DApiTiling, batch: Size) -> Layer:
-    volume = wide(batch) * wide(t.orgDi) * wide(t.orgHi) * wide(t.orgWi)
-    weights = wide(geometry.k_total(t)) * wide(round_up(t.orgCo, C0))
-    channels = wide(round_up(t.orgCi, C0))
-    return Layer(volume * channels * ITEM_BYTES, weights * ITEM_BYTES, geometry.img2col_cycles(t))
+def layer_of(t: Tiling[Size], p: Precision, batch: Real) -> Layer:
+    volume = as_real(batch) * as_real(t.orgDi) * as_real(t.orgHi) * as_real(t.orgWi)
+    inputs = volume * as_real(round_up(t.orgCi, p.c0))
+    weights = as_real(geometry.k_total(t, p)) * as_real(round_up(t.orgCo, GRANULE))
+    return Layer(inputs * p.item_bytes, weights * p.item_bytes, geometry.img2col_cycles(t))
+
+
+def rounds_of(blocks: Real, soc: Soc) -> Real:
+    """How many times the cores must be dealt a block."""
+    if isinstance(blocks, int):
+        return ceil_div(blocks, soc.cube_cores)
+    # Half a block off keeps an inexact division from rounding a whole number up.
+    return jnp.ceil((blocks - 0.5) / soc.cube_cores)
 
 
 def block_cycles(
-    work: Work, doubled: Mapping[Buffer, Truth], bypass: Truth, blocks: Any, layer: Layer, soc: Soc
+    work: Work, doubled: Mapping[Buffer, Truth], bypass: Truth, blocks: Real, layer: Layer, soc: Soc
 ) -> Cycles:
     """The time of one of `blocks` core blocks, while as many run at once as there are cores."""
     pipes = soc.pipes
     crowding = minimum(blocks, soc.cube_cores) / soc.cube_cores
 
-    def fetch(stream: Stream, unique_bytes: Any, rate: Any, overhead: Any) -> tuple[Any, Any]:
+    def fetch(stream: Stream, unique_bytes: Real, rate: Real, overhead: Real) -> tuple[Real, Real]:
         """All copies' cycles, and one's. Bytes that no core has read yet come from HBM, not L2."""
         per_byte = maximum(1 / rate, crowding / pipes.gm_shared_rate)
         cold_delay = maximum(crowding / soc.memory_rate - per_byte, 0)
@@ -59,14 +82,17 @@ def block_cycles(
         )
 
     l1_path = pipes.gm_rate, pipes.gm_copy_overhead
-    weight_path = map(where, (bypass,) * 2, (pipes.bypass_rate, pipes.bypass_overhead), l1_path)
+    weight_path: tuple[Real, Real] = (
+        where(bypass, pipes.bypass_rate, pipes.gm_rate),
+        where(bypass, pipes.bypass_overhead, pipes.gm_copy_overhead),
+    )
     fetch_input, first_input = fetch(work.input, layer.input_bytes, *l1_path)
     fetch_weight, first_weight = fetch(work.weight, layer.weight_bytes, *weight_path)
     fetch_bias, _ = fetch(work.bias, 0, *l1_path)
     issue = work.steps * pipes.l0_load_overhead
     load_l0a = work.l0a_bytes / FRACTAL_BYTES * layer.cycles_per_fractal + issue
     load_l0b = where(bypass, 0, work.l0b_bytes / pipes.l0b_rate + issue)
-    cube = work.fractals + work.steps * pipes.cube_step_overhead
+    cube = work.multiply_cycles + work.steps * pipes.cube_step_overhead
     fixpipe = work.output_bytes / pipes.fixpipe_rate + work.tiles * pipes.fixpipe_overhead
     mte1, mte2 = load_l0a + load_l0b, fetch_input + fetch_weight + fetch_bias
 
@@ -77,11 +103,9 @@ def block_cycles(
         + where(doubled[Buffer.L0C], 0, fixpipe)
     )
     compute = maximum(cube + stalls, maximum(mte1, fixpipe))
-    waits = (
-        where(doubled[Buffer.AL1], minimum(first_input, fetch_input), fetch_input)
-        + where(
-            bypass, 0, where(doubled[Buffer.BL1], minimum(first_weight, fetch_weight), fetch_weight)
-        )
-        + fetch_bias
+    input_wait: Real = where(doubled[Buffer.AL1], minimum(first_input, fetch_input), fetch_input)
+    weight_wait: Real = where(
+        doubled[Buffer.BL1], minimum(first_weight, fetch_weight), fetch_weight
     )
+    waits = input_wait + where(bypass, 0, weight_wait) + fetch_bias
     return Cycles(cube, mte1, mte2, fixpipe, maximum(compute + waits, mte2))

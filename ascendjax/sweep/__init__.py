@@ -1,1 +1,1 @@
-"""Running many cases: in stacks over devices, and from tables over processes."""
+"""Running many cases: stacks over devices, and tables over processes."""

@@ -1,20 +1,28 @@
 """Compare's memory format: lane i is bit i % 8 of byte i // 8."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpy.typing as npt
 from jax import lax
 from jaxtyping import Array, Bool, UInt8
 
 from ascendjax.core.args import as_int
+from ascendjax.core.arith import AnyArray, array_module
 from ascendjax.core.bits import to_bits
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import Words64, as_tensor
+from ascendjax.core.words import ArrayLike, Tensor, Words64, as_tensor
 
 
-def pack_bits(bools: npt.ArrayLike) -> jax.Array:
-    """Pack the last axis into uint8, least significant bit first; zeros fill the last byte.
+def pack_bits(bools: ArrayLike) -> jax.Array:
+    """Turn booleans into a bitmask, least significant bit first.
+
+    Args:
+        bools: lanes along the last axis. Leading axes are a batch.
+
+    Returns:
+        uint8, with eight lanes a byte. Zeros fill the last.
 
     >>> pack_bits([True, False, True]).tolist()
     [5]
@@ -28,8 +36,15 @@ def pack_bits(bools: npt.ArrayLike) -> jax.Array:
     return pack_lanes(lanes)
 
 
-def unpack_bits(bitmask: npt.ArrayLike, count: int | None = None) -> jax.Array:
-    """One boolean per bit of the last axis, or the first `count` of them.
+def unpack_bits(bitmask: ArrayLike, count: int | None = None) -> jax.Array:
+    """Turn a bitmask into booleans.
+
+    Args:
+        bitmask: uint8 or int8, as `compare` gives it. Leading axes are a batch.
+        count: keep only the first lanes.
+
+    Returns:
+        One boolean for each bit of the last axis.
 
     >>> unpack_bits(np.uint8([5]), count=3).tolist()
     [True, False, True]
@@ -56,6 +71,14 @@ def pack_lanes(lanes: Bool[Array, "*batch lanes"]) -> UInt8[Array, "*batch bytes
     packed = lax.reduce(bits, np.uint32(0), lax.bitwise_or, (bits.ndim - 1,))
     octets = lax.bitcast_convert_type(packed, jnp.uint8).reshape(*batch, 4 * words)
     return octets[..., : -(-count // 8)]
+
+
+def bits_of(words: Tensor) -> AnyArray:
+    """`unpack_lanes`, which for NumPy data stays on the host."""
+    if array_module(*jax.tree.leaves(words)) is not np:
+        return unpack_lanes(words)
+    octets = np.ascontiguousarray(words).view(np.uint8)
+    return np.unpackbits(octets, axis=-1, bitorder="little").view(bool)
 
 
 @jax.jit

@@ -1,9 +1,11 @@
 """Compare and Compares: two tensors, or a tensor and a scalar, in; one bit per lane out."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +13,17 @@ import numpy as np
 from jax import lax
 
 from ascendjax.core.args import Shape, as_enum
-from ascendjax.core.arith import array_module, round_up
+from ascendjax.core.arith import AnyArray, array_module, round_up
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import PRODUCTS, Product, Types, require_dtype
-from ascendjax.core.words import TensorLike, map_words
+from ascendjax.core.words import Tensor, map_words
 from ascendjax.vector.addressing import REPEAT_BYTES, Mask, lanes_per_repeat
 from ascendjax.vector.bitmask import pack_lanes
 from ascendjax.vector.lanes import Form, Lanes, overwritten, plan_lanes
 from ascendjax.vector.operand import (
     Operand,
+    OperandLike,
     as_operand,
     as_sources,
     buffer_sizes,
@@ -30,22 +33,24 @@ from ascendjax.vector.operand import (
     source_dtype,
     with_dst,
 )
-from ascendjax.vector.params import BinaryRepeatParams, UnaryRepeatParams
+from ascendjax.vector.params import BinaryRepeatParams, Params, UnaryRepeatParams
 from ascendjax.vector.predicate import CmpMode, holds
+
+ModeLike: TypeAlias = CmpMode | str | int
 
 _DST_TYPES = {"compare": ("uint8", "int8"), "compares": ("uint8",)}
 
 
 def compare(
-    src0: TensorLike | Operand,
-    src1: TensorLike | Operand,
-    mode: CmpMode | str | int,
+    src0: OperandLike,
+    src1: OperandLike,
+    mode: ModeLike,
     *,
     count: int | None = None,
     mask: Mask | None = None,
     repeat_time: int | None = None,
     repeat_params: BinaryRepeatParams | Sequence[int] | None = None,
-    dst: TensorLike | Operand | None = None,
+    dst: OperandLike | None = None,
     soc: SocLike | None = None,
     strict: bool = False,
 ) -> jax.Array:
@@ -55,6 +60,9 @@ def compare(
     0, except that NE gives 1 on products other than A2 and A3. Leading axes are a batch.
 
     Args:
+        src0: the left side, as an array or a `LocalTensor`.
+        src1: the right side, of the same type.
+        mode: LT, GT, LE, GE, EQ or NE.
         count: compare the first `count` elements, a multiple of 256 bytes. With neither this nor
             `repeat_time`, the whole tensors are compared.
         mask: the lanes of each repeat: how many, or two or four uint64 words, low word first.
@@ -62,7 +70,7 @@ def compare(
         repeat_time: the number of 256-byte repeats, 0 to 255.
         repeat_params: the sources' strides. The result is dense whatever the dst strides.
         dst: a uint8 or int8 buffer, or a `LocalTensor` view into one.
-        soc: by default, the one that a `LocalTensor` operand names, else A2.
+        soc: the chip. By default, the one that a `LocalTensor` operand names, else A2.
         strict: also refuse buffers that do not fit the Unified Buffer together.
 
     Returns:
@@ -71,37 +79,48 @@ def compare(
     >>> compare(np.arange(64, dtype="float32"), np.full(64, 10, "float32"), "LT").tolist()
     [255, 3, 0, 0, 0, 0, 0, 0]
     """
-    form = Form(count, mask, repeat_time, repeat_params, BinaryRepeatParams)
-    sources = {"src0": as_operand(src0, "compare: src0"), "src1": as_operand(src1, "compare: src1")}
-    return _execute(*plan_comparison("compare", sources, mode, form, dst, soc, strict))
+    form = Form(count, mask, repeat_time, repeat_params, dst, soc, strict)
+    plan, lanes, buffers = plan_compare(src0, src1, mode, form)
+    return _execute(plan, lanes, *buffers)
 
 
 def compares(
-    src: TensorLike | Operand,
-    scalar: TensorLike | Operand,
-    mode: CmpMode | str | int,
+    src: OperandLike,
+    scalar: OperandLike,
+    mode: ModeLike,
     *,
     count: int | None = None,
     mask: Mask | None = None,
     repeat_time: int | None = None,
     repeat_params: UnaryRepeatParams | Sequence[int] | None = None,
-    dst: TensorLike | Operand | None = None,
+    dst: OperandLike | None = None,
     soc: SocLike | None = None,
     strict: bool = False,
 ) -> jax.Array:
     """`compare`, with one value for the second source. On the 350 the scalar may come first.
 
-    A number is rounded to the tensor's type, and refused if it does not fit. It may be traced.
+    Args:
+        src: the left side, as an array or a `LocalTensor`.
+        scalar: the right side, which may be traced. A number is rounded to the tensor's type, and
+            refused if it does not fit.
+        mode: LT, GT, LE, GE, EQ or NE.
+        count: compare the first `count` elements, a multiple of 256 bytes.
+        mask: the lanes of each repeat, as in `compare`.
+        repeat_time: the number of 256-byte repeats, 0 to 255.
+        repeat_params: the source's strides.
+        dst: a uint8 buffer, or a `LocalTensor` view into one.
+        soc: the chip. By default, the one that a `LocalTensor` operand names, else A2.
+        strict: also refuse buffers that do not fit the Unified Buffer together.
+
+    Returns:
+        A uint8 bitmask; or the whole buffer of `dst`, with its other bytes kept.
 
     >>> compares(np.arange(64, dtype="float32"), 10, "GE").tolist()
     [0, 252, 255, 255, 255, 255, 255, 255]
     """
-    form = Form(count, mask, repeat_time, repeat_params, UnaryRepeatParams)
-    if is_scalar(src) == is_scalar(scalar):
-        raise AscendError("compares: give one tensor and one scalar; for two tensors, use compare.")
-    names = ("scalar", "src") if is_scalar(src) else ("src", "scalar")
-    sources = as_sources("compares", dict(zip(names, (src, scalar), strict=True)))
-    return _execute(*plan_comparison("compares", sources, mode, form, dst, soc, strict))
+    form = Form(count, mask, repeat_time, repeat_params, dst, soc, strict)
+    plan, lanes, buffers = plan_compares(src, scalar, mode, form)
+    return _execute(plan, lanes, *buffers)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,22 +133,35 @@ class _Plan:
     written_bytes: int
 
 
-def plan_comparison(
-    api: str,
-    sources: dict[str, Operand],
-    mode: Any,
-    form: Form,
-    dst: Any = None,
-    soc: Any = None,
-    strict: bool = False,
-) -> tuple[Any, ...]:
-    """The plan, the lanes, and the buffers."""
-    operands = with_dst(api, sources, dst)
-    chip = common_soc(api, soc, *operands.values())
+class Comparison(NamedTuple):
+    """A checked call."""
+
+    plan: _Plan
+    lanes: Lanes
+    buffers: tuple[Tensor, ...]
+
+
+def plan_compare(src0: OperandLike, src1: OperandLike, mode: ModeLike, form: Form) -> Comparison:
+    sources = {"src0": as_operand(src0, "compare: src0"), "src1": as_operand(src1, "compare: src1")}
+    return _plan("compare", sources, mode, form, BinaryRepeatParams)
+
+
+def plan_compares(src: OperandLike, scalar: OperandLike, mode: ModeLike, form: Form) -> Comparison:
+    if is_scalar(src) == is_scalar(scalar):
+        raise AscendError("compares: give one tensor and one scalar; for two tensors, use compare.")
+    values = {"scalar": src, "src": scalar} if is_scalar(src) else {"src": src, "scalar": scalar}
+    return _plan("compares", as_sources("compares", values), mode, form, UnaryRepeatParams)
+
+
+def _plan(
+    api: str, sources: dict[str, Operand], mode: ModeLike, form: Form, params_kind: type[Params]
+) -> Comparison:
+    operands = with_dst(api, sources, form.dst)
+    chip = common_soc(api, form.soc, *operands.values())
     mode = as_enum(CmpMode, mode, f"{api}: mode")
     dtype = source_dtype(api, sources, chip.product)
     _check_dtype(api, dtype, mode, chip.product, strided=form.repeat_time is not None)
-    lanes = plan_lanes(api, sources, form, mask_acts=chip.product.compare_mask_acts)
+    lanes = plan_lanes(api, sources, form, params_kind, mask_acts=chip.product.compare_mask_acts)
     if (size := lanes.count * dtype.itemsize) % REPEAT_BYTES:
         subject = f"a tensor of {lanes.count}" if form.count is None else f"count={lanes.count}"
         raise AscendError(
@@ -144,28 +176,32 @@ def plan_comparison(
         granule = dict(chip.product.compare_write_granules).get(dtype.itemsize, 1)
         written, offset = round_up(written, granule), target.offset
         target.require_room(f"{api}: dst", "writes", written)
-    if strict:
+    if form.strict:
         require_ub(api, chip, {"dst": written} | buffer_sizes(operands))
     batch = common_batch(api, **operands)
     plan = _Plan(mode, chip.product.nan_is_unequal, batch, tuple(sources), offset, written)
-    return plan, lanes, *(operand.buffer for operand in operands.values())
+    return Comparison(plan, lanes, tuple(operand.buffer for operand in operands.values()))
 
 
-def compared_lanes(plan: _Plan, lanes: Lanes, *sources: Any) -> Any:
-    """Both sources lane by lane, and which lanes count."""
-    a, b = map(lanes.read, plan.names, sources)
-    return map_words(
-        lambda part: array_module(part).broadcast_to(part, (*plan.batch, lanes.count)),
-        (a, b, True if lanes.enabled is None else lanes.enabled),
-    )
+def compared_lanes(plan: _Plan, lanes: Lanes, *sources: Tensor) -> list[Tensor]:
+    """Both sources lane by lane, with a scalar or a shared source repeated to fill the batch."""
+
+    def spread(part: AnyArray) -> AnyArray:
+        return array_module(part).broadcast_to(part, (*plan.batch, lanes.count))
+
+    pairs = zip(plan.names, sources, strict=True)
+    return [map_words(spread, lanes.read(name, source)) for name, source in pairs]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _execute(
-    plan: _Plan, lanes: Lanes, src0: Any, src1: Any, dst: jax.Array | None = None
+    plan: _Plan, lanes: Lanes, src0: Tensor, src1: Tensor, dst: jax.Array | None = None
 ) -> jax.Array:
-    a, b, enabled = compared_lanes(plan, lanes, src0, src1)
-    bitmask = pack_lanes(holds(a, b, plan.mode, plan.nan_is_unequal) & enabled)
+    a, b = compared_lanes(plan, lanes, src0, src1)
+    results = holds(a, b, plan.mode, plan.nan_is_unequal)
+    if lanes.enabled is not None:
+        results &= jnp.broadcast_to(lanes.enabled, results.shape)
+    bitmask = pack_lanes(results)
     if dst is None:
         return bitmask
     overrun = [(0, 0)] * len(plan.batch) + [(0, plan.written_bytes - lanes.count // 8)]
@@ -175,12 +211,11 @@ def _execute(
 
 def _check_dtype(api: str, dtype: np.dtype, mode: CmpMode, product: Product, strided: bool) -> None:
     def types_of(p: Product, mode: CmpMode = mode) -> Types:
-        types, eq_only = getattr(p, api), getattr(p, f"{api}_eq_only")
-        every = (*types, *p.compare_unstrided_only, *eq_only)
-        left_out = (p.compare_unstrided_only if strided else ()) + (
-            () if mode is CmpMode.EQ else eq_only
-        )
-        return tuple(name for name in dict.fromkeys(every) if name not in left_out)
+        eq_only = getattr(p, f"{api}_eq_only")
+        every = dict.fromkeys((*getattr(p, api), *p.compare_unstrided_only, *eq_only))
+        left_out = set(p.compare_unstrided_only if strided else ())
+        left_out.update(() if mode is CmpMode.EQ else eq_only)
+        return tuple(name for name in every if name not in left_out)
 
     if dtype.name in types_of(product, CmpMode.EQ) and dtype.name not in types_of(product):
         others = listed(p.name for p in PRODUCTS.values() if dtype.name in types_of(p))

@@ -1,26 +1,29 @@
 """GatherMask: the lanes that a pattern keeps, packed densely."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ascendjax.core.args import as_flag, as_int
-from ascendjax.core.arith import ceil_div
+from ascendjax.core.arith import AnyArray, ceil_div
 from ascendjax.core.bits import move_bits
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import Product, require_api, require_dtype
-from ascendjax.core.words import TensorLike
+from ascendjax.core.words import Tensor
 from ascendjax.vector.addressing import lanes_per_repeat, strided_elements
-from ascendjax.vector.bitmask import unpack_lanes
+from ascendjax.vector.bitmask import bits_of, unpack_lanes
 from ascendjax.vector.lanes import Lanes, broadcast_together, chosen, overwritten
 from ascendjax.vector.operand import (
     Operand,
+    OperandLike,
     as_operand,
     buffer_sizes,
     common_batch,
@@ -37,20 +40,25 @@ _BUILT_IN = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7
 
 
 class Gathered(NamedTuple):
+    """What `gather_mask` gives.
+
+    Attributes:
+        values: the kept elements, then zeros; or the whole buffer of `dst`.
+        count: the vendor's rsvdCnt: how many were kept, as int32.
+    """
+
     values: jax.Array
-    """The kept elements, then zeros; or the whole buffer of `dst`."""
     count: jax.Array  # type: ignore[assignment]
-    """The vendor's rsvdCnt: how many were kept, as int32."""
 
 
 def gather_mask(
-    src: TensorLike | Operand,
-    pattern: int | TensorLike | Operand,
+    src: OperandLike,
+    pattern: int | OperandLike,
     *,
     reduce_mode: bool = False,
     mask: int | None = None,
     params: GatherMaskParams | Sequence[int] | None = None,
-    dst: TensorLike | Operand | None = None,
+    dst: OperandLike | None = None,
     soc: SocLike | None = None,
     strict: bool = False,
 ) -> Gathered:
@@ -59,16 +67,50 @@ def gather_mask(
     The result has room for every lane that the call covers, so its shape is static.
 
     Args:
+        src: an array or a `LocalTensor`. Leading axes are a batch.
         pattern: 1 keeps even lanes, 2 odd ones, 3 to 6 one lane of every four, and 7 all. Or a
             bitmask, in unsigned integers as wide as `src`.
         reduce_mode: whether a repeat covers `mask` elements, in place of 256 bytes.
+        mask: that number of elements; ignored without `reduce_mode`.
         params: the repeats and their strides. Without it there is one repeat, over the first
             `mask` elements or else the whole tensor.
+        dst: a buffer to write into, or a `LocalTensor` view of one.
+        soc: the chip. By default, the one that a `LocalTensor` operand names, else A2.
+        strict: also refuse buffers that do not fit the Unified Buffer together.
+
+    Returns:
+        The `.values`, and the `.count` of those that were kept.
 
     >>> values, count = gather_mask(np.float32([1, 2, 3, 4]), np.uint32([0b1010]))
     >>> values.tolist(), int(count)
     ([2.0, 4.0, 0.0, 0.0], 2)
     """
+    dst_offset, lanes, keep, buffers = plan_gather_mask(
+        src, pattern, reduce_mode, mask, params, dst, soc, strict
+    )
+    return _execute(dst_offset, lanes, keep, *buffers)
+
+
+class Gathering(NamedTuple):
+    """A checked call."""
+
+    dst_offset: int
+    lanes: Lanes
+    keep: AnyArray
+    """One boolean a lane."""
+    buffers: tuple[Tensor, ...]
+
+
+def plan_gather_mask(
+    src: OperandLike,
+    pattern: int | OperandLike,
+    reduce_mode: bool,
+    mask: int | None,
+    params: GatherMaskParams | Sequence[int] | None,
+    dst: OperandLike | None,
+    soc: SocLike | None,
+    strict: bool,
+) -> Gathering:
     sources = {"src": as_operand(src, f"{_API}: src")}
     if not is_scalar(pattern):
         sources["pattern"] = as_operand(pattern, f"{_API}: pattern")
@@ -79,7 +121,7 @@ def gather_mask(
     covered = None
     if as_flag(reduce_mode, f"{_API}: reduce_mode"):
         covered = as_int(mask, f"{_API}: mask", 1, _MOST_LANES)
-    lanes, lane, bit = _plan(source, covered, params, chip.product)
+    lanes, lane, bit = _covered_lanes(source, covered, params, chip.product)
 
     if "pattern" in sources:
         keep = _user_pattern(sources["pattern"], source.dtype, bit)
@@ -97,17 +139,20 @@ def gather_mask(
             _API, chip, {"dst": lanes.count * source.dtype.itemsize} | buffer_sizes(operands)
         )
     if not (target := operands.get("dst")):
-        return _execute(0, lanes, keep, source.buffer)
+        return Gathering(0, lanes, keep, (source.buffer,))
     if target.dtype != source.dtype:
         raise AscendError(f"{_API}: dst is {target.dtype}, but the result is {source.dtype}.")
     is_known = not isinstance(keep, jax.core.Tracer)
     most = np.asarray(keep).sum(axis=-1).max(initial=0) if is_known else lanes.count
     target.require_room(f"{_API}: dst", "writes" if is_known else "may write", most)
-    return _execute(target.offset, lanes, keep, source.buffer, target.buffer)
+    return Gathering(target.offset, lanes, keep, (source.buffer, target.buffer))
 
 
-def _plan(
-    src: Operand, covered: int | None, params: Any, product: Product
+def _covered_lanes(
+    src: Operand,
+    covered: int | None,
+    params: GatherMaskParams | Sequence[int] | None,
+    product: Product,
 ) -> tuple[Lanes, np.ndarray, np.ndarray]:
     """The lanes; and for each, its place in its repeat and its bit of a user pattern."""
     if params is None:
@@ -131,7 +176,7 @@ def _plan(
     return lanes, lane, repeat * params.src1RepeatStride * 8 * BLOCK_BYTES + lane
 
 
-def _user_pattern(pattern: Operand, dtype: np.dtype, bit: np.ndarray) -> jax.Array:
+def _user_pattern(pattern: Operand, dtype: np.dtype, bit: np.ndarray) -> AnyArray:
     width = 8 * dtype.itemsize
     if pattern.dtype != f"uint{width}":
         raise AscendError(
@@ -139,9 +184,12 @@ def _user_pattern(pattern: Operand, dtype: np.dtype, bit: np.ndarray) -> jax.Arr
             f"from compare becomes one with .view('uint{width}')."
         )
     pattern.require_room(f"{_API}: pattern", "reads", int(bit.max(initial=-1)) // width + 1)
+    bit = bit + pattern.offset * width
+    if isinstance(pattern.buffer, np.ndarray):
+        return bits_of(pattern.buffer).take(bit, axis=-1)
     # A constant pattern stays known inside a caller's jit, so that dst can be checked against it.
     with jax.ensure_compile_time_eval():
-        return _bits_at(pattern.buffer, (bit + pattern.offset * width).astype(np.int32))
+        return _bits_at(pattern.buffer, bit.astype(np.int32))
 
 
 @jax.jit
@@ -171,7 +219,9 @@ def compacted(keep: jax.Array, values: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _execute(dst_offset: int, lanes: Lanes, keep: jax.Array, *buffers: jax.Array) -> Gathered:
-    def move(lanes: Lanes, keep: jax.Array, src: jax.Array, dst: Any = None) -> jax.Array:
+    def move(
+        lanes: Lanes, keep: jax.Array, src: jax.Array, dst: jax.Array | None = None
+    ) -> jax.Array:
         values = compacted(keep, lanes.read("src", src))
         if dst is None:
             return values

@@ -1,7 +1,7 @@
 """A call's form, and the elements of each operand that its lanes read or write."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +9,30 @@ import numpy as np
 from jax import lax
 
 from ascendjax.core.args import as_int
+from ascendjax.core.arith import AnyArray, array_module
+from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import map_words
+from ascendjax.core.words import TensorKind, map_words
 from ascendjax.vector.addressing import MAX_REPEATS, Mask, enabled_lanes, strided_elements
-from ascendjax.vector.operand import Operand
-from ascendjax.vector.params import BinaryRepeatParams, Params, as_params
+from ascendjax.vector.operand import Operand, OperandLike
+from ascendjax.vector.params import Params, as_params
 
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """Whole tensors, the first `count` elements, or `repeat_time` strided repeats."""
+    """The keywords that Compare, Compares, Select and Cast share.
+
+    A call covers whole tensors, the first `count` elements, or `repeat_time` strided repeats.
+    """
 
     count: int | None
     mask: Mask | None
     repeat_time: int | None
-    repeat_params: Any
-    params_kind: type[Params] = BinaryRepeatParams
+    repeat_params: Params | Sequence[int] | None
+    dst: OperandLike | None
+    soc: SocLike | None
+    strict: bool
 
 
 @jax.tree_util.register_dataclass
@@ -36,40 +43,52 @@ class Lanes:
     count: int = dataclasses.field(metadata={"static": True})
     starts: tuple[tuple[str, int], ...] = dataclasses.field(metadata={"static": True})
     """Of the operands that are dense. One that is in neither this nor `elements` is a scalar."""
-    elements: dict[str, Any] = dataclasses.field(default_factory=dict)
-    enabled: Any = None
-    writers: Any = None
+    elements: dict[str, AnyArray] = dataclasses.field(default_factory=dict)
+    """For each strided operand, the element behind every lane."""
+    enabled: AnyArray | None = None
+    writers: AnyArray | None = None
     """For each element of a strided result, the lane that writes it last, or -1."""
 
-    def read(self, name: str, buffer: Any) -> Any:
+    @property
+    def written(self) -> int:
+        """The size of a result with one element a lane, if there is no `dst`."""
+        return self.count if self.writers is None else self.writers.size
+
+    def read(self, name: str, buffer: TensorKind) -> TensorKind:
+        """One element a lane, or a scalar as it is."""
         if name in self.elements:
             # Only lanes that are masked out may lie past the end.
             return map_words(lambda x: x.take(self.elements[name], axis=-1, mode="clip"), buffer)
         start = dict(self.starts).get(name)
-        return buffer if start is None else buffer[..., start : start + self.count]
+        if start is None:
+            return buffer
+        return map_words(lambda x: x[..., start : start + self.count], buffer)
 
-    def write(self, values: jax.Array, dst: jax.Array | None = None) -> jax.Array:
+    def write(self, values: AnyArray, dst: AnyArray | None = None) -> AnyArray:
         """`dst` with the lanes written. Without one, elements that no lane writes are zero."""
         if self.writers is None:
             return values if dst is None else overwritten(dst, values, dict(self.starts)["dst"])
+        xp = array_module(values)
         if not self.count:
-            values = jnp.zeros((*values.shape[:-1], 1), values.dtype)
+            values = xp.zeros((*values.shape[:-1], 1), values.dtype)
         placed = values.take(self.writers, axis=-1, mode="clip")
-        kept = jnp.zeros_like(placed) if dst is None else dst
+        kept = xp.zeros_like(placed) if dst is None else dst
         return chosen(self.writers >= 0, placed, kept)
 
 
-def broadcast_together(*arrays: Any) -> list[jax.Array]:
+def broadcast_together(*arrays: AnyArray) -> list[jax.Array]:
     shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
     return [jnp.broadcast_to(array, shape) for array in arrays]
 
 
-def chosen(condition: Any, first: Any, second: Any) -> jax.Array:
-    """`jnp.where`, also where a caller has turned rank promotion off."""
+def chosen(condition: AnyArray, first: AnyArray, second: AnyArray) -> AnyArray:
+    """`where`, also where a caller has turned rank promotion off."""
+    if array_module(condition, first, second) is np:
+        return np.where(condition, first, second)
     return lax.select(*broadcast_together(condition, first, second))
 
 
-def overwritten(dst: jax.Array, values: jax.Array, start: Any) -> jax.Array:
+def overwritten(dst: AnyArray, values: AnyArray, start: int | jax.Array) -> jax.Array:
     batch = jnp.broadcast_shapes(dst.shape[:-1], values.shape[:-1])
     dst, values = (jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in (dst, values))
     return lax.dynamic_update_slice_in_dim(dst, values, jnp.int32(start), axis=-1)
@@ -79,6 +98,7 @@ def plan_lanes(
     api: str,
     operands: dict[str, Operand],
     form: Form,
+    params_kind: type[Params],
     result: np.dtype | None = None,
     mask_acts: bool = True,
 ) -> Lanes:
@@ -92,7 +112,7 @@ def plan_lanes(
         return _dense_lanes(api, tensors, form.count)
     if form.count is not None:
         raise AscendError(f"{api}: count and repeat_time are different forms; give only one.")
-    return _strided_lanes(api, tensors, form, result, mask_acts)
+    return _strided_lanes(api, tensors, form, params_kind, result, mask_acts)
 
 
 def _dense_lanes(api: str, tensors: dict[str, Operand], count: int | None) -> Lanes:
@@ -109,19 +129,24 @@ def _dense_lanes(api: str, tensors: dict[str, Operand], count: int | None) -> La
 
 
 def _strided_lanes(
-    api: str, tensors: dict[str, Operand], form: Form, result: np.dtype | None, mask_acts: bool
+    api: str,
+    tensors: dict[str, Operand],
+    form: Form,
+    params_kind: type[Params],
+    result: np.dtype | None,
+    mask_acts: bool,
 ) -> Lanes:
     repeats = as_int(form.repeat_time, f"{api}: repeat_time", 0, MAX_REPEATS)
     params = form.repeat_params
     if params is not None:
-        params = as_params(form.params_kind, params, f"{api}: repeat_params")
+        params = as_params(params_kind, params, f"{api}: repeat_params")
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
     if result is not None:
         dtypes["dst"] = result
     widest = max(dtypes.values(), key=lambda dtype: dtype.itemsize)
     enabled = enabled_lanes(api, form.mask, widest) | (not mask_acts)
 
-    elements = {}
+    elements: dict[str, AnyArray] = {}
     for name, dtype in dtypes.items():
         strides = 1, enabled.size * dtype.itemsize // BLOCK_BYTES
         if params is not None:

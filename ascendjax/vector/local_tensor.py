@@ -1,6 +1,6 @@
 """LocalTensor: offsets into a buffer, and Compare's operator form."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 
@@ -9,9 +9,9 @@ from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import require_api
-from ascendjax.core.words import TensorLike
+from ascendjax.core.words import Tensor
 from ascendjax.vector.comparison import compare
-from ascendjax.vector.operand import Operand, as_operand, common_soc
+from ascendjax.vector.operand import Operand, OperandLike, as_operand, common_soc
 from ascendjax.vector.predicate import CmpMode
 
 
@@ -22,6 +22,10 @@ class LocalTensor(Operand):
     `tensor[offset]` is a view from a 32-byte aligned element offset, usable as a source or as
     `dst`. One tensor of a call is enough to name the `soc`; with none, it is A2.
 
+    Args:
+        buffer: an array whose last axis is the tensor, or another view.
+        soc: the chip that it lives on.
+
     >>> import numpy as np
     >>> ramp = LocalTensor(np.arange(128, dtype="float32"))
     >>> (ramp[64] < LocalTensor(np.full(64, 67, "float32"))).tolist()
@@ -31,11 +35,11 @@ class LocalTensor(Operand):
     # Makes `array < tensor` call this class, not NumPy's elementwise comparison.
     __array_ufunc__ = None
 
-    def __init__(self, buffer: TensorLike | Operand, soc: SocLike | None = None) -> None:
+    def __init__(self, buffer: OperandLike, soc: SocLike | None = None) -> None:
         inner = as_operand(buffer, "LocalTensor: buffer")
         super().__init__(inner.buffer, inner.offset, inner.soc if soc is None else get_soc(soc))
 
-    def __getitem__(self, offset: int) -> "LocalTensor":
+    def __getitem__(self, offset: int) -> LocalTensor:
         offset = as_int(offset, "LocalTensor: offset", 0, self.size)
         if offset * self.dtype.itemsize % BLOCK_BYTES:
             raise AscendError(
@@ -45,35 +49,35 @@ class LocalTensor(Operand):
             )
         return self.tree_unflatten((self.offset + offset, self.soc), (self.buffer,))
 
-    def _compare(self, other: Any, mode: CmpMode) -> jax.Array:
+    def _compare(self, other: OperandLike, mode: CmpMode) -> jax.Array:
         other = as_operand(other, "compare: src1")
         product = common_soc("compare", None, self, other).product
         require_api("compare's operator form", product, lambda p: p.compare_has_operators)
         return compare(self, other, mode)
 
-    def __lt__(self, other: Any) -> jax.Array:
+    def __lt__(self, other: OperandLike) -> jax.Array:
         return self._compare(other, CmpMode.LT)
 
-    def __gt__(self, other: Any) -> jax.Array:
+    def __gt__(self, other: OperandLike) -> jax.Array:
         return self._compare(other, CmpMode.GT)
 
-    def __le__(self, other: Any) -> jax.Array:
+    def __le__(self, other: OperandLike) -> jax.Array:
         return self._compare(other, CmpMode.LE)
 
-    def __ge__(self, other: Any) -> jax.Array:
+    def __ge__(self, other: OperandLike) -> jax.Array:
         return self._compare(other, CmpMode.GE)
 
-    def __eq__(self, other: Any) -> jax.Array:  # type: ignore[override]
+    def __eq__(self, other: OperandLike) -> jax.Array:  # type: ignore[override]
         return self._compare(other, CmpMode.EQ)
 
-    def __ne__(self, other: Any) -> jax.Array:  # type: ignore[override]
+    def __ne__(self, other: OperandLike) -> jax.Array:  # type: ignore[override]
         return self._compare(other, CmpMode.NE)
 
-    def tree_flatten(self) -> tuple[tuple[Any], tuple[int, Soc | None]]:
+    def tree_flatten(self) -> tuple[tuple[Tensor], tuple[int, Soc | None]]:
         return (self.buffer,), (self.offset, self.soc)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[int, Soc | None], leaves: tuple[Any]) -> "LocalTensor":
+    def tree_unflatten(cls, static: tuple[int, Soc | None], leaves: tuple[Tensor]) -> LocalTensor:
         view = object.__new__(cls)
         Operand.__init__(view, leaves[0], *static)
         return view

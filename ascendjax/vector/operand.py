@@ -1,7 +1,7 @@
 """An operand of a vector instruction: a buffer, and where in it the tensor starts."""
 
 import dataclasses
-from typing import Any, cast
+from typing import TypeAlias, cast
 
 import jax
 import numpy as np
@@ -11,14 +11,14 @@ from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import is_float, is_numeric
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import Product, require_api
-from ascendjax.core.words import Words64, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Operand:
     """The last axis of `buffer` from `offset` on. Leading axes are a batch."""
 
-    buffer: Any
+    buffer: Tensor
     offset: int
     soc: Soc | None
     is_scalar: bool = False
@@ -46,7 +46,11 @@ class Operand:
             )
 
 
-def as_operand(value: Any, what: str) -> Operand:
+OperandLike: TypeAlias = TensorLike | Operand
+"""An array, or a `LocalTensor`."""
+
+
+def as_operand(value: OperandLike, what: str) -> Operand:
     if isinstance(value, Operand):
         return value
     buffer = as_tensor(value, what)
@@ -55,27 +59,29 @@ def as_operand(value: Any, what: str) -> Operand:
     return Operand(buffer, 0, None)
 
 
-def with_dst(api: str, sources: dict[str, Operand], dst: Any) -> dict[str, Operand]:
+def with_dst(api: str, sources: dict[str, Operand], dst: OperandLike | None) -> dict[str, Operand]:
     return sources if dst is None else sources | {"dst": as_operand(dst, f"{api}: dst")}
 
 
-def is_scalar(value: Any) -> bool:
+def is_scalar(value: OperandLike) -> bool:
     return not isinstance(value, Operand) and np.ndim(value) == 0
 
 
-def as_sources(api: str, values: dict[str, Any]) -> dict[str, Operand]:
+def as_sources(api: str, values: dict[str, OperandLike]) -> dict[str, Operand]:
     """Operands in the order given. A scalar among them takes the type of the tensor."""
     tensors = {k: as_operand(v, f"{api}: {k}") for k, v in values.items() if not is_scalar(v)}
     if not tensors:
         raise AscendError(f"{api}: {listed(values)} are both scalars; one must be a tensor.")
     dtype = next(iter(tensors.values())).dtype
-    return {
-        name: tensors.get(name) or Operand(_scalar(value, dtype, f"{api}: {name}"), 0, None, True)
-        for name, value in values.items()
-    }
+
+    def scalar(name: str) -> Operand:
+        return Operand(_scalar(values[name], dtype, f"{api}: {name}"), 0, None, is_scalar=True)
+
+    return {name: tensors[name] if name in tensors else scalar(name) for name in values}
 
 
-def _scalar(value: Any, dtype: np.dtype, what: str) -> Any:
+def _scalar(value: OperandLike, dtype: np.dtype, what: str) -> Tensor:
+    """One element of `dtype`, unless the value does not fit it."""
     if isinstance(value, jax.Array | Words64):
         # A Python number becomes a weak array on its way through a caller's jit.
         is_weak = getattr(value, "weak_type", False) and dtype.itemsize < 8

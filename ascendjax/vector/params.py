@@ -1,7 +1,7 @@
 """The structs that carry a vector instruction's strides, which count 32-byte blocks."""
 
 import dataclasses
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import jax
 
@@ -23,7 +23,7 @@ class Params:
 Kind = TypeVar("Kind", bound=Params)
 
 
-def as_params(kind: type[Kind], params: Any, what: str) -> Kind:
+def as_params(kind: type[Kind], params: object, what: str) -> Kind:
     """The record, given as itself or as a kernel's braced list."""
     if isinstance(params, kind):
         return params
@@ -39,7 +39,14 @@ def as_params(kind: type[Kind], params: Any, what: str) -> Kind:
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class BinaryRepeatParams(Params):
-    """Strides in 32-byte blocks, start to start: between a repeat's blocks, and between repeats."""
+    """The strides of an instruction with two sources, in 32-byte blocks from start to start.
+
+    An instruction works in repeats of eight blocks.
+
+    Args:
+        dstBlkStride, src0BlkStride, src1BlkStride: between the blocks of one repeat.
+        dstRepStride, src0RepStride, src1RepStride: between repeats.
+    """
 
     dstBlkStride: int = 1
     src0BlkStride: int = 1
@@ -52,7 +59,12 @@ class BinaryRepeatParams(Params):
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class UnaryRepeatParams(Params):
-    """`BinaryRepeatParams` for one source."""
+    """`BinaryRepeatParams` for one source.
+
+    Args:
+        dstBlkStride, srcBlkStride: between the blocks of one repeat.
+        dstRepStride, srcRepStride: between repeats.
+    """
 
     _UINT16_FIELDS = ("dstBlkStride", "srcBlkStride")
 
@@ -65,7 +77,14 @@ class UnaryRepeatParams(Params):
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class GatherMaskParams(Params):
-    """The source's strides, the number of repeats, and a user pattern's stride between repeats."""
+    """GatherMask's repeats. Strides count 32-byte blocks.
+
+    Args:
+        src0BlockStride: between the source's blocks in one repeat.
+        repeatTimes: the number of repeats.
+        src0RepeatStride: between the source's repeats.
+        src1RepeatStride: between those of a user's pattern.
+    """
 
     _UINT16_FIELDS = ("repeatTimes", "src0RepeatStride")
 

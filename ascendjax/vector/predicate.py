@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ascendjax.core.arith import AnyArray
 from ascendjax.core.dtypes import is_float
-from ascendjax.core.words import Words64
+from ascendjax.core.words import Tensor, Words64
 
 
 class CmpMode(IntEnum):
@@ -26,13 +27,11 @@ class CmpMode(IntEnum):
 class _Key(NamedTuple):
     """Integers that order as the values do, most significant word first."""
 
-    words: tuple[jax.Array, ...]
-    is_nan: jax.Array | bool
+    words: tuple[AnyArray, ...]
+    is_nan: AnyArray | bool
 
 
-def holds(
-    a: jax.Array | Words64, b: jax.Array | Words64, mode: CmpMode, nan_is_unequal: bool
-) -> jax.Array:
+def holds(a: Tensor, b: Tensor, mode: CmpMode, nan_is_unequal: bool) -> jax.Array:
     """`a mode b` for every lane. +0 equals -0; a NaN gives False, but `nan_is_unequal` for NE."""
     left, right = _key(a), _key(b)
     if mode in (CmpMode.GT, CmpMode.GE):
@@ -51,7 +50,7 @@ def holds(
     return jnp.where(left.is_nan | right.is_nan, mode is CmpMode.NE and nan_is_unequal, result)
 
 
-def _key(x: jax.Array | Words64) -> _Key:
+def _key(x: Tensor) -> _Key:
     if x.dtype.itemsize == 8:
         return _wide_key(x if isinstance(x, Words64) else Words64(x))
     assert not isinstance(x, Words64)

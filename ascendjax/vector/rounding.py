@@ -4,7 +4,7 @@ No float instruction takes part, so subnormals are exact on every backend.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 from jax import lax
 
+from ascendjax.core.arith import Truth
 from ascendjax.core.bits import from_bits, to_bits
 from ascendjax.core.dtypes import is_float
 
@@ -96,7 +97,7 @@ def _rounded(number: _Number, dropped: jax.Array, mode: RoundMode) -> jax.Array:
     rest, half = number.digits - (kept << shift), (_ONE << shift) >> 1
     is_odd = kept % 2 == 1
     is_tie_or_over = rest >= half
-    goes_up: Any = {
+    goes_up: dict[RoundMode, Truth] = {
         RoundMode.NONE: (rest > half) | (is_tie_or_over & is_odd),
         RoundMode.RINT: (rest > half) | (is_tie_or_over & is_odd),
         RoundMode.FLOOR: number.is_negative,
@@ -104,8 +105,8 @@ def _rounded(number: _Number, dropped: jax.Array, mode: RoundMode) -> jax.Array:
         RoundMode.ROUND: is_tie_or_over,
         RoundMode.TRUNC: False,
         RoundMode.ODD: ~is_odd,
-    }[mode]
-    return kept + ((rest != 0) & goes_up).astype(jnp.uint32)
+    }
+    return kept + ((rest != 0) & goes_up[mode]).astype(jnp.uint32)
 
 
 def _in_units(number: _Number, exponent: jax.Array | int, mode: RoundMode) -> jax.Array:
@@ -131,13 +132,13 @@ def _as_float(number: _Number, dtype: np.dtype, mode: RoundMode, saturate: bool)
     bits = (binade - info.minexp).astype(jnp.uint32) << info.nmant
     bits += _in_units(number, binade - info.nmant, mode)
 
-    stops_short: Any = {
+    stops_short: dict[RoundMode, Truth] = {
         RoundMode.FLOOR: ~number.is_negative,
         RoundMode.CEIL: number.is_negative,
         RoundMode.TRUNC: True,
         RoundMode.ODD: True,
-    }.get(mode, False)
-    is_finite = saturate | (stops_short & ~number.is_infinite)
+    }
+    is_finite = saturate | (stops_short.get(mode, False) & ~number.is_infinite)
     limit = jnp.where(is_finite, infinity - _ONE, infinity)
     bits = jnp.where(number.is_infinite, limit, jnp.minimum(bits, limit))
     is_nan, quiet = number.nan_payload != 0, np.uint32(2 ** (info.nmant - 1))

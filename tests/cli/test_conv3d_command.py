@@ -19,6 +19,7 @@ def test_the_main_job(run):
         assert part in text
 
 
+@pytest.mark.slow
 def test_seeded_data_depends_only_on_the_seed(run):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         report = json.loads(run(f"conv3d {SHAPES} --seed {seed} --out {name}.bin --json"))

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv import flat_kernel
-from ascendjax.io.replay_folder import ReplayFolder
-from ascendjax.sweep.validation import Validator
+from ascendjax.conv.reference import flat_kernel
+from ascendjax.io.runs.replay_folder import ReplayFolder
+from ascendjax.sweep.validator import Validator
 from tests.reference import conv, layouts
 from tests.support import DATA
 
@@ -51,8 +51,8 @@ def reference(row, folder):
 
 def dump_goldens(folder):
     Path("out").mkdir()
-    for path in Path(folder).glob("*/golden_0*"):
-        shutil.copy(path, f"out/{path.parent.name}_dyn_output_0.bin")
+    for path in Path(folder).glob("*/golden_*"):
+        shutil.copy(path, f"out/{path.parent.name}_dyn_output_{path.name.split('_')[1]}.bin")
 
 
 def test_the_kits_table_from_golden_to_report(run):
@@ -100,6 +100,7 @@ def test_the_kits_table_from_golden_to_report(run):
     assert [case.get("name") for case in failed] == ["plain_fp16", "strided", "[red]<a&b>"]
 
 
+@pytest.mark.slow
 def test_a_thousand_shapes_take_few_compilations_and_hold_bit_for_bit(run, caplog):
     run("cases --out t.csv --count 1000 --data integer")
     flat_kernel._compiled.cache_clear()
@@ -118,6 +119,7 @@ def test_a_thousand_shapes_take_few_compilations_and_hold_bit_for_bit(run, caplo
         assert tensor(folder, "golden_0").tobytes() == reference(row, folder).tobytes()
 
 
+@pytest.mark.slow
 def test_a_large_case_in_the_device_layouts(run):
     x, weight = (1, 20, 6, 190, 190), (17, 20, 1, 2, 2)
     cells = {
@@ -153,21 +155,37 @@ def test_a_large_case_in_the_device_layouts(run):
 
 
 @pytest.mark.parametrize(
-    "options", ["--ops trans_data,compare,pack --soc 350", "--ops compare,conv3d"]
+    "options",
+    [
+        "--ops trans_data,compare,pack --soc 350",
+        "--ops compare,conv3d",
+        "--ops cast,compares,select,gather_mask",
+        "--ops cast,compares,select,gather_mask --soc 350",
+    ],
 )
+@pytest.mark.slow
 def test_other_rows_match_their_functions(run, options):
     run(f"cases --out t.csv --count 24 {options}")
     run("golden t.csv --out g")
-    functions = {"trans_data": aj.trans_data, "compare": aj.compare, "pack": aj.reg.pack}
-    for row in (row for row in rows("t.csv") if row["op_name"] in functions):
+    for row in (row for row in rows("t.csv") if row["op_name"] != "conv3dv2"):
         folder = f"g/{row['testcase_name']}"
+        function = getattr(aj.reg if row["op_name"] == "pack" else aj, row["op_name"])
         inputs = (
             tensor(folder, f"input_{slot}", shape) for slot, shape in enumerate(row["input_shapes"])
         )
-        expected = functions[row["op_name"]](*inputs, **row["attributes"])
-        assert tensor(folder, "golden_0").tobytes() == np.asarray(expected).tobytes()
+        result = function(*inputs, **row["attributes"])
+        for index, expected in enumerate(result if isinstance(result, tuple) else [result]):
+            assert tensor(folder, f"golden_{index}").tobytes() == np.asarray(expected).tobytes()
     dump_goldens("g")
     assert "24 passed" in run("validate t.csv g --outputs out")
+
+
+def test_a_second_output_is_judged_too(run):
+    run("cases --out t.csv --count 1 --ops gather_mask")
+    run("golden t.csv --out g")
+    dump_goldens("g")
+    np.int32(-1).tofile("out/gather_mask_00000_dyn_output_1.bin")
+    assert "output 1 (count): FAILED" in run("validate t.csv g --outputs out", status=1)
 
 
 def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, monkeypatch):
@@ -261,6 +279,7 @@ def test_a_malformed_row_does_not_stop_the_rest(run, old, new, message):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="file names are always Unicode elsewhere")
+@pytest.mark.slow
 def test_a_name_that_the_locale_cannot_spell_is_a_malformed_row(run):
     Path("t.csv").write_text(SAMPLE.replace("strided,", "schr\u00e4g,"), encoding="utf-8")
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -277,6 +296,7 @@ def test_a_run_that_judged_nothing_is_no_success(run):
     assert "every row was skipped" in run("validate t.csv . --outputs .", status=2)
 
 
+@pytest.mark.slow
 def test_workers_write_and_judge_the_same(run):
     run("cases --out t.csv --count 40 --ops conv3d,compare")
     run("golden t.csv --out alone --workers 1")
@@ -289,6 +309,7 @@ def test_workers_write_and_judge_the_same(run):
     assert Path("r1/results.json").read_text() == Path("r2/results.json").read_text()
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_killed_run_which_then_resumes(run):
     run("cases --out t.csv --count 400")
     line = [sys.executable, "-m", "ascendjax", "golden", "t.csv", "--out", "g", "--workers", "2"]
@@ -304,6 +325,7 @@ def test_workers_end_with_a_killed_run_which_then_resumes(run):
     assert files("g") == files("whole")
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback(run):
     def together(*command):
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -40,6 +40,7 @@ def test_check_exits_1_for_an_illegal_tiling(run, change, reason):
 
 
 @pytest.mark.parametrize("name", ["t.json", "t.bin"])
+@pytest.mark.slow
 def test_a_searched_tiling_is_checked_and_run(run, name):
     text = run(
         f"tiling search {LAYER} --pin mL0=32 --pin kAL1=144 --preset api --top-k 3 --out {name}"
@@ -75,6 +76,7 @@ def test_a_network(run):
 
 
 @pytest.mark.parametrize("source", ["tiling.log", "published_tiling.json"])
+@pytest.mark.slow
 def test_plot(run, source):
     run(f"tiling plot {DATA}/{source}")
     run(f"tiling plot {DATA}/{source} --out t.svg")

@@ -5,6 +5,7 @@ import pytest
 from matplotlib import image
 
 import ascendjax as aj
+from ascendjax.conv.tiling.heuristic import plain_tiling
 from tests.conv.cases import blocked, exact, golden, integer_data
 from tests.reference import layouts, vector
 from tests.support import DATA
@@ -39,6 +40,7 @@ def test_a_forgotten_padding_is_mentioned(run):
     assert "padding (0, 0" in run(f"verify right --input x --weight w {shapes}", status=2)
 
 
+@pytest.mark.slow
 def test_against_a_golden(run):
     assert run("verify right right --dtype half").startswith("Passed mixed (rtol=")
     text = run(f"verify wrong right --dtype half {TILING} --error-map map.png", status=1)
@@ -55,6 +57,7 @@ def test_against_a_golden(run):
     assert (report["standard"], report["thresholds"]["mare_ratio"]) == ("cross_check", 2)
 
 
+@pytest.mark.slow
 def test_against_the_inputs(run):
     assert "Passed bound" in run(f"verify right --input x --weight w --bias b {TILING}")
     assert "never written" in run(f"verify wrong --input x --weight w --bias b {TILING}", status=1)
@@ -109,3 +112,22 @@ def test_the_tail_and_compares_sources(run):
 )
 def test_bad_input(run, line, message):
     assert message in run(f"verify {line}", status=2)
+
+
+def test_a_result_is_exact_under_the_tiling_that_made_it(run):
+    rng = np.random.default_rng(0)
+    problem = aj.Conv3DProblem((1, 64, 3, 8, 8), (32, 64, 3, 3, 3), padding=1)
+    np.save("x", rng.standard_normal(problem.input_shape).astype("float16"))
+    np.save("w", rng.standard_normal(problem.weight_shape).astype("float16"))
+    aj.write_tiling("t.json", plain_tiling(problem))
+    tensors = "--input x.npy --weight w.npy --tiling t.json"
+    run(f"conv3d {tensors} --out y.npy")
+    assert run(f"verify y.npy {tensors} --standard exact").startswith("Passed exact")
+
+
+def test_an_input_too_wide_for_any_tiling_is_still_judged(run):
+    problem = aj.Conv3DProblem((1, 1, 1, 5, 4200), (1, 1, 1, 3, 3))
+    x, weight, _ = integer_data(problem)
+    for name, array in {"x": x, "w": weight, "y": exact(problem, x, weight, None)}.items():
+        np.save(name, array.astype("float16"))
+    assert "Passed exact" in run("verify y.npy --input x.npy --weight w.npy --standard exact")

@@ -30,6 +30,7 @@ def test_the_enum_has_the_vendors_values():
 
 
 @pytest.mark.parametrize(("src", "dst", "shape"), PAIRS)
+@pytest.mark.slow
 def test_every_pair_obeys_the_index_laws_and_zeroes_pad_lanes(src, dst, shape):
     logical = random_bits(shape, "float32")
     result = aj.convert_format(ref.store(logical, src, 8, fill=7), src.lower(), dst, shape=shape)
@@ -37,6 +38,7 @@ def test_every_pair_obeys_the_index_laws_and_zeroes_pad_lanes(src, dst, shape):
 
 
 @given(st.data())
+@pytest.mark.slow
 def test_any_shape_dtype_c0_and_batch(data):
     names, example = data.draw(st.sampled_from(FAMILIES))
     src, dst = data.draw(st.permutations(names))[:2]

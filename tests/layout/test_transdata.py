@@ -37,6 +37,7 @@ def check_both_ways(items, blocked, wrap=lambda f: f):
     st.sampled_from(BLOCKED),
     st.sampled_from(TYPES),
 )
+@pytest.mark.slow
 def test_any_shape_matches_the_index_laws(shape, blocked, dtype):
     check_both_ways(random_bits(shape, dtype), blocked)
 
@@ -46,6 +47,7 @@ def test_any_shape_matches_the_index_laws(shape, blocked, dtype):
 )
 @pytest.mark.parametrize("blocked", BLOCKED)
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.slow
 def test_every_16_bit_pattern(dtype, blocked, wrap):
     for shape in [(1, 17, 35, 3, 5, 9), (1, 1, 1, 1, 1, 2**16 + 1), (1, 32, 32, 4, 4, 4)]:
         check_both_ways(np.resize(every_pattern(dtype), shape), blocked, wrap)

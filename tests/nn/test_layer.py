@@ -46,6 +46,7 @@ def test_one_key_gives_equinoxs_parameters():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_results_and_gradients_are_equinoxs_on_whole_numbers(arguments):
     layers = (kind(5, 7, *arguments, key=KEY) for kind in (aj.nn.Conv3d, eqx.nn.Conv3d))
     results = (result_and_gradients(with_whole_parameters(c), whole((5, 5, 7, 6))) for c in layers)
@@ -67,6 +68,7 @@ def test_operands_and_result_are_rounded_inside_a_callers_jit(dtype):
 
 @pytest.mark.parametrize("scale", [1e-8, 1e5])
 @pytest.mark.parametrize("data_format", ["NCDHW", "NDC1HWC0"])
+@pytest.mark.slow
 def test_tiny_and_huge_cotangents_survive(scale, data_format):
     plain = with_whole_parameters(eqx.nn.Conv3d(3, 4, 2, key=KEY))
     layer = with_whole_parameters(aj.nn.Conv3d(3, 4, 2, key=KEY, data_format=data_format))
@@ -86,6 +88,7 @@ def test_gradients_see_the_rounded_operands_at_every_order():
     assert jax.grad(lambda x: 1e-8 * first(w, x)[0])(x) == np.float32(1e-8)
 
 
+@pytest.mark.slow
 def test_a_stack_stays_blocked_whatever_an_activation_puts_in_the_pad_lanes():
     def stack(data_format):
         first, second = (
@@ -116,6 +119,7 @@ def test_an_explicit_tiling_drives_the_sum():
     assert (result(16), result(32)) == (0, 2)
 
 
+@pytest.mark.slow
 def test_vmap_over_examples():
     layer, plain = (
         with_whole_parameters(kind(3, 4, 3, padding=1, key=KEY))

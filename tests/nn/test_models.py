@@ -36,6 +36,7 @@ class Net(eqx.Module):
         return scale * self.head["twice"](self.head["twice"](x))
 
 
+@pytest.mark.slow
 def test_a_swapped_model_keeps_its_parameters_and_nearly_its_result():
     net, x = Net(), np.random.default_rng(0).standard_normal((3, 4, 12, 12), np.float32)
     swapped, left = aj.nn.swap_convolutions(net, compute_dtype="bf16")
@@ -59,6 +60,7 @@ def test_a_swapped_model_keeps_its_parameters_and_nearly_its_result():
         (lambda: Doubled(2, 2, 3, key=KEY), "Doubled is a subclass"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_modelled_is_left_with_its_reason(make, reason):
     layer = make()
     swapped, left = aj.nn.swap_convolutions(layer)

@@ -11,6 +11,7 @@ def test_the_chips_constants_are_the_fit():
     assert shipped == pytest.approx(fitted, abs=0.5)
 
 
+@pytest.mark.slow
 def test_runs_left_out_of_the_fit_are_predicted():
     errors = np.abs(calibration.left_out_errors())
     assert len(errors) == 10

@@ -63,6 +63,7 @@ def test_cores_share_the_memory_and_copies_have_an_overhead():
 
 
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_arrays_agree_with_ints_at_the_largest_layers(x64):
     tilings = [aj.get_tiling(problem) for problem in workloads()]
     with jax.enable_x64(x64), jax.numpy_dtype_promotion("strict"):

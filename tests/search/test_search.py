@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.default_tiling import smallest_tiling
-from ascendjax.conv.setting import resolve_setting
+from ascendjax.conv.tiling.heuristic import smallest_tiling
+from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.search import space
 from ascendjax.search.scoring import Scorer
 from tests.conv.cases import blocked, golden, integer_data, random_problem
@@ -72,6 +72,7 @@ def every_tiling(problem):
 
 @pytest.mark.parametrize("soc", [TINY, "A2"], ids=["tiny", "A2"])
 @pytest.mark.parametrize("problem", SMALL)
+@pytest.mark.slow
 def test_it_finds_what_brute_force_finds(problem, soc):
     t = every_tiling(problem)
     price = lambda t: (
@@ -115,6 +116,7 @@ def test_no_bound_exceeds_the_cost_of_a_tiling_under_it(seed):
     assert (highest <= cycles * (1 + 1e-6)).all()
 
 
+@pytest.mark.slow
 def test_every_workload_is_searched_by_one_program_and_the_default_comes_close(caplog):
     aj.search_tiling(SMALL[0])
     ratios = []
@@ -150,6 +152,7 @@ def test_runners_up_are_distinct_ordered_and_repeatable():
     assert result.tilings == aj.search_tiling(LAYER, top_k=20).tilings
 
 
+@pytest.mark.slow
 def test_six_devices_give_the_same_answer():
     code = (
         "import jax, ascendjax as aj; assert jax.local_device_count() == 6;"

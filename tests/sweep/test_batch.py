@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from tests.conv.cases import blocked, golden, integer_data
+from tests.conv.cases import blocked, exact, golden, integer_data
 from tests.reference import layouts, vector
 from tests.support import ROOT, random_bits, refused
 
@@ -31,6 +31,7 @@ def test_compare_from_mapped_files(tmp_path):
     check_compare_from_files(tmp_path)
 
 
+@pytest.mark.slow
 def test_eight_devices_and_a_count_that_eight_does_not_divide(tmp_path):
     code = (
         "import sys, jax; assert jax.local_device_count() == 8;"
@@ -87,3 +88,43 @@ def test_trans_data_sets_the_tail_apart_and_pack_keeps_64_bits():
 def test_refusals(op, count, message):
     with refused(message):
         aj.validate_batch(op, np.zeros((2, 4), "int8"), np.zeros((count, 4), "int8"))
+
+
+def test_keywords_reach_the_rule_when_the_goldens_are_given():
+    goldens = np.ones((3, 8), "float16")
+    actual = np.nextafter(goldens, np.float16(2))
+    assert aj.validate_batch(None, goldens, actual).passed
+    assert not aj.validate_batch(None, goldens, actual, rtol=0, atol=0).passed
+    with refused("no threshold 'rtoll'"):
+        aj.validate_batch(None, goldens, actual, rtoll=0)
+
+
+@pytest.mark.parametrize("op", [aj.cast, "cast"])
+def test_a_cast_is_judged_bit_for_bit(op):
+    x = np.random.default_rng(0).random((4, 64), np.float32)
+    floor, ceil = (aj.cast(x, "float16", mode) for mode in ("FLOOR", "CEIL"))
+    assert aj.validate_batch(op, x, floor, dtype="float16", round_mode="FLOOR").passed
+    assert len(aj.validate_batch(op, x, ceil, dtype="float16", round_mode="FLOOR").failing) == 4
+
+
+def test_convolutions_in_ncdhw_take_the_bound_or_a_named_rule():
+    problem = aj.Conv3DProblem((1, 5, 2, 4, 4), (7, 5, 2, 2, 2), padding=1)
+    x, weight, _ = integer_data(problem)
+    actual = np.stack([exact(problem, x, weight, None).astype("float16")] * 2)
+    actual[1, 0, 3, 1, 2, 2] += 50
+    xs = np.stack([x, x])
+    by_function = aj.validate_batch(aj.conv3d_ncdhw, xs, actual, weight=weight, padding=1)
+    assert by_function.summary().startswith("1 of 2 cases pass bound")
+    keywords = {"weight": weight, "tiling": aj.get_tiling(problem), "data_format": "NCDHW"}
+    by_name = aj.validate_batch("conv3d", xs, actual, standard="mixed", **keywords)
+    assert by_name.elements.tolist() == [[1, 0, 3, 1, 2, 2]]
+
+
+def test_each_of_several_outputs_is_judged():
+    src = np.arange(3 * 64, dtype="float32").reshape(3, 64)
+    values, counts = np.pad(src[:, ::2], [(0, 0), (0, 32)]), np.int32([32, 32, 31])
+    values[0, 5] = -1
+    result = aj.validate_batch("gather_mask", src, (values, counts), pattern=1)
+    assert result.elements.tolist() == [[0, 0, 5], [2, 1, 0]]
+    with refused("a stack for each"):
+        aj.validate_batch("gather_mask", src, values, pattern=1)

@@ -57,6 +57,7 @@ def assert_same_values(actual, expected):
 
 
 @pytest.mark.parametrize("pair", A2 | ONLY_350)
+@pytest.mark.slow
 def test_every_mode_agrees_with_the_oracle(pair):
     source, target = (TYPES[code] for code in pair.split())
     x, soc = hard_values(source), "A2" if pair in A2 else "350"
@@ -158,6 +159,7 @@ def printed(values, dtype):
 
 
 @jax.disable_jit()
+@pytest.mark.slow
 def test_published_examples():
     checked = 0
     for example in published_examples("Cast", "Reg.Cast"):

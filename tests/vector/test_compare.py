@@ -46,6 +46,7 @@ def edge_values(dtype):
 @pytest.mark.parametrize(
     ("dtype", "soc"), [("float16", "A2"), (BF16, "350"), ("int16", "350"), ("uint16", "350")]
 )
+@pytest.mark.slow
 def test_every_16_bit_pattern(dtype, soc, mode):
     a = every_pattern(dtype)
     edges = np.broadcast_to(edge_values(dtype)[:, None], (48, a.size))
@@ -57,6 +58,7 @@ def test_every_16_bit_pattern(dtype, soc, mode):
 @pytest.mark.parametrize(
     "dtype", ["int8", "uint8", "int32", "uint32", "float32", "int64", "uint64", "float64"]
 )
+@pytest.mark.slow
 def test_every_pair_of_edge_values(dtype, x64):
     a, b = (grid.ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
     with jax.enable_x64(x64):

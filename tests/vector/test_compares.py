@@ -74,6 +74,7 @@ def test_the_scalar_comes_second_elsewhere():
         aj.compares(1, np.zeros(128, "f2"), "LT")
 
 
+@pytest.mark.slow
 def test_published_examples():
     for example in published_examples("Compares", "Reg.Compares"):
         params, inputs = example["params"], example["inputs"]

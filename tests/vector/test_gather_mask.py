@@ -17,6 +17,7 @@ from tests.support import BF16, assert_same_bits, published_examples, random_bit
     mask=st.none() | st.integers(1, 300),
     params=st.tuples(st.integers(0, 2), st.integers(0, 3), st.integers(0, 20), st.integers(0, 2)),
 )
+@pytest.mark.slow
 def test_strided_calls_match_the_reference(dtype, number, mask, params):
     src, dst = random_bits((2, 2500), dtype)
     pattern = number or random_bits((200,), f"u{src.itemsize}", seed=1)
@@ -37,6 +38,7 @@ def test_built_in_patterns_over_a_whole_tensor(pattern):
     assert_same_bits(values, np.pad(kept, (0, 203 - kept.size)))
 
 
+@pytest.mark.slow
 def test_a_mask_from_compare_filters_a_batch_and_passes_gradients():
     def positives(x):
         return aj.gather_mask(x, aj.compares(x, 0, "GT").view("uint32"))

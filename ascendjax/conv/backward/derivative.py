@@ -1,0 +1,99 @@
+"""The tiled convolution with a derivative rule: float32 throughout, and blind to the tiling."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array
+
+from ascendjax.conv.backward.banded import banded_conv
+from ascendjax.conv.forward.executor import tiled_conv
+from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
+from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.bits import call_keeping_rule, move_bits, narrowed, straight_through
+from ascendjax.layout.convert import Conversion
+from ascendjax.layout.formats import LAYOUTS, DataFormat
+
+PLAIN = DataFormat.NCDHW
+
+
+@dataclasses.dataclass(frozen=True)
+class ConvPlan:
+    """A checked convolution, and the formats in which its caller holds the tensors."""
+
+    problem: Conv3DProblem
+    tiling: Tiling
+    data_format: DataFormat = DataFormat.NDC1HWC0
+    weight_format: DataFormat = DataFormat.FRACTAL_Z_3D
+
+    def conversion(self, tensor: str, other: DataFormat) -> Conversion:
+        """From the caller's format to `other`, or for the output from `other` to the caller's."""
+        held = self.weight_format if tensor == "weight" else self.data_format
+        src, dst = (other, held) if tensor == "output" else (held, other)
+        shape = getattr(self.problem, f"{tensor}_shape")
+        return Conversion(LAYOUTS[src], LAYOUTS[dst], (), shape, self.problem.precision.c0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def differentiable_conv(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
+    """Round the operands as the cube does, convolve, and return the type of `x`.
+
+    Every rounding has the derivative of the identity, so float32 operands get float32 gradients
+    that never pass through 16 bits.
+    """
+    precision = plan.problem.precision
+
+    def move(tensor: str, array: Array) -> Array:
+        conversion = plan.conversion(tensor, DEVICE_FORMATS[tensor])
+        return array if conversion.src == conversion.dst else move_bits(conversion, array)
+
+    out = tiled_conv(
+        move("input", precision.round_operand(x)),
+        move("weight", precision.round_operand(weight)),
+        narrowed(bias, precision.bias_dtype).astype(jnp.float32),
+        plan.tiling,
+        precision,
+    )
+    return move("output", out).astype(x.dtype)
+
+
+def _tangent(
+    plan: ConvPlan, primals: tuple[Array, ...], tangents: tuple[Array | SymbolicZero, ...]
+) -> tuple[Array, Array]:
+    problem = plan.problem
+    out = call_keeping_rule(functools.partial(differentiable_conv, plan), *primals)
+
+    def in_ncdhw(tensor: str, array: Array) -> Array:
+        return plan.conversion(tensor, PLAIN)(array.astype(jnp.float32))
+
+    def as_multiplied(operand: Array) -> Array:
+        """The values that the cube multiplies, in float32."""
+        round_operand = problem.precision.round_operand
+        return straight_through(lambda a: round_operand(a).astype(jnp.float32), operand)
+
+    values, changes = {}, {}
+    for name, value, change in zip(("input", "weight"), primals, tangents, strict=False):
+        values[name] = in_ncdhw(name, call_keeping_rule(as_multiplied, value))
+        # Leaving out what is held constant spares its half of the work.
+        if not isinstance(change, SymbolicZero):
+            changes[name] = in_ncdhw(name, change)
+
+    def convolve(changing: dict[str, Array]) -> Array:
+        operands = values | changing
+        return banded_conv(operands["input"], operands["weight"], problem)
+
+    terms = []
+    if changes:
+        _, change = jax.jvp(convolve, ({name: values[name] for name in changes},), (changes,))
+        terms.append(change)
+    if not isinstance(bias_change := tangents[2], SymbolicZero):
+        per_channel = bias_change.astype(jnp.float32).reshape(1, -1, 1, 1, 1)
+        terms.append(jnp.broadcast_to(per_channel, problem.output_shape))
+    # A plain move: the bitcasts of `move_bits` have no transpose.
+    out_change = plan.conversion("output", PLAIN)(functools.reduce(jnp.add, terms))
+    return out, out_change.astype(out.dtype)
+
+
+differentiable_conv.defjvp(_tangent, symbolic_zeros=True)

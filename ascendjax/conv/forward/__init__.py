@@ -1,0 +1,1 @@
+"""The fast executor behind `conv3d`."""

@@ -1,0 +1,138 @@
+"""How `conv3d` groups a tiling's tiles into blocks that suit a host processor."""
+
+import dataclasses
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ascendjax.conv.axis import live_taps
+from ascendjax.conv.precision import GRANULE, Precision
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
+from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.arith import ceil_div, divisors
+
+_MOST_CHANNELS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """What suits one kind of processor."""
+
+    working_set: int
+    """Bytes for a block's patches and sums, unless one tile takes more."""
+    step_depth: int
+    """Products per output in one step, unless one channel block has more."""
+    is_cpu: bool
+
+
+CPU = Backend(working_set=14 * 2**20, step_depth=2048, is_cpu=True)
+ACCELERATOR = Backend(working_set=2**29, step_depth=2**16, is_cpu=False)
+
+
+class KRun(NamedTuple):
+    """Successive kAL1 blocks of one size, from a given depth tap on.
+
+    A deep block is summed in several steps, of `planes` depth taps by `c1` channel blocks each,
+    before it joins the total.
+    """
+
+    first_tap: int
+    blocks: int
+    steps: int
+    planes: int
+    c1: int
+
+
+class Windows(NamedTuple):
+    """Equal windows along one axis. Neighbours may overlap, and every tile lies whole in one."""
+
+    size: int
+    starts: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Walk:
+    """Output blocks, as windows along three axes, and the K blocks that each sums in order."""
+
+    planes: Windows
+    """Over batch x Dout."""
+    rows: Windows
+    channel_blocks: Windows
+    """Over the output channels, in granules of 16."""
+    k_runs: tuple[KRun, ...]
+    live_taps: range
+    """Depth taps outside this range only ever meet padding."""
+
+    @property
+    def block_rows(self) -> int:
+        return self.planes.size * self.rows.size
+
+    def origins(self) -> np.ndarray:
+        """(plane, row, channel block) of every output block."""
+        starts = (self.planes.starts, self.rows.starts, self.channel_blocks.starts)
+        return np.stack(np.meshgrid(*starts, indexing="ij"), -1).reshape(-1, 3).astype(np.int32)
+
+
+def plan_walk(t: Tiling, p: Precision, batch: int, backend: Backend) -> Walk:
+    """Merge neighbouring tiles until a block fills the backend's working set."""
+    taps = live_taps(geometry.axes(t)[0])
+    k_runs = _k_runs(t, p, taps, backend.step_depth)
+    channel_blocks = _cover(n_edges(t), GRANULE, _MOST_CHANNELS // GRANULE)
+    depth = max((_depth(t, p, run.planes, run.c1) for run in k_runs), default=0)
+    # One patch, the block's sums, and a step's sums, all in float32.
+    bytes_per_position = 4 * (depth + 2 * GRANULE * channel_blocks.size)
+    positions = backend.working_set // bytes_per_position
+    rows = _cover(m_edges(t), t.orgWo, positions // t.orgWo)
+    planes = _cover(np.arange(batch * t.orgDo + 1), 1, positions // geometry.m_total(t))
+    return Walk(planes, rows, channel_blocks, k_runs, taps)
+
+
+def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:
+    """Cover the tiles between `edges` with windows of `most` units at most, or of one tile."""
+    first, last = edges[:-1] // unit, -(-edges[1:] // unit)
+    whole, least = int(last[-1]), int((last - first).max())
+
+    def starts(size: int) -> list[int]:
+        found, tile = [], 0
+        while tile < first.size:
+            found.append(min(int(first[tile]), whole - size))
+            tile = int(np.searchsorted(last, found[-1] + size, side="right"))
+        return found
+
+    # Somewhat smaller windows often cover the axis with less overlap.
+    most = min(max(most, least), whole)
+    even = ceil_div(whole, ceil_div(whole, most))
+    smaller = np.linspace(max(least, 2 * most // 3), most, 8).astype(int).tolist()
+    sizes = sorted({max(even, least), *smaller}, reverse=True)
+    size = min(sizes, key=lambda size: size * len(starts(size)))
+    return Windows(size, np.array(starts(size)))
+
+
+def _depth(t: Tiling, p: Precision, planes: int, c1: int) -> int:
+    """The real products per output in so many depth taps by so many channel blocks."""
+    return planes * min(c1 * p.c0, t.orgCi) * t.kernelH * t.kernelW
+
+
+def _k_runs(t: Tiling, p: Precision, taps: range, step_depth: int) -> tuple[KRun, ...]:
+    units, c1 = t.kAL1 // geometry.k_unit(t, p), geometry.c1(t, p)
+
+    def run(first_tap: int, blocks: int, planes: int, channel_blocks: int) -> KRun:
+        """Blocks of so many depth taps by so many channel blocks, in the deepest steps that fit."""
+        parts_of_a_plane = [(1, part) for part in divisors(channel_blocks)]
+        whole_planes = [(part, channel_blocks) for part in divisors(planes)]
+        fitting = [s for s in parts_of_a_plane + whole_planes if _depth(t, p, *s) <= step_depth]
+        step = max(fitting, default=(1, 1))
+        return KRun(first_tap, blocks, planes * channel_blocks // math.prod(step), *step)
+
+    if not taps:
+        return ()
+    if units < c1:
+        return (run(taps.start, len(taps) * c1 // units, 1, units),)
+    # Dead taps can shorten the first block and the last, so there are up to three sizes.
+    taps_per_block = units // c1
+    blocks = [list(block) for _, block in itertools.groupby(taps, lambda kd: kd // taps_per_block)]
+    same_size = (list(group) for _, group in itertools.groupby(blocks, len))
+    return tuple(run(group[0][0], len(group), len(group[0]), c1) for group in same_size)

@@ -1,0 +1,1 @@
+"""The device's walk, step by step."""

@@ -1,0 +1,1 @@
+"""The tiling struct, its geometry and rules, the default tiling, and the loop nest."""

@@ -1,0 +1,77 @@
+"""What the struct does not hold: the chip, the batch, the dtype and the bias."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from ascendjax.conv.precision import FLOAT16, PRECISIONS, Precision
+from ascendjax.conv.problem import Conv3DProblem, require_problem
+from ascendjax.core.args import as_flag, as_int
+from ascendjax.core.chips import Soc, SocLike, get_soc
+from ascendjax.core.dtypes import DTypeLike, as_dtype
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.products import require_dtype
+
+_PARTS = ("batch", "dtype", "bias")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    soc: Soc
+    batch: int = 1
+    dtype: np.dtype = FLOAT16.dtype
+    bias: bool = False
+    assumed: tuple[str, ...] = ()
+    """Those of batch, dtype and bias that nobody gave."""
+
+    @property
+    def precision(self) -> Precision:
+        return PRECISIONS[self.dtype]
+
+    @property
+    def bias_bytes(self) -> int:
+        """Of one element; 0 with no bias."""
+        return self.precision.bias_dtype.itemsize if self.bias else 0
+
+    def describe(self, *names: str) -> str:
+        """As in "Ascend910B1, float16, no bias (bias assumed)", for the named parts."""
+        words = {
+            "batch": f"batch {self.batch}",
+            "dtype": self.dtype.name,
+            "bias": f"{self.precision.bias_dtype} bias" if self.bias else "no bias",
+        }
+        assumed = listed(name for name in names if name in self.assumed)
+        text = ", ".join([self.soc.name, *(words[name] for name in names)])
+        return f"{text} ({assumed} assumed)" if assumed else text
+
+
+def resolve_setting(
+    api: str,
+    problem: Conv3DProblem | None,
+    soc: SocLike,
+    batch: int | None = None,
+    dtype: DTypeLike | None = None,
+    bias: bool | None = None,
+) -> Setting:
+    """Take each part from its keyword or the problem, else batch 1, float16 and no bias."""
+    known: dict[str, Any] = {}
+    if batch is not None:
+        known["batch"] = as_int(batch, f"{api}: batch", low=1)
+    if dtype is not None:
+        known["dtype"] = as_dtype(dtype, f"{api}: dtype")
+    if bias is not None:
+        known["bias"] = as_flag(bias, f"{api}: bias")
+    if problem is not None:
+        for name in _PARTS:
+            own = getattr(require_problem(api, problem), name)
+            if known.setdefault(name, own) != own:
+                raise AscendError(
+                    f"{api}: {name}={known[name]} contradicts the problem's {own}; drop one."
+                )
+    assumed = tuple(name for name in _PARTS if name not in known)
+    setting = Setting(get_soc(soc), **known, assumed=assumed)
+    require_dtype(f"{api}: Conv3D", setting.soc.product, setting.dtype, lambda p: p.conv3d)
+    return setting

@@ -1,0 +1,1 @@
+"""A run's outcomes as a summary, as JSON and as JUnit XML."""

@@ -1,0 +1,1 @@
+"""What a run keeps on disk: the kit's replay folders, and the journal."""

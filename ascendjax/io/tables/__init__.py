@@ -1,0 +1,1 @@
+"""Case tables. Each dialect is a reader that yields a `CaseDescription`."""

@@ -1,0 +1,149 @@
+"""CSV tables as the vendor's test kit has them: one case a row, with Python literals in cells."""
+
+import ast
+import csv
+import dataclasses
+import functools
+import hashlib
+import io
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.io.atomic import atomic_file
+from ascendjax.io.tables.description import Misdescribed
+from ascendjax.io.text import read_small_file
+
+MAX_CELL_CHARS = 4096
+MAX_NAME_BYTES = 200
+_NAME = "testcase_name"
+_REQUIRED = (_NAME, "op_name", "input_shapes", "input_dtypes")
+_TITLE_LINES = 50
+# Most columns repeat a few texts. Nothing changes the values, so rows can share them.
+_parsed = functools.lru_cache(maxsize=256)(ast.literal_eval)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    columns: Mapping[str, int]
+    cells: list[str]
+    fault: str = ""
+    """What is wrong with the row as a whole, or with its name."""
+
+    @property
+    def name(self) -> str:
+        return self.text(_NAME)
+
+    @property
+    def digest(self) -> str:
+        """Changes with any cell's content, and not with the table's dialect or column order."""
+        filled = sorted((column, text) for column in self.columns if (text := self.text(column)))
+        return hashlib.sha256(repr(filled).encode()).hexdigest()
+
+    def text(self, column: str) -> str:
+        index = self.columns.get(column, len(self.cells))
+        return self.cells[index].strip() if index < len(self.cells) else ""
+
+    def literal(self, column: str) -> object:
+        """The cell's value, parsed and never evaluated; None if it is empty."""
+        text = self.text(column)
+        if len(text) > MAX_CELL_CHARS:
+            raise self.error(
+                column, f"{len(text)} characters are over the limit of {MAX_CELL_CHARS}"
+            )
+        try:
+            return _parsed(text) if text else None
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise self.error(column, f"{text[:60]!r} is not a Python literal") from None
+
+    def error(self, column: str, message: object) -> Misdescribed:
+        return Misdescribed(f"line {self.line}, column {column}: {str(message).rstrip('.')}.")
+
+
+def read_table(path: Path) -> list[Row]:
+    """Every row that is not blank. One with a bad name or too many cells carries its `fault`."""
+    try:
+        lines = io.StringIO(read_small_file(path).decode("utf-8-sig"), newline="").readlines()
+    except UnicodeDecodeError as error:
+        raise AscendError(
+            f'{path} is not UTF-8 (byte {error.start}); save it as "CSV UTF-8".'
+        ) from error
+    skipped, delimiter, header = _find_header(lines, path)
+    if repeated := {name for name in header if name and header.count(name) > 1}:
+        raise AscendError(
+            f"{path}, line {skipped + 1}: the column {listed(sorted(repeated))} appears twice."
+        )
+    if missing := [name for name in _REQUIRED if name not in header]:
+        raise AscendError(f"{path}, line {skipped + 1}: the header lacks {listed(missing)}.")
+    columns = {name: index for index, name in enumerate(header) if name}
+    rows, seen = [], dict[str, int]()
+    for line, cells, fault in _records(lines, skipped + 1, delimiter):
+        row = Row(line, columns, cells)
+        if row.name.lower() == _NAME:
+            continue  # tables that were joined keep their headers
+        if not fault and any(cell.strip() for cell in cells[len(header) :]):
+            fault = f"line {line}: more cells than columns; quote any that hold {delimiter!r}."
+        if not fault and len(cells) <= max(columns.values()):
+            fault = f"line {line}, column {header[len(cells)]}: the row ends before it."
+        if not fault and (problem := _name_fault(row.name, seen, line)):
+            fault = str(row.error(_NAME, problem))
+        rows.append(dataclasses.replace(row, fault=fault))
+    if not rows:
+        raise AscendError(f"{path} has a header and no cases.")
+    return rows
+
+
+def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    for index, line in enumerate(lines[:_TITLE_LINES]):
+        for delimiter in ",;\t":
+            cells = (cell.strip().strip('"').strip() for cell in line.split(delimiter))
+            header = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
+            if _NAME in header:
+                return index, delimiter, header
+    raise AscendError(
+        f"{path} has no header with {_NAME} in its first {_TITLE_LINES} lines; give the kit's "
+        "kernel CSV."
+    )
+
+
+def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
+    """(line number, cells, fault). A broken quote spoils its own line, and reading goes on."""
+    while start < len(lines):
+        rest = (lines[index] for index in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            first = lines[start].split(delimiter)[0][:MAX_NAME_BYTES]
+            yield start + 1, [first], f"line {start + 1}: broken CSV ({error}); check its quotes."
+            start += 1
+            continue
+        filled = [cell for cell in cells if cell.strip()]
+        if filled and not (len(filled) == 1 and filled[0].startswith("#")):
+            yield start + 1, cells, ""
+        start += reader.line_num
+
+
+def _name_fault(name: str, seen: dict[str, int], line: int) -> str:
+    if not name:
+        return "the case has no name"
+    if name.startswith(".") or not name.isprintable() or set(name) & set("/\\:"):
+        return f"{name[:60]!r} has a leading dot, a slash, a colon or a control character"
+    try:
+        if len(os.fsencode(name)) > MAX_NAME_BYTES:
+            return f"the name is over {MAX_NAME_BYTES} bytes"
+    except UnicodeEncodeError:
+        return f"{name[:60]!a} cannot be a file name in this locale; set PYTHONUTF8=1"
+    # Some file systems ignore case and accents' encoding.
+    first = seen.setdefault(unicodedata.normalize("NFC", name).casefold(), line)
+    return f"{name!r} is a duplicate of the name on line {first}" if first != line else ""
+
+
+def write_table(path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, object]]) -> None:
+    with atomic_file(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
+        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)

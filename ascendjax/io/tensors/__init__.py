@@ -1,0 +1,1 @@
+"""Tensor files: headerless dumps and `.npy`."""

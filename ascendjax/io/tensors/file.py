@@ -1,0 +1,171 @@
+"""Tensors as headerless little-endian dumps, or as `.npy`."""
+
+import dataclasses
+import math
+import tokenize
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ascendjax.core.args import Shape
+from ascendjax.core.dtypes import as_dtype, bit_width
+from ascendjax.core.errors import AscendError
+from ascendjax.core.words import Tensor
+from ascendjax.io.atomic import atomic_file
+
+MAX_TENSOR_BYTES = 2**31
+_TYPES_BY_SIZE = {1: "int8", 2: "float16", 4: "float32", 8: "int64"}
+_ARCHIVES = (".npz", ".pt", ".pth", ".safetensors")
+
+
+def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
+    size = math.prod(shape) * dtype.itemsize
+    if size > MAX_TENSOR_BYTES:
+        raise AscendError(
+            f"{what} takes {size} bytes as {dtype}{list(shape)}, and the limit is "
+            f"{MAX_TENSOR_BYTES} (2 GiB) a tensor; split it."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorFile:
+    """A mapped file: its size and header are known, and none of its data has been read."""
+
+    path: Path
+    mapped: np.ndarray
+    has_header: bool
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.mapped.shape if self.has_header else None
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """None for a dump, and for the void that `.npy` stores in place of bfloat16."""
+        if not self.has_header or self.mapped.dtype.kind == "V":
+            return None
+        return as_dtype(self.mapped.dtype, f"{self.path}: dtype")
+
+    def read(
+        self,
+        dtype: np.dtype,
+        *shapes: Shape,
+        lookalikes: Mapping[str, Shape] | None = None,
+    ) -> np.ndarray:
+        """The data in the first of `shapes`; with none, in its own shape, which is flat for a dump.
+
+        A `.npy` file may have any of `shapes`, or be flat. `lookalikes` names other shapes that
+        would explain a wrong size.
+        """
+        if bit_width(dtype) < 8:
+            raise AscendError(f"{self.path}: files of {dtype} are not supported; use whole bytes.")
+        is_other_type = self.dtype is not None and self.dtype != dtype
+        if is_other_type or (self.has_header and self.mapped.itemsize != dtype.itemsize):
+            stored = self.dtype or f"{self.mapped.itemsize}-byte void"
+            raise AscendError(
+                f"{self.path} holds {stored} values, but {dtype} is needed. Files are never "
+                f"cast, so save it as {dtype}."
+            )
+        if shapes:
+            self._require_shape(dtype, shapes, lookalikes or {})
+        elif self.mapped.nbytes % dtype.itemsize:
+            raise AscendError(
+                f"{self.path} has {self.mapped.nbytes} bytes, which is not a whole number of "
+                f"{dtype} values; it may be cut short, or of another dtype."
+            )
+        data = np.asarray(self.mapped, dtype) if self.dtype else self.mapped.view(dtype)
+        return np.asarray(data).reshape(shapes[0]) if shapes else np.asarray(data)
+
+    def _require_shape(
+        self, dtype: np.dtype, shapes: tuple[Shape, ...], lookalikes: Mapping[str, Shape]
+    ) -> None:
+        found, count = self.mapped.nbytes, math.prod(shapes[0])
+        if found != count * dtype.itemsize:
+            held = f" (shape {self.shape})" if self.has_header else ""
+            raise AscendError(
+                f"{self.path} has {found} bytes of data{held}, but {dtype}{list(shapes[0])} needs "
+                f"{count * dtype.itemsize}. {self._likely_cause(dtype, count, lookalikes)}"
+            )
+        if self.has_header and self.mapped.ndim > 1 and self.shape not in shapes:
+            raise AscendError(
+                f"{self.path} has shape {self.shape}, but {shapes[0]} is needed; check the order "
+                "of its axes."
+            )
+
+    def _likely_cause(self, dtype: np.dtype, count: int, lookalikes: Mapping[str, Shape]) -> str:
+        found, expected = self.mapped.nbytes, count * dtype.itemsize
+        causes = [
+            cause
+            for cause, shape in lookalikes.items()
+            if math.prod(shape) * dtype.itemsize == found
+        ]
+        width, spare = divmod(found, count)
+        if not self.has_header and not spare and width in _TYPES_BY_SIZE:
+            causes.append(f"another dtype, of {width} B a value, such as {_TYPES_BY_SIZE[width]}")
+        if found % expected == 0:
+            causes.append(f"{found // expected} such tensors in a row")
+        if causes:
+            return f"That size fits {', or '.join(causes)}."
+        return "Check the shape" + (", or the file may be cut short." if found < expected else ".")
+
+
+def open_tensor(path: Path) -> TensorFile:
+    """Map a `.npy` file, or a headerless dump under any other name."""
+    mapped: np.ndarray
+    if _is_npy(path):
+        try:
+            mapped = np.lib.format.open_memmap(path, mode="r")
+        except (ValueError, EOFError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+            raise AscendError(
+                f"{path} is not a whole .npy array ({error}); it has {path.stat().st_size} bytes. "
+                "If it is a headerless dump, name it .bin."
+            ) from error
+        if mapped.dtype.fields:
+            raise AscendError(f"{path} holds records, not plain numbers.")
+    else:
+        with path.open("rb") as file:
+            head = file.read(len(np.lib.format.MAGIC_PREFIX))
+        if head == np.lib.format.MAGIC_PREFIX:
+            raise AscendError(f"{path} starts with a .npy header; name it .npy.")
+        mapped = np.memmap(path, np.uint8, mode="r") if head else np.empty(0, np.uint8)
+    if mapped.size == 0:
+        raise AscendError(f"{path} is empty: it has 0 bytes of data.")
+    require_size(str(path), mapped.shape, mapped.dtype)
+    return TensorFile(path, mapped, _is_npy(path))
+
+
+def write_tensor(path: Path, tensor: Tensor) -> None:
+    """Write `.npy` if the name says so, else a headerless dump."""
+    array, has_header = np.ascontiguousarray(tensor), _is_npy(path)
+    with atomic_file(path) as file:
+        if has_header:
+            # NumPy has no name for bfloat16 and its kin, so they go as void of the same width.
+            is_numpy_type = array.dtype.type.__module__ == "numpy"
+            np.save(file, array if is_numpy_type else array.view(f"V{array.itemsize}"))
+        else:
+            file.write(array.reshape(-1).view(np.uint8).data)
+
+
+def _is_npy(path: Path) -> bool:
+    if path.suffix.lower() in _ARCHIVES:
+        raise AscendError(f"{path}: {path.suffix} files are not supported; use .npy or .bin.")
+    return path.suffix.lower() == ".npy"
+
+
+def agreed_dtype(
+    given: str | None, *files: TensorFile, default: str | None = None, option: str = "--dtype"
+) -> np.dtype:
+    """The dtype that the user gave, else the first that a header gives, else `default`."""
+    if given is not None:
+        return as_dtype(given, option)
+    for file in files:
+        if file.dtype is not None:
+            return file.dtype
+        if file.has_header:
+            raise AscendError(
+                f"{file.path} stores its values as void, as NumPy does for bfloat16; give {option}."
+            )
+    if default is None:
+        raise AscendError(f"{files[0].path} has no header to give its type; give {option}.")
+    return as_dtype(default)

@@ -1,0 +1,46 @@
+"""Users' small text and JSON files."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ascendjax.core.errors import AscendError
+
+Json: TypeAlias = Any
+"""Whatever a file held, until its reader has checked it."""
+
+MAX_TEXT_BYTES = 2**26
+
+
+def read_small_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(MAX_TEXT_BYTES + 1)
+    if len(data) > MAX_TEXT_BYTES:
+        raise AscendError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MiB; cut it down.")
+    return data
+
+
+def parse_json(data: bytes, path: Path) -> Json:
+    """Like `json.loads`, but a key that an object gives two values is refused."""
+
+    def unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+        result: dict[str, Json] = {}
+        for key, value in pairs:
+            if key in result and result[key] != value:
+                raise AscendError(f"{path} gives {key} as both {result[key]!r} and {value!r}.")
+            result[key] = value
+        return result
+
+    try:
+        return json.loads(data, object_pairs_hook=unambiguous)
+    except AscendError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise AscendError(f"{path} is not valid JSON: {error}.") from error
+
+
+def whole_numbers(value: Json) -> Json:
+    """`value` with floats such as 16.0, which some tools write for 16, as ints."""
+    if isinstance(value, list):
+        return [whole_numbers(item) if isinstance(item, float) else item for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

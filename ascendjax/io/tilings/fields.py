@@ -1,0 +1,98 @@
+"""From named values, in any of the vendor's spellings, to a tiling; and the fields it implies."""
+
+from collections.abc import Mapping
+
+from ascendjax.conv.precision import FLOAT16, GRANULE, Precision
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
+from ascendjax.core.arith import ceil_div, round_up
+from ascendjax.core.errors import AscendError, listed
+
+REQUIRED = tuple(name for name in FIELD_BITS if name != "pBufferFlag")
+ALIASES = {
+    **{f"orgk{axis}": f"kernel{axis}" for axis in "DHW"},
+    **{f"single{part}": f"singleCore{part}" for part in ("Co", "Do", "M")},
+    "mAL1Value": "mAL1",
+    "nBL1Value": "nBL1",
+    "isWeightBypass": "bl1BypassFlag",
+    "padTop": "padUp",
+    "padBottom": "padDown",
+}
+OF_THE_950 = ("hoL0", "woL0", "hoL1", "woL1", "singleCoreHo", "singleCoreWo", "mMode")
+WITHOUT_EFFECT = (
+    *("singleCoreGroupOpt", "fixpParamsFullLoadFlag", "hf32TransMode"),
+    *("resvered1", "resvered2", "resvered3"),  # the vendor's spelling
+    *("mUB", "nUB", "quantType", "scaleAndBiasLoadType"),
+)
+_ONLY_THROUGH_L1 = ("kBL1Tail", "kBL1DivK0", "kBL1TailDivK0", "nBL1DivnL0")
+_ONLY_UNGROUPED = ("groupOpt", "cinOpt", "coutOpt")
+
+
+def derived_fields(t: TConv3DApiTiling, p: Precision = FLOAT16) -> dict[str, int]:
+    """The struct's undocumented fields, which follow from the documented ones."""
+    k, unit = geometry.k_total(t, p), max(geometry.k_unit(t, p), 1)
+    a_tail, b_tail = (k % size or size if size else 0 for size in (t.kAL1, t.kBL1))
+    plane = t.orgHi * t.orgWi
+    return {
+        "kAL1Tail": a_tail,
+        "kBL1Tail": b_tail,
+        "kBL1DivK0": t.kBL1 // p.c0,
+        "kBL1TailDivK0": b_tail // p.c0,
+        "nBL1DivnL0": ceil_div(t.nBL1, max(t.nL0, 1)),
+        "mAL1DivmL0": ceil_div(t.mAL1, max(t.mL0, 1)),
+        "cin1InAL1": t.kAL1 // unit,
+        "cin1InAL1Tail": a_tail // unit,
+        "nL0xk0": t.nL0 * p.c0,
+        "kL0xorgCoAlignN0": t.kL0 * round_up(t.orgCo, GRANULE),
+        "kernelHxkernelW": t.kernelH * t.kernelW,
+        "cin1xOriHixOriWixk0": geometry.c1(t, p) * plane * p.c0,
+        "oriHixOriWixk0": plane * p.c0,
+        "oriWixk0": t.orgWi * p.c0,
+        "orgHixWi": plane,
+        "orgHoxWo": geometry.m_total(t),
+        "groupOpt": 1,
+        "cinOpt": t.orgCi,
+        "coutOpt": t.orgCo,
+        "bl1BypassFlag": int(geometry.bypasses_l1(t)),
+        "offsetx": 0,
+        "hf32Enable": 0,
+    }
+
+
+_DERIVED = derived_fields(TConv3DApiTiling(**dict.fromkeys(REQUIRED, 1)))
+KNOWN = frozenset((*FIELD_BITS, *ALIASES, *_DERIVED, *WITHOUT_EFFECT, *OF_THE_950))
+
+
+def refuse_the_950(names: Mapping[str, object], where: str) -> None:
+    if found := [name for name in OF_THE_950 if name in names]:
+        raise AscendError(
+            f"{where} is a tiling for the 950 (it has {listed(found)}). That chip's operator has "
+            "another struct; only the Conv3D API of A2 and A3 is modelled."
+        )
+
+
+def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> TConv3DApiTiling:
+    """Refuses missing fields, and derived ones that contradict the rest. Legality is not judged."""
+    fields: dict[str, int] = {}
+    for spelling, value in values.items():
+        name = ALIASES.get(spelling, spelling)
+        if fields.setdefault(name, value) != value:
+            raise AscendError(f"{where} gives {name} as both {fields[name]} and {value}.")
+        if abs(value) >= 2**64:
+            raise AscendError(f"{where}: {name} does not fit 64 bits.")
+    if missing := [name for name in REQUIRED if name not in fields]:
+        raise AscendError(f"{where} lacks {listed(missing)}.{if_missing}")
+    t = TConv3DApiTiling(**{name: fields[name] for name in FIELD_BITS if name in fields})
+    waived: set[str] = set()
+    if geometry.bypasses_l1(t):
+        waived.update(_ONLY_THROUGH_L1)
+    if t.groups != 1:
+        waived.update(_ONLY_UNGROUPED)
+    for name, expected in derived_fields(t).items():
+        if name not in waived and fields.get(name, expected) != expected:
+            sizes = f" (kBL1={t.kBL1}, nBL1={t.nBL1})" if name == "bl1BypassFlag" else ""
+            raise AscendError(
+                f"{where}: {name}={fields[name]} contradicts the other fields{sizes}, which make "
+                f"it {expected}."
+            )
+    return t

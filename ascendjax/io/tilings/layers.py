@@ -1,0 +1,58 @@
+"""A network's convolutions, as a JSON list of layers."""
+
+import difflib
+from pathlib import Path
+
+from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.core.dtypes import DTypeLike
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.io.text import Json, parse_json, read_small_file, whole_numbers
+
+MAX_LAYERS = 10_000
+_REQUIRED = ("N", "Cin", "D", "H", "W", "Cout", "kernel")
+_OPTIONAL = {
+    "stride": "stride",
+    "pad": "padding",
+    "dilation": "dilation",
+    "dtype": "dtype",
+    "bias": "bias",
+    "groups": "groups",
+}
+"""Each key's name in `Conv3DProblem`."""
+
+
+def read_layers(path: Path, dtype: DTypeLike = "float16") -> list[tuple[str, Conv3DProblem]]:
+    """Each layer's name and problem. `dtype` is for those that give none."""
+    layers = parse_json(read_small_file(path), path)
+    if not isinstance(layers, list) or not 1 <= len(layers) <= MAX_LAYERS:
+        raise AscendError(f"{path} must be a JSON list of 1 to {MAX_LAYERS} layers.")
+    named = []
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, dict):
+            raise AscendError(f"{path}: layer {index} must be an object with {listed(_REQUIRED)}.")
+        name = " ".join(str(layer[key]) for key in ("network", "layer") if layer.get(key))
+        try:
+            named.append((name or f"layer {index}", _problem(layer, dtype)))
+        except AscendError as error:
+            raise AscendError(f"{path}: layer {index}{name and f' ({name})'}: {error}") from error
+    return named
+
+
+def _problem(given: dict[str, Json], dtype: DTypeLike) -> Conv3DProblem:
+    layer = {key: whole_numbers(value) for key, value in given.items()}
+    # Other keys are the user's remarks, unless one looks like a misspelling of an absent key.
+    absent = [key for key in _OPTIONAL if key not in layer]
+    for key in layer:
+        if close := difflib.get_close_matches(key.lower(), absent, n=1):
+            raise AscendError(f"unknown key {key!r}; did you mean {close[0]}?")
+    if missing := [key for key in _REQUIRED if key not in layer]:
+        raise AscendError(f"it lacks {listed(missing)}.")
+    kernel = layer["kernel"] if isinstance(layer["kernel"], list) else [layer["kernel"]] * 3
+    keywords: dict[str, Json] = {"dtype": dtype}
+    keywords |= {name: layer[key] for key, name in _OPTIONAL.items() if key in layer}
+    problem = Conv3DProblem(
+        [layer[key] for key in _REQUIRED[:5]], [layer["Cout"], layer["Cin"], *kernel], **keywords
+    )
+    if layer.get("out_DHW", out := list(problem.output_shape[2:])) != out:
+        raise AscendError(f"out_DHW is {layer['out_DHW']}, but the other keys give {out}.")
+    return problem

@@ -1,0 +1,69 @@
+"""Conv3D, in the device's layouts and in NCDHW."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ascendjax.conv.api import conv3d, conv3d_ncdhw
+from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.reference import Reference
+from ascendjax.conv.tiling.heuristic import tiling_for
+from ascendjax.core.arith import AnyArray
+from ascendjax.sweep.ops import conv3d_rows
+from ascendjax.sweep.ops.record import Arguments, Operation, Rule, TableOperation
+from ascendjax.verification.conv import verify_conv3d
+from ascendjax.verification.result import Verification
+from ascendjax.verification.standards import BOUND, is_bound
+
+
+def _judge(
+    operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
+) -> list[Verification]:
+    # `verify` needs these two beside a blocked format. Here the tiling gives them.
+    options = {name: value for name, value in rule.options.items() if name not in ("shape", "c0")}
+    return [verify_conv3d(actuals[0], standard=rule.standard, **(arguments | options))]
+
+
+def _judge_ncdhw(
+    operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
+) -> list[Verification]:
+    arguments = dict(arguments)
+    x, weight, tiling = arguments["x"], arguments["weight"], arguments["tiling"]
+    steps = {name: arguments.pop(name) for name in ("stride", "padding", "dilation")}
+    problem = Conv3DProblem(
+        x.shape, weight.shape, **steps, dtype=x.dtype, bias=arguments["bias"] is not None
+    )
+    # A named rule compares with the function's own result, and so needs its tiling.
+    if tiling is not None or not is_bound(rule.standard):
+        tiling = tiling_for(operation.name, problem, tiling, arguments["soc"])
+    arguments |= {"tiling": tiling or problem, "data_format": "NCDHW"}
+    return _judge(operation, actuals, arguments, rule)
+
+
+def _reference(arguments: Arguments) -> Reference:
+    """A row has no tiling, so its problem stands in that place, as in `verify_conv3d`."""
+    problem = arguments["tiling"]
+    return Reference(arguments["x"], arguments["weight"], arguments.get("bias"), problem)
+
+
+CONV3D = TableOperation(
+    name="conv3d",
+    op_names=("conv3dv2", "conv3d_v2"),
+    function=conv3d,
+    tensors=("x", "weight", "bias"),
+    standard=BOUND,
+    judge=_judge,
+    parse=conv3d_rows.parse,
+    reference=_reference,
+    golden=lambda arguments: [np.asarray(_reference(arguments).golden())],
+    generate=conv3d_rows.generate,
+    is_on=lambda product: product.conv3d,
+)
+
+CONV3D_NCDHW = Operation(
+    name="conv3d_ncdhw",
+    function=conv3d_ncdhw,
+    tensors=CONV3D.tensors,
+    standard=BOUND,
+    judge=_judge_ncdhw,
+)

@@ -1,0 +1,142 @@
+"""An operation's record, and the case that it makes of a table's row."""
+
+import dataclasses
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ascendjax.conv.reference import Reference
+from ascendjax.core.args import Shape
+from ascendjax.core.chips import Soc
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.products import Product
+from ascendjax.core.words import Tensor
+from ascendjax.io.tables.description import CaseDescription, Values
+from ascendjax.layout.stored import StoredTensor
+from ascendjax.verification.api import verify
+from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.result import Verification, diagnose
+
+Arguments: TypeAlias = dict[str, Any]
+"""A call's tensors and keywords, under the names of the function's own parameters."""
+
+Cells: TypeAlias = dict[str, object]
+"""A row of the kernel CSV, by column."""
+
+
+class Slot(NamedTuple):
+    """One input of a case: the parameter that it fills, its values, and how its file holds them."""
+
+    parameter: str
+    dtype: np.dtype
+    shape: Shape
+    values: Values
+    storage: StoredTensor | None = None
+
+    @property
+    def logical_shape(self) -> Shape:
+        return self.shape if self.storage is None else self.storage.logical
+
+    def load(self, stored: np.ndarray) -> np.ndarray:
+        return stored if self.storage is None else self.storage.load(stored)
+
+    def store(self, logical: np.ndarray) -> np.ndarray:
+        return logical if self.storage is None else self.storage.store(logical)
+
+
+class Output(NamedTuple):
+    """One output of a case, as its file holds it."""
+
+    dtype: np.dtype
+    shapes: list[Shape]
+    """Those that a table may give it, the usual one first."""
+    storage: StoredTensor | None = None
+    other_dtypes: tuple[str, ...] = ()
+    """As which a table may take the same bits."""
+
+    def store(self, logical: np.ndarray) -> np.ndarray:
+        stored = logical if self.storage is None else self.storage.store(logical)
+        return stored.view(self.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    slots: list[Slot | None]
+    """As the table numbers them, with None for an absent input."""
+    keywords: Arguments
+    outputs: list[Output]
+    sums_are_exact: bool = False
+    """Whether any order of addition gives the same bits, so that the bound needs no slack."""
+
+    def arguments(self, inputs: Sequence[np.ndarray]) -> Arguments:
+        """`inputs` holds the values of the slots that are present, in logical order."""
+        parameters = (slot.parameter for slot in self.slots if slot)
+        return self.keywords | dict(zip(parameters, inputs, strict=True))
+
+
+class Rule(NamedTuple):
+    """How a stack is to be judged."""
+
+    standard: str | None
+    options: Arguments
+    """Further keywords for `verify` or `verify_conv3d`."""
+
+
+def judge_by_function(
+    operation: "Operation", actuals: Sequence[Tensor], arguments: Arguments, rule: Rule
+) -> list[Verification]:
+    """Against the function's own result."""
+    result = operation.function(**arguments)
+    goldens = result if len(operation.outputs) > 1 else [result]
+    pairs = zip(actuals, goldens, strict=True)
+    return [verify(actual, golden, rule.standard, **rule.options) for actual, golden in pairs]
+
+
+def diagnose_by_values(result: Verification, arguments: Callable[[], Arguments]) -> Diagnosis:
+    """From the result and its golden alone."""
+    return diagnose(result)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Operation:
+    """What `validate_batch` needs to know."""
+
+    name: str
+    function: Callable[..., Any]
+    tensors: tuple[str, ...]
+    """The parameters that a case's inputs may fill, in order."""
+    outputs: tuple[str, ...] = ("dst",)
+    standard: str | None = "exact"
+    """The default pass rule."""
+    judge: Callable[..., list[Verification]] = judge_by_function
+    """One verdict for each output of one case. It must work under `vmap`."""
+    diagnose: Callable[[Verification, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
+    """Explains one verdict. The arguments are read only if it asks for them."""
+
+    def parameters_for(self, inputs: int, keywords: Arguments) -> Sequence[str]:
+        """The parameters that so many inputs fill: in order, those that are not among keywords."""
+        free = [name for name in self.tensors if name not in keywords]
+        if inputs > len(free):
+            raise AscendError(
+                f"{self.name} got {inputs} input(s), but has room for {listed(free) or 'none'}."
+            )
+        return free[:inputs]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableOperation(Operation):
+    """What `cases`, `golden` and `validate` need besides. These take NumPy arrays."""
+
+    parse: Callable[["TableOperation", CaseDescription], Case]
+    golden: Callable[[Arguments], Sequence[np.ndarray]]
+    """Every output, in logical order. A table has thousands of shapes, so none may be compiled."""
+    generate: Callable[[random.Random, str, Soc], Cells]
+    """A random legal row for that data mode and chip, without its two names."""
+    is_on: Callable[[Product], object]
+    """Whether a product has the operation."""
+    op_names: tuple[str, ...] = ()
+    """Names that tables use, if not only `name`. `cases` writes the first."""
+    reference: Callable[[Arguments], Reference] | None = None
+    """For an operation whose default rule is the bound: the sums behind its output."""

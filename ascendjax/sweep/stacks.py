@@ -1,0 +1,174 @@
+"""Judging stacked cases of one shape, in chunks, over the local devices."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from ascendjax.core.args import as_int
+from ascendjax.core.arith import AnyArray, round_up
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.words import Tensor, Words64, as_tensor, map_words
+from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.result import Verification, diagnose
+
+MAX_ELEMENTS_KEPT = 10**6
+_CHUNK_BYTES = 2**22
+
+Judge = Callable[..., list[Verification]]
+"""From one case of each stack to a verdict for each output. It must be a pytree."""
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class BatchResult:
+    """What `validate_batch` gives. It is true if every case passed.
+
+    Attributes:
+        cases: how many there are.
+        failing: the indices of those that failed.
+        elements: a row (case, *logical index) for each of their wrong elements, up to a million.
+            With several outputs, a row is (case, output, flat index).
+        case: judges one case again, in full. With several outputs, it gives the first that fails.
+    """
+
+    cases: int
+    failing: np.ndarray
+    elements: np.ndarray
+    case: Callable[[int], Verification]
+    _diagnose: Callable[[Verification, int], Diagnosis] = lambda result, index: diagnose(result)
+
+    @property
+    def passed(self) -> bool:
+        """Whether no case failed."""
+        return not self.failing.size
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"<BatchResult: {self._tally('')}>"
+
+    def _tally(self, rule: str) -> str:
+        shown = ", ".join(map(str, self.failing[:10])) + (", ..." if self.failing.size > 10 else "")
+        line = f"{self.cases - self.failing.size} of {self.cases} cases pass{rule}."
+        return line if self.passed else f"{line} Failing: {shown}."
+
+    def summary(self) -> str:
+        """Put the result in one line.
+
+        Returns:
+            How many cases pass which rule, and the first few that fail.
+        """
+        return self._tally(f" {self.case(0).evidence.standard}")
+
+    def explain(self) -> str:
+        """Put the result in words.
+
+        Returns:
+            The summary, and the diagnosis of the first failure.
+        """
+        if self.passed:
+            return self.summary()
+        index = int(self.failing[0])
+        lines = "\n".join(self._diagnose(self.case(index), index).lines())
+        return f"{self.summary()}\nCase {index}: {lines}"
+
+
+class _Launched(NamedTuple):
+    start: int
+    passed: jax.Array
+    wrong: list[AnyArray]
+
+
+def as_stack(values: object) -> Tensor:
+    """As it is, if possible, so that a mapped file is not read."""
+    return values if isinstance(values, jax.Array | np.ndarray | Words64) else np.asarray(values)
+
+
+def judge_stacks(
+    judge: Judge,
+    stacks: Sequence[Tensor],
+    chunk: int | None = None,
+    track: Callable[[range], Iterable[int]] = iter,
+) -> BatchResult:
+    counts = {stack.shape[0] if stack.ndim else 0 for stack in stacks}
+    if len(counts) > 1 or 0 in counts:
+        shapes = listed(stack.shape for stack in stacks)
+        raise AscendError(
+            f"validate_batch: actual and the inputs must share a first axis of cases, not {shapes}."
+        )
+    (cases,), devices = counts, jax.local_devices()
+    case_bytes = sum(math.prod(stack.shape[1:]) * stack.dtype.itemsize for stack in stacks)
+    if chunk is None:
+        chunk = max(len(devices) * _CHUNK_BYTES // max(case_bytes, 1), 1)
+    step = round_up(min(as_int(chunk, "validate_batch: chunk", low=1), cases), len(devices))
+    sharding = NamedSharding(Mesh(np.array(devices), ("cases",)), PartitionSpec("cases"))
+
+    def filled(part: AnyArray) -> AnyArray:
+        """The last chunk repeats its last case, so that it compiles nothing new."""
+        return part if len(part) == step else part[np.arange(step).clip(max=len(part) - 1)]
+
+    def launch(start: int) -> _Launched:
+        parts = [as_tensor(stack[start : start + step], "validate_batch") for stack in stacks]
+        on_devices = jax.device_put(map_words(filled, parts), sharding)
+        return _Launched(start, *_judge_chunk(judge, on_devices, sharding))
+
+    def one_case(index: int) -> Verification:
+        # A JAX array would clamp an index that is past the end.
+        results = judge(*(stack[range(cases)[index]] for stack in stacks))
+        return next((result for result in results if not result.passed), results[0])
+
+    failing, elements, room = [], [], MAX_ELEMENTS_KEPT
+    for start, passed, wrong in _one_ahead(map(launch, track(range(0, cases, step)))):
+        failed = np.flatnonzero(~np.asarray(passed)[: cases - start])
+        failing.append(start + failed)
+        elements.append(_wrong_elements(wrong, failed if room else failed[:0], start)[:room].copy())
+        room -= len(elements[-1])
+    return BatchResult(cases, np.concatenate(failing), np.concatenate(elements), one_case)
+
+
+def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray, start: int) -> np.ndarray:
+    """Rows of `BatchResult.elements`, for those cases of a chunk."""
+    if not failed.size:
+        return np.empty((0, wrong[0].ndim if len(wrong) == 1 else 3), int)
+    flags = [np.asarray(each)[failed] for each in wrong]
+    if len(flags) == 1:
+        rows = np.argwhere(flags[0])
+    else:
+        flat = (np.argwhere(each.reshape(failed.size, -1)) for each in flags)
+        rows = np.vstack([np.insert(each, 1, output, axis=1) for output, each in enumerate(flat)])
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+    rows[:, 0] = start + failed[rows[:, 0]]
+    return rows
+
+
+def _one_ahead(launches: Iterable[_Launched]) -> Iterator[_Launched]:
+    """Starts the next chunk before waiting for the last, so that reading overlaps computing."""
+    pending: list[_Launched] = []
+    for launched in launches:
+        yield from pending
+        pending = [launched]
+    yield from pending
+
+
+@eqx.filter_jit
+def _judge_chunk(
+    judge: Judge, parts: list[Tensor], sharding: NamedSharding
+) -> tuple[jax.Array, list[AnyArray]]:
+    def one(*case: Tensor) -> tuple[jax.Array, list[AnyArray]]:
+        results = judge(*case)
+        passed = jnp.all(jnp.stack([result.passed for result in results]))
+        return passed, [result.wrong for result in results]
+
+    spec = sharding.spec
+    return jax.shard_map(
+        jax.vmap(one), mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False
+    )(*parts)

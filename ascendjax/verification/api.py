@@ -1,0 +1,134 @@
+"""verify: judge a result against a golden, by a named rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from ascendjax.core.args import as_enum, as_int, as_shape
+from ascendjax.core.dtypes import is_float
+from ascendjax.core.errors import AscendError
+from ascendjax.core.words import Tensor, TensorLike, as_tensor
+from ascendjax.layout.convert import FormatLike, batch_axes, logical_shape
+from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
+from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.transdata import padded_buffer_shape
+from ascendjax.verification.evidence import Evidence
+from ascendjax.verification.result import Verification
+from ascendjax.verification.standards import Standard, resolve_standard
+
+
+def verify(
+    actual: TensorLike,
+    golden: TensorLike,
+    standard: str | None = None,
+    *,
+    control: TensorLike | None = None,
+    data_format: FormatLike | None = None,
+    shape: Sequence[int] | None = None,
+    c0: int | None = None,
+    **thresholds: float | str,
+) -> Verification:
+    """Judge all of `actual` by one of the vendor's rules. It works under `jit` and `vmap`.
+
+    `exact` compares bits, so it tells NaN payloads and the two zeros apart. Under the other rules a
+    NaN must meet a NaN and an infinity the same infinity, or the result fails whatever its figures.
+
+    Args:
+        actual: the result to judge.
+        golden: the expected one, of the same shape. For all but `exact` it may be a wider float.
+        standard: exact, close, mixed, relative, dual_thousandth or cross_check. By default `mixed`
+            for floats, and `exact` for the rest.
+        control: another implementation's result, for `cross_check`.
+        data_format: how the tensors are stored. It sets pad lanes and TransData's H*W tail apart
+            from the data, and gives errors logical coordinates.
+        shape: their logical shape, which a blocked format needs.
+        c0: a blocked format's lanes per block; by default as many as fill 32 bytes.
+        **thresholds: overrides for the rule's own, such as `rtol=1e-3` or `level="L2"`.
+
+    Returns:
+        The verdict as `.passed`, with `.figures`, the `.wrong` elements and `.explain()`.
+
+    >>> print(verify(np.float16([1, 2, np.nan]), np.float16([1, 2, 3]), "close").explain())
+    FAILED close (rtol=0.001, atol=1e-08, ptol=0.001): 1 of 3 elements are wrong.
+    max_abs_error=0, nan_or_inf_mismatches=1, wrong_share=0
+    They lie within axis 0=2. The first:
+      (2,): nan, expected 3.0
+    """
+    actual, golden = as_tensor(actual, "verify: actual"), as_tensor(golden, "verify: golden")
+    control = None if control is None else as_tensor(control, "verify: control")
+    rule = resolve_standard(standard, actual.dtype, thresholds)
+    check_comparable(rule, actual, golden, control)
+    storage = None
+    if data_format is not None:
+        storage = _storage(
+            actual, as_enum(DataFormat, data_format, "verify: data_format"), shape, c0
+        )
+    elif shape is not None or c0 is not None:
+        raise AscendError("verify: shape and c0 belong with data_format; add it.")
+    return _verify_on_device(actual, golden, control, rule, storage)
+
+
+def judge_against_golden(
+    actual: Tensor,
+    golden: Tensor,
+    control: Tensor | None,
+    standard: Standard,
+    storage: StoredTensor | None,
+) -> Verification:
+    """On checked arguments. NumPy arrays are judged on the host."""
+    if storage is not None:
+        golden = storage.load(golden)
+        control = None if control is None else storage.load(control)
+    evidence = Evidence(actual, storage, golden, standard, control)
+    passed, wrong, figures = evidence.verdict(evidence.actual)
+    return Verification(passed, figures | evidence.padding_figures(), wrong, evidence)
+
+
+_verify_on_device = jax.jit(judge_against_golden)
+
+
+def check_comparable(
+    rule: Standard, actual: Tensor, golden: Tensor, control: Tensor | None
+) -> None:
+    if (control is None) == (rule.name == "cross_check"):
+        raise AscendError("verify: the standard cross_check and a control result go together.")
+    if 0 in actual.shape:
+        raise AscendError(f"verify: actual has shape {actual.shape}, so there is nothing to judge.")
+    for name, other in (("golden", golden), ("control", control)):
+        if other is not None and other.shape != actual.shape:
+            raise AscendError(f"verify: actual has shape {actual.shape} and {name} {other.shape}.")
+        if other is not None and rule.name != "exact" and not _suits_a_tolerance(other.dtype):
+            raise AscendError(
+                f"verify: {rule.name} works in float32, which cannot hold {other.dtype}; use exact."
+            )
+    if rule.name == "exact" and actual.dtype != golden.dtype:
+        raise AscendError(
+            f"verify: exact compares bits, but actual is {actual.dtype} and golden {golden.dtype}."
+        )
+    if rule.name != "exact" and (
+        actual.dtype.itemsize == 8 or not _suits_a_tolerance(actual.dtype)
+    ):
+        raise AscendError(
+            f"verify: {rule.name} works in float32, which cannot hold {actual.dtype}; use exact."
+        )
+
+
+def _suits_a_tolerance(dtype: np.dtype) -> bool:
+    return is_float(dtype) or dtype.itemsize <= 2
+
+
+def _storage(
+    tensor: Tensor, data_format: DataFormat, shape: Sequence[int] | None, c0: int | None
+) -> StoredTensor:
+    c0 = default_c0(tensor.dtype) if c0 is None else as_int(c0, "verify: c0", low=1)
+    if shape is None:
+        shape = logical_shape("verify", tensor.shape, data_format)
+    shape = as_shape(shape, "verify: shape", LAYOUTS[data_format].axes)
+    may_have_tail = data_format is DataFormat.NCDHW and tensor.shape[-5:] != shape
+    if may_have_tail and tensor.shape[-4:] == padded_buffer_shape(shape):
+        return StoredTensor(data_format, tensor.shape[:-4], shape, tensor.dtype, c0, pads_hw=True)
+    batch = batch_axes("verify", tensor.shape, data_format, shape, c0)
+    return StoredTensor(data_format, batch, shape, tensor.dtype, c0)

@@ -1,0 +1,131 @@
+"""The outcome of a verification."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
+from ascendjax.core.arith import AnyArray
+from ascendjax.core.batches import Batched, is_concrete
+from ascendjax.core.chips import SocLike, get_soc
+from ascendjax.core.errors import AscendError
+from ascendjax.core.words import TensorLike
+from ascendjax.vector.comparison import compare
+from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.evidence import Evidence
+from ascendjax.verification.pass_rules import Verdict
+
+
+class Verification(Batched, eqx.Module):
+    """A verdict, and all that is needed to explain it. A batch can be indexed and looped over.
+
+    Attributes:
+        passed: the verdict, as an array.
+        figures: the rule's own, and counts of non-zero padding, which never decide `passed`.
+        wrong: which elements are outside the rule's limit, in logical order.
+        evidence: the tensors that were judged.
+        tiling: the one by whose blocks and tiles errors are located, if any.
+        cube_cores: the cores to which its blocks are dealt.
+    """
+
+    passed: AnyArray
+    figures: dict[str, AnyArray]
+    wrong: AnyArray
+    evidence: Evidence
+    tiling: TConv3DApiTiling | None = None
+    cube_cores: int = eqx.field(static=True, default=1)
+
+    @property
+    def standard(self) -> str:
+        """The name of the rule that was applied."""
+        return self.evidence.standard.name
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Its thresholds."""
+        return dict(self.evidence.standard.thresholds)
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.passed)
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
+
+    def __repr__(self) -> str:
+        if not is_concrete(self.passed, self.wrong, self.figures["wrong"]):
+            return f"<Verification: traced, by {self.standard}>"
+        if self._batch_shape:
+            return f"<Verification: {self._tally()}>"
+        verdict = "passed" if self.passed else "FAILED"
+        wrong = f"{self.figures['wrong']} of {self.wrong.size} elements wrong"
+        return f"<Verification: {verdict} {self.standard}, {wrong}>"
+
+    def _tally(self) -> str:
+        passing = np.count_nonzero(self.passed)
+        return f"{passing} of {np.size(self.passed)} cases pass {self.evidence.standard}."
+
+    def with_tiling(self, tiling: TConv3DApiTiling, soc: SocLike = "A2") -> Verification:
+        """Have a convolution's errors located by core block and tile.
+
+        Args:
+            tiling: a static one for the same output. It need not be legal.
+            soc: the chip, for its number of cores.
+
+        Returns:
+            The same verdict, whose explanation names blocks and tiles.
+        """
+        t = as_static("with_tiling", tiling)
+        if self.wrong.shape[-4:] != (t.orgCo, t.orgDo, t.orgHo, t.orgWo) or self.wrong.ndim < 5:
+            raise AscendError(
+                f"verify: the result's logical shape is {self.wrong.shape}, but the tiling's "
+                f"output is (N, {t.orgCo}, {t.orgDo}, {t.orgHo}, {t.orgWo})."
+            )
+        return dataclasses.replace(self, tiling=t, cube_cores=get_soc(soc).cube_cores)
+
+    def causes(self, *, sources: tuple[TensorLike, TensorLike] | None = None) -> dict[str, str]:
+        """Find the faults that explain the data.
+
+        Args:
+            sources: Compare's two inputs, to test whether the device computed EQ.
+
+        Returns:
+            A sentence for each fault, under its code. It is empty for a pass.
+        """
+        return diagnose(self, equal_bits(sources)).causes
+
+    def explain(self, *, sources: tuple[TensorLike, TensorLike] | None = None) -> str:
+        """Put the verdict in words.
+
+        Args:
+            sources: Compare's two inputs, to test whether the device computed EQ.
+
+        Returns:
+            The verdict, rule and figures; for a failure also its place and likely causes. For a
+            batch, the count and the first failure.
+        """
+        if not self._batch_shape:
+            return "\n".join(diagnose(self, equal_bits(sources)).lines())
+        failing = np.argwhere(~np.asarray(self.passed)).tolist()
+        if not failing:
+            return self._tally()
+        return f"{self._tally()}\nCase {failing[0]}: {self[tuple(failing[0])].explain()}"
+
+
+def equal_bits(sources: Sequence[TensorLike] | None) -> np.ndarray | None:
+    """What Compare gives for its two sources under EQ."""
+    return None if sources is None else np.asarray(compare(sources[0], sources[1], "EQ", soc="350"))
+
+
+def diagnose(result: Verification, equal_bits: np.ndarray | None = None) -> Diagnosis:
+    """Of one case. It works on the host, so a new shape compiles nothing."""
+    if np.ndim(result.passed):
+        raise AscendError("Verification: this is a batch; pick one case, as in result[0].")
+    result = jax.tree.map(np.asarray, result)
+    verdict = Verdict(result.passed, result.wrong, result.figures)
+    return Diagnosis(verdict, result.evidence, result.tiling, result.cube_cores, equal_bits)

@@ -1,0 +1,121 @@
+"""The named pass rules, and their thresholds for each dtype."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import SupportsFloat, TypeAlias, cast
+
+import jax
+import ml_dtypes
+import numpy as np
+
+from ascendjax.core.dtypes import is_float
+from ascendjax.core.errors import AscendError, listed
+
+_COLUMNS = ("rtol", "atol", "cap", "threshold", "small_value", "small_error")
+_BY_DTYPE = {
+    "float16": (2**-9, 2**-9, 0.1, 2**-10, 2**-11, 2**-16),
+    "bfloat16": (2**-6, 2**-6, 1.0, 2**-7, 2**-8, 2**-16),
+    "float32": (2**-10, 2**-16, 0.01, 2**-13, 2**-14, 2**-30),
+    "float8_e4m3fn": (2**-2, 2**-4, 4.0, 2**-3, 2**-4, 2**-6),
+    "float8_e5m2": (2**-1, 2**-3, 8.0, 2**-2, 2**-3, 2**-5),
+}
+_RATIOS = ("mare_ratio", "mere_ratio", "rmse_ratio")
+_LEVELS = {"L0": (10, 2, 2), "L1": (5, 1.5, 1.5), "L2": (2, 1.2, 1.2)}
+_CLOSE = {"float16": 1e-3, "bfloat16": 1e-3, "float32": 1e-4}
+_DUAL = {"float16": 1e-2, "bfloat16": 1e-2, "float32": 1e-3}
+BOUND = "bound"
+"""The rule for sums, which needs an operation's inputs and no golden."""
+DEFAULT_SLACK = 4.0
+
+Thresholds: TypeAlias = Mapping[str, float | str]
+
+NAMES = ("exact", "close", "mixed", "relative", "dual_thousandth", "cross_check")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Standard:
+    name: str
+    thresholds: tuple[tuple[str, float], ...] = ()
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value:g}" for name, value in self.thresholds)
+        return f"{self.name} ({values})" if values else self.name
+
+
+def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -> Standard:
+    """By default, `mixed` for floats and `exact` for the rest."""
+    name = ("mixed" if is_float(dtype) else "exact") if name is None else str(name).lower()
+    if name not in NAMES:
+        raise AscendError(f"verify: standard={name!r} is unknown; use {listed(NAMES, 'or')}.")
+    overrides = dict(overrides)
+    level = str(overrides.pop("level", "L1")).upper() if name == "cross_check" else "L1"
+    if level not in _LEVELS:
+        raise AscendError(f"verify: level={level!r} is unknown; use {listed(_LEVELS, 'or')}.")
+    thresholds = _defaults(name, dtype, level)
+    for key, value in overrides.items():
+        if key not in thresholds:
+            takes = listed(thresholds) or "none"
+            raise AscendError(f"verify: {name} has no threshold {key!r}; it has {takes}.")
+        thresholds[key] = as_threshold(value, key)
+    if missing := [key for key, value in thresholds.items() if value is None]:
+        raise AscendError(
+            f"verify: {name} has no default for {dtype}; give {listed(missing)}, or use exact."
+        )
+    return Standard(name, tuple((key, as_threshold(v, key)) for key, v in thresholds.items()))
+
+
+def is_bound(name: str | None) -> bool:
+    """Whether a convolution's standard is its default one."""
+    return name is None or str(name).lower() == BOUND
+
+
+def resolve_slack(overrides: Thresholds, default: float = DEFAULT_SLACK) -> float:
+    """The bound's only threshold."""
+    if unknown := overrides.keys() - {"slack"}:
+        raise AscendError(f"the error bound has no threshold {min(unknown)!r}; it has slack.")
+    return as_threshold(overrides.get("slack", default), "slack")
+
+
+def standard_without_control(name: str | None, dtype: np.dtype, overrides: Thresholds) -> Standard:
+    """`resolve_standard`, where the golden is ours and there is no other result."""
+    rule = resolve_standard(name, dtype, overrides)
+    if rule.name == "cross_check":
+        raise AscendError("cross_check needs a control result; use `verify` with a golden.")
+    return rule
+
+
+def as_threshold(value: object, name: str) -> float:
+    try:
+        number = float(cast(SupportsFloat, value))
+    except (TypeError, ValueError):
+        number = math.nan
+    if not number >= 0:
+        raise AscendError(f"verify: {name}={value!r} must be a number, 0 or more.")
+    return number
+
+
+def _defaults(name: str, dtype: np.dtype, level: str) -> dict[str, float | None]:
+    table = dict(zip(_COLUMNS, _BY_DTYPE.get(dtype.name, [None] * 6), strict=True))
+
+    def columns(*keys: str) -> dict[str, float | None]:
+        return {key: table[key] for key in keys}
+
+    close, dual = _CLOSE.get(dtype.name), _DUAL.get(dtype.name)
+    ratios = dict(zip(_RATIOS, _LEVELS[level], strict=True))
+    rules: dict[str, dict[str, float | None]] = {
+        "exact": {},
+        "close": {"rtol": close, "atol": 1e-8, "ptol": close},
+        "mixed": columns("rtol", "atol", "cap") | {"ptol": 0.01},
+        "relative": columns("threshold"),
+        "dual_thousandth": {
+            "cosine": 0.99,
+            "atol": 1e-3,
+            "fail_level": dual,
+            "warn_level": dual and dual / 10,
+            "epsilon": float(ml_dtypes.finfo(dtype).eps) if is_float(dtype) else None,
+        },
+        "cross_check": ratios | {"small_ratio": 2} | columns("small_value", "small_error"),
+    }
+    return rules[name]

@@ -1,1 +1,0 @@
-"""Judging results against a high-precision reference."""

@@ -1,0 +1,46 @@
+import json
+import shutil
+
+import pytest
+
+import ascendjax as aj
+from ascendjax.io.runs.journal import Journal
+from tests.support import DATA, refused
+
+TABLE = DATA / "cases.csv"
+
+
+@pytest.fixture
+def goldens(tmp_path):
+    assert aj.write_goldens(TABLE, tmp_path / "g").passed
+    (tmp_path / "out").mkdir()
+    for path in tmp_path.glob("g/*/golden_0*"):
+        shutil.copy(path, tmp_path / "out" / f"{path.parent.name}_dyn_output_0.bin")
+    return tmp_path / "g"
+
+
+def test_a_table_from_python(goldens, tmp_path):
+    steps = []
+    kept = aj.write_goldens(str(TABLE), goldens, progress=lambda *step: steps.append(step))
+    assert repr(kept).startswith("<RunResult: 0 written, 5 kept")
+    assert steps[-1] == (7, 7)
+    assert aj.validate_table(TABLE, goldens, tmp_path / "out")
+
+    (tmp_path / "out" / "strided_dyn_output_0.bin").unlink()
+    result = aj.validate_table(TABLE, goldens, tmp_path / "out")
+    assert not result.passed
+    assert [case.name for case in result.cases if case.status == "failed"] == ["strided"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["g", "out"]
+
+
+def test_processes_need_a_report_to_merge_in(goldens):
+    with refused("give it"):
+        aj.validate_table(TABLE, goldens, goldens, distributed=True)
+
+
+def test_a_report_and_a_journal_stored_in_format_1_open_whole(tmp_path):
+    stored = json.loads((DATA / "report_v1" / "results.json").read_text())["cases"]
+    records = [aj.CaseRecord(**case) for case in stored]
+    assert [record.status for record in records[:2]] == ["failed", "passed"]
+    shutil.copytree(DATA / "report_v1", tmp_path / "report")
+    assert list(Journal(tmp_path / "report", "validate").read().values()) == records
