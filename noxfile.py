@@ -10,7 +10,14 @@ import nox
 nox.options.sessions = ["lint", "types", "tests"]
 
 MAIN_JOB = "conv3d --input-shape 1,64,16,56,56 --weight-shape 128,64,3,3,3 --padding 1"
-FIGURES = ["conv3d_speed", "largest_layer", "vector_speed", "validation_speed", "search_study"]
+FIGURES = [
+    "conv3d_speed",
+    "largest_layer",
+    "large_tensors",
+    "vector_speed",
+    "validation_speed",
+    "search_study",
+]
 EXACTNESS = [f"tests/{name}" for name in ("layout", "vector", "reg", "conv", "nn", "verification")]
 
 

@@ -35,7 +35,7 @@ def run(*command: Any) -> str:
 def golden_speed(folder: Path) -> None:
     fresh = (folder / f"run{index}" for index in itertools.count())
     table = folder / "cases.csv"
-    run(*OURS, "cases", "--out", table, "--count", 100, "--data", "integer")
+    run(*OURS, "cases", "--force", "--out", table, "--count", 100, "--data", "integer")
     run(*OURS, "golden", table, "--out", ours := next(fresh))
     run(*PEER, table, theirs := next(fresh))
     for case in theirs.iterdir():
@@ -44,7 +44,7 @@ def golden_speed(folder: Path) -> None:
 
     print_header("`golden`, cases", "s", "x PyTorch", "Peak, MB")
     for count in (1000, 5000, 10_000):
-        run(*OURS, "cases", "--out", table, "--count", count)
+        run(*OURS, "cases", "--force", "--out", table, "--count", count)
         peak = int(
             run(sys.executable, "-c", MEASURED, *OURS, "golden", table, "--out", next(fresh))
         )

@@ -75,9 +75,10 @@ def test_a_64_bit_type_would_be_seen(dtype):
 def test_products_take_16_bit_operands_and_give_float32(name, platform):
     module, narrow = exported(name, platform), "bf16" if "bfloat16" in name else "f16"
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*: (\(.*\) -> \S+)", module)
-    assert {tuple(re.findall(r"x(b?f\d+)>", types)) for types in products} == {
-        (narrow, narrow, "f32")
-    }
+    # A reference may not rest on 16-bit products, which truncate as they add.
+    operand = "f32" if name.startswith("verify") else narrow
+    found = {tuple(re.findall(r"x(b?f\d+)>", types)) for types in products}
+    assert found == {(operand, operand, "f32")}
 
 
 @pytest.mark.parametrize("name", [name for name in OPERATIONS if "bfloat16" not in name])

@@ -100,6 +100,7 @@ def conv3d(
     }
     data = f"; {' and '.join(seeded)} from seed {seed}" if seeded else ""
     outcome = "passed" if error.passed else f"FAILED at {error.failures}"
+    finite = f", {error.finite_compared or 'none'} of them finite"
     rows = [
         *tiling_report.problem_rows(problem),
         ("", check.setting.describe("dtype", "bias") + data),
@@ -117,7 +118,9 @@ def conv3d(
         ),
         (
             "Check",
-            report.verdict(error.passed, f"{outcome}: {error.samples} outputs against float64"),
+            report.verdict(
+                error.passed, f"{outcome}: {error.samples} outputs against float64{finite}"
+            ),
         ),
     ]
     report.show(as_json, figures, rows + report.saved_row(out))

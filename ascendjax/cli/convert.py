@@ -41,7 +41,7 @@ def convert(
     from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch
     from ascendjax.layout.convert import require_same_axes
     from ascendjax.layout.stored import StoredTensor
-    from ascendjax.verification.pass_rules import count_nonzero
+    from ascendjax.verification.measurement import count_nonzero
 
     src = as_enum(aj.DataFormat, src_format, "--from")
     dst = as_enum(aj.DataFormat, dst_format, "--to")

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, track
 from rich.text import Text
 
-from ascendjax.core.errors import AscendError, printable
+from ascendjax.core.errors import AscendError, printable, reason_of
 
 Item = TypeVar("Item")
 Row = tuple[str, str | Text]
@@ -31,6 +31,11 @@ def show(as_json: bool, figures: Mapping[str, object], rows: Iterable[Row]) -> N
 
 def show_lines(as_json: bool, figures: Mapping[str, object], lines: Iterable[str]) -> None:
     typer.echo(json.dumps(figures, indent=2) if as_json else "\n".join(map(printable, lines)))
+
+
+def note(text: str) -> None:
+    """On stderr, so that it never mixes with JSON."""
+    typer.echo(printable(text), err=True)
 
 
 def verdict(passed: bool, text: str) -> Text:
@@ -77,13 +82,13 @@ def refusing_bad_input(command: Callable[..., None]) -> Callable[..., None]:
     def guarded(*args: object, **kwargs: object) -> None:
         try:
             return command(*args, **kwargs)
-        except AscendError as error:
-            message = str(error)
         except BrokenPipeError:
             raise
-        except OSError as error:
-            message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        typer.echo(f"error: {printable(message)}", err=True)
-        raise typer.Exit(2)
+        except (AscendError, OSError) as error:
+            note(f"error: {reason_of(error)}")
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            note("Interrupted. No file is half written, and `golden` or `validate` will resume.")
+            raise typer.Exit(130) from None
 
     return guarded

@@ -1,5 +1,7 @@
 """`ascendjax cases`, `golden` and `validate`: the commands that work on case tables."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +32,12 @@ _Processes = Annotated[int | None, typer.Option(min=1, rich_help_panel=_PANEL)]
 _ProcessIndex = Annotated[int | None, typer.Option(min=0, rich_help_panel=_PANEL)]
 
 
+_Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Just the cases with such names, as in 'conv3d_001*'."),
+]
+
+
 def cases(
     out: Annotated[Path, typer.Option(help="The table to write.")],
     count: Annotated[int, typer.Option(min=1, max=100_000)] = 1000,
@@ -40,17 +48,25 @@ def cases(
     seed: _Seed = 0,
     soc: options.SocName = "A2",
     as_json: options.AsJson = False,
+    device_layout: Annotated[
+        bool, typer.Option("--device-layout", help="Blocked rows, as the A2 operator takes them.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a table that exists.")] = False,
 ) -> None:
     """Write a table of seeded random legal cases, rich in tails and edges."""
     from ascendjax.core.chips import get_soc
     from ascendjax.io.tables.rows import write_table
-    from ascendjax.sweep.cases import COLUMNS, generate_rows
+    from ascendjax.sweep.cases import COLUMNS, ORIGINAL_COLUMNS, generate_rows
+    from ascendjax.sweep.ops.record import Wishes
 
-    rows = generate_rows(count, seed, [op.strip() for op in ops.split(",")], data, get_soc(soc))
-    write_table(out, COLUMNS, report.progress(rows, "Cases", count))
-    report.show(
-        as_json, {"cases": count, "out": str(out)}, [("Cases", str(count)), *report.saved_row(out)]
-    )
+    names = [op.strip() for op in ops.split(",")]
+    rows = generate_rows(count, seed, names, Wishes(data, get_soc(soc), device_layout))
+    columns = COLUMNS + ORIGINAL_COLUMNS if device_layout else COLUMNS
+    write_table(out, columns, report.progress(rows, "Cases", count), force)
+    shown: list[report.Row] = [("Cases", str(count))]
+    if "conv3d" in names and not device_layout:
+        shown.append(("Note", "Rows are NCDHW. The operator on A2 and A3 needs --device-layout."))
+    report.show(as_json, {"cases": count, "out": str(out)}, shown + report.saved_row(out))
 
 
 def golden(
@@ -63,8 +79,15 @@ def golden(
     processes: _Processes = None,
     process_index: _ProcessIndex = None,
     as_json: options.AsJson = False,
+    only: _Only = None,
+    changed: Annotated[
+        str | None,
+        typer.Option(help="For changed inputs: adopt computes their golden; redraw replaces them."),
+    ] = None,
+    soc: options.SocName = "A2",
 ) -> None:
     """Write each case's seeded inputs and golden. Cases that are already there are kept."""
+    _keep_jax_on_the_cpu()
     with report.counting("Goldens") as progress:
         result = aj.write_goldens(
             table,
@@ -76,6 +99,10 @@ def golden(
             processes=processes,
             process_index=process_index,
             progress=progress,
+            only=only or None,
+            changed=changed,
+            soc=soc,
+            announce=report.note,
         )
     _finish(result, as_json, out)
 
@@ -83,7 +110,7 @@ def golden(
 def validate(
     table: _Table,
     goldens: Annotated[Path, typer.Argument(metavar="DIR", help="What `golden` wrote.")],
-    outputs: Annotated[Path, typer.Option(help="The device's <case>_dyn_output_0.bin files.")],
+    outputs: Annotated[Path, typer.Option(help="The folder of the kit's dumps.")],
     report_folder: Annotated[
         Path, typer.Option("--report", help="For summary.txt, results.json and junit.xml.")
     ] = Path("report"),
@@ -99,8 +126,17 @@ def validate(
     processes: _Processes = None,
     process_index: _ProcessIndex = None,
     as_json: options.AsJson = False,
+    only: _Only = None,
 ) -> None:
     """Judge the device's output for every case, and say where and why any is wrong."""
+    from ascendjax.sweep.runs import withdraw_earlier_reports
+
+    _keep_jax_on_the_cpu()
+    try:
+        thresholds = options.parse_pairs(threshold, "--threshold")
+    except AscendError:
+        withdraw_earlier_reports(report_folder)
+        raise
     with report.counting("Judging") as progress:
         result = aj.validate_table(
             table,
@@ -108,7 +144,7 @@ def validate(
             outputs,
             report=report_folder,
             standard=standard,
-            thresholds=options.parse_pairs(threshold, "--threshold"),
+            thresholds=thresholds,
             saturate=saturate,
             soc=soc,
             workers=workers,
@@ -117,8 +153,15 @@ def validate(
             processes=processes,
             process_index=process_index,
             progress=progress,
+            only=only or None,
         )
     _finish(result, as_json, report_folder)
+
+
+def _keep_jax_on_the_cpu() -> None:
+    """Tables are computed on the host, so there is no call to start an accelerator."""
+    if "jax" not in sys.modules:
+        os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def _finish(result: "aj.RunResult", as_json: bool, folder: Path) -> None:

@@ -21,7 +21,9 @@ def verify(
     dtype: options.Dtype = None,
     standard: Annotated[
         str | None,
-        typer.Option(help="exact, close, mixed, relative, dual_thousandth or cross_check."),
+        typer.Option(
+            help="exact, binary, close, mixed, relative, cosine, dual_thousandth or cross_check."
+        ),
     ] = None,
     threshold: options.Thresholds = None,
     tiling_file: options.TilingFile = None,
@@ -61,6 +63,7 @@ def verify(
     from ascendjax.io.tensors.convolution import ConvFiles
     from ascendjax.io.tilings.file import read_one
     from ascendjax.sweep import file_jobs
+    from ascendjax.sweep.stacks import tally
 
     stored = None if tiling_file is None else read_one(tiling_file, index)
     thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()
@@ -92,18 +95,21 @@ def verify(
             files, problem, stored, stack, standard, thresholds, saturate
         )
 
-    result, diagnosis, batch, case = file_jobs.run_job(
+    diagnosis, case, failing, finite, warnings = file_jobs.run_job(
         job, stored, soc, sources, source_dtype, lambda starts: report.progress(starts, "Judging")
     )
     figures, lines = diagnosis.as_data(), diagnosis.lines()
-    if batch is not None:
-        figures |= {"cases": batch.cases, "failing": batch.failing.tolist(), "case": case}
-        lines = [batch.summary()] + ([] if batch.passed else [f"Case {case}:", *lines])
+    if cases is not None:
+        figures |= {"cases": cases, "failing": failing, "case": case, "finite_compared": finite}
+        figures["warnings"] = list(warnings)
+        lines = [f"Case {case}:", *lines] if failing else []
+        lines.insert(0, tally(cases, failing, warnings, f" {diagnosis.standard}"))
+        lines.append(f"In all, {finite} finite values were compared.")
     if error_map is not None:
         from ascendjax.plot.error_map import error_map as draw
         from ascendjax.plot.saving import save_figure
 
-        save_figure(draw(result), error_map)
+        save_figure(draw(diagnosis), error_map)
         lines.append(f"Saved {error_map}")
     report.show_lines(as_json, figures, lines)
     raise typer.Exit(0 if diagnosis.passed else 1)

@@ -39,6 +39,11 @@ class Precision:
         return self.c0 * self.item_bytes
 
     @property
+    def spans_float32(self) -> bool:
+        """Whether operands have float32's range, so that their products can leave it."""
+        return ml_dtypes.finfo(self.dtype).nexp == 8
+
+    @property
     def products_per_cycle(self) -> int:
         return GRANULE * GRANULE * self.k_per_cycle
 

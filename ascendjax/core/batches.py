@@ -59,3 +59,17 @@ def is_concrete(*values: object) -> bool:
     """Whether all are real numbers or arrays, with values that a `repr` can show."""
     kinds = (int, float, np.generic, np.ndarray, jax.Array)
     return all(isinstance(value, kinds) for value in values) and not is_traced(values)
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flag: jax.Array) -> jax.Array:
+    """`flag`; under `vmap`, whether any item has it.
+
+    A `lax.cond` on this stays a real branch, where one on a batch of flags would run both sides.
+    """
+    return flag
+
+
+@any_in_batch.def_vmap
+def _(size: int, mapped: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_in_batch(flags.any(axis=0) if mapped[0] else flags), False

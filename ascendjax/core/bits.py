@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 import jax
+import ml_dtypes
 import numpy as np
 from jax import lax
 
@@ -86,3 +87,10 @@ def straight_through(function: Callable[[jax.Array], jax.Array], x: jax.Array) -
         return out, tangents[0].astype(out.dtype)
 
     return rounded(x)
+
+
+def float32_pattern(x: AnyArray) -> AnyArray:
+    """The bits of `x` as float32, with bfloat16's subnormals kept, which XLA might flush."""
+    if x.dtype == ml_dtypes.bfloat16:
+        return x.view(np.uint16).astype(np.uint32) << 16
+    return x.astype(np.float32).view(np.uint32)

@@ -140,13 +140,23 @@ def _record(part: str, product: str, cores: int, mhz: int, l2_mib: int, memory_r
     )
 
 
+_EVERYDAY_NAMES = {
+    "A2": ("dav-2201",),
+    "A3": ("910C", "910_93"),
+    "350": ("950", "950PR", "A5", "dav-3510"),
+    "inference": ("310P", "300I Duo"),
+    "200I": ("310B",),
+}
+
+
 def _key(name: str) -> str:
-    return name.lower().removeprefix("ascend")
+    return name.lower().replace(" ", "").removeprefix("ascend").removeprefix("atlas")
 
 
 _SOCS = tuple(_record(*part) for part in _PARTS)
 _BY_NAME = {_key(soc.name): soc for soc in _SOCS}
 _BY_NAME |= {_key(name): _BY_NAME[_key(p.default_soc)] for name, p in PRODUCTS.items()}
+_BY_NAME |= {_key(n): _BY_NAME[_key(p)] for p, names in _EVERYDAY_NAMES.items() for n in names}
 
 
 def list_socs() -> tuple[Soc, ...]:
@@ -175,9 +185,23 @@ def get_soc(soc: SocLike) -> Soc:
         return soc
     if found := _BY_NAME.get(_key(str(soc))):
         return found
+    if _key(str(soc)) == "910b":
+        raise AscendError(
+            f"soc={soc!r} is unknown: the SoC of that name is a first-generation part, though "
+            "people also use it for A2. For that, give A2, or a SoC such as Ascend910B3."
+        )
     raise AscendError(
         f"soc={soc!r} is unknown; use a product ({listed(PRODUCTS, 'or')}) or a SoC "
         f"({listed((known.name for known in _SOCS), 'or')})."
+    )
+
+
+def is_in_series(soc: Soc, series: str) -> bool:
+    """Whether a name in the vendor's tables and build files covers the chip. There, 910B is A2."""
+    named = _BY_NAME.get("a2" if _key(series) == "910b" else _key(series))
+    is_one_soc = named is not None and _key(named.name) == _key(series)
+    return named is not None and (
+        named.name == soc.name if is_one_soc else named.product == soc.product
     )
 
 

@@ -23,6 +23,10 @@ _VENDOR_SPELLINGS = {
     "fp64": "float64",
     "int": "int32",
     "int4b": "int4",
+    "bfp16": "bfloat16",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"s{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (16, 32, 64)},  # NumPy's u8 is 8 bytes
 }
 
 
@@ -33,8 +37,8 @@ def as_dtype(spelling: object, what: str = "dtype") -> np.dtype:
     ['float16', 'bfloat16', 'float32', 'uint8']
     """
     name = spelling
-    if isinstance(spelling, str):
-        name = spelling.lower().removesuffix("_t")
+    if isinstance(spelling, str) or type(spelling).__module__ == "torch":
+        name = str(spelling).lower().removeprefix("torch.").removesuffix("_t")
         name = _VENDOR_SPELLINGS.get(name, name)
     try:
         dtype = np.dtype(cast(DTypeLike, name))

@@ -20,3 +20,10 @@ def listed(items: Iterable[object], last: str = "and") -> str:
 def printable(text: str) -> str:
     """Spell out control characters, line breaks included."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def reason_of(error: Exception) -> str:
+    """An error in one sentence, without the number that an `OSError` starts with."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -17,7 +18,7 @@ from ascendjax.core.dtypes import DTypeLike, as_dtype, is_numeric
 from ascendjax.core.errors import AscendError
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
-"""A NumPy or JAX array, or anything that NumPy turns into one."""
+"""A NumPy or JAX array, a PyTorch tensor on the CPU, or anything that NumPy turns into an array."""
 
 _64_BIT_TYPES = ("int64", "uint64", "float64")
 
@@ -53,7 +54,7 @@ class Words64(Batched):
             words: AnyArray = jax.lax.bitcast_convert_type(array, np.uint32)
             self._fill(words[..., 0], words[..., 1], array.dtype)
         else:
-            array = np.asarray(array)
+            array = to_numpy(array)
             dtype = _require_64_bits(array.dtype)
             words = np.ascontiguousarray(array[..., None], dtype.newbyteorder("<")).view("<u4")
             self._fill(words[..., 0].copy(), words[..., 1].copy(), dtype)
@@ -131,11 +132,36 @@ def map_words(function: Callable[[AnyArray], AnyArray], tensor: Tree) -> Tree:
     return jax.tree.map(function, tensor)
 
 
+def is_torch(value: object) -> bool:
+    # Without importing PyTorch, which is no dependency: whoever has a tensor has imported it.
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """`np.asarray`, also for PyTorch tensors that it refuses."""
+    if not is_torch(value):
+        return np.asarray(value)
+    if value.device.type != "cpu":
+        raise AscendError(f"a PyTorch tensor is on {value.device}; call .cpu() on it first.")
+    dtype, tensor = as_dtype(value.dtype), value.detach().resolve_conj().resolve_neg()
+    if dtype.type.__module__ == "numpy":
+        return tensor.numpy()
+    return (
+        tensor.view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")).numpy().view(dtype)
+    )
+
+
+def to_jax(value: object) -> jax.Array:
+    """`jnp.asarray`, also for PyTorch tensors."""
+    return jax.numpy.asarray(to_numpy(value) if is_torch(value) else value)
+
+
 def as_tensor(value: object, what: str) -> Tensor:
     """`value` in a form that crosses a `jit` boundary with all of its bits."""
     if isinstance(value, jax.Array | Words64):
         return value
-    array = np.asarray(value)
+    array = to_numpy(value)
     if not is_numeric(array.dtype):
         hint = " View it as its real type first." if array.dtype.kind == "V" else ""
         raise AscendError(f"{what} must be a numeric array, not one of {array.dtype}.{hint}")

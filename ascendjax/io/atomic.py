@@ -10,6 +10,19 @@ from typing import BinaryIO
 from ascendjax.core.errors import AscendError
 
 
+class CannotWrite(AscendError):
+    """A full disk or the like, which stops a whole run."""
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failure under the user's own path, and not that of a hidden file."""
+    try:
+        yield
+    except OSError as error:
+        raise CannotWrite(f"cannot write {path}: {error.strerror or error}.") from error
+
+
 def require_writable(path: Path) -> Path:
     """The file behind any links. Call it before long work, so that a typo does not waste it."""
     target = Path(os.path.realpath(path))
@@ -26,10 +39,10 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     target = require_writable(path)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(target)
-    except OSError as error:
-        raise AscendError(f"cannot write {path}: {error.strerror or error}.") from error
+        with writing(path):
+            with partial.open("xb") as file:
+                yield file
+            partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()

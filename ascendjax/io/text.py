@@ -1,8 +1,11 @@
 """Users' small text and JSON files."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import charset_normalizer
 
 from ascendjax.core.errors import AscendError
 
@@ -10,6 +13,7 @@ Json: TypeAlias = Any
 """Whatever a file held, until its reader has checked it."""
 
 MAX_TEXT_BYTES = 2**26
+ENCODINGS = ("utf_8", "utf_32", "utf_16", "gbk")
 
 
 def read_small_file(path: Path) -> bytes:
@@ -20,7 +24,17 @@ def read_small_file(path: Path) -> bytes:
     return data
 
 
-def parse_json(data: bytes, path: Path) -> Json:
+def read_text(path: Path, encodings: tuple[str, ...] = ENCODINGS) -> str:
+    # Of those that can decode it, the first. A score would rest on too few words.
+    found = charset_normalizer.from_bytes(
+        read_small_file(path), cp_isolation=[*encodings], threshold=math.inf
+    )
+    if not found:
+        raise AscendError(f"{path} is not text in UTF-8, UTF-16 or GBK; save it as UTF-8.")
+    return str(min(found, key=lambda match: [*encodings, "ascii"].index(match.encoding)))
+
+
+def parse_json(text: str, path: Path) -> Json:
     """Like `json.loads`, but a key that an object gives two values is refused."""
 
     def unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -32,7 +46,7 @@ def parse_json(data: bytes, path: Path) -> Json:
         return result
 
     try:
-        return json.loads(data, object_pairs_hook=unambiguous)
+        return json.loads(text, object_pairs_hook=unambiguous)
     except AscendError:
         raise
     except (ValueError, RecursionError) as error:

@@ -21,7 +21,7 @@ from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import ArrayLike
+from ascendjax.core.words import ArrayLike, to_jax
 from ascendjax.layout.convert import FormatLike, convert_format
 from ascendjax.layout.formats import DataFormat
 
@@ -140,7 +140,7 @@ class Conv3d(eqx.Module):
         Returns:
             The result, in the format and type of `x`.
         """
-        x = jnp.asarray(x)
+        x = to_jax(x)
         if not is_float(x.dtype):
             raise AscendError(f"Conv3d: x is {x.dtype}; cast it to a floating-point type.")
         problem = self.problem(x.shape)
@@ -233,4 +233,4 @@ def _example(api: str, x: ArrayLike, axes: int) -> jax.Array:
             f"{api}: x has shape {np.shape(x)}, but one example has {axes} axes; use jax.vmap for "
             "a batch."
         )
-    return jnp.asarray(x)[None]
+    return to_jax(x)[None]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
 from ascendjax.conv.precision import GRANULE
@@ -18,7 +17,7 @@ from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import round_up
 from ascendjax.core.chips import SocLike, get_soc
-from ascendjax.core.words import ArrayLike
+from ascendjax.core.words import ArrayLike, to_jax
 from ascendjax.nn.conv import Conv3d
 from ascendjax.nn.swap import map_convolutions, swap_convolutions
 from ascendjax.search.cost import Estimate, estimate
@@ -156,7 +155,7 @@ class _Watched(Conv3d):
         self.mark = mark
 
     def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
-        return super().__call__(self.mark(jnp.asarray(x)))
+        return super().__call__(self.mark(to_jax(x)))
 
 
 def _marks(program: object, repeats: int) -> Iterator[tuple[str, int, int]]:

@@ -5,16 +5,16 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
+from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.places import can_locate
-from ascendjax.verification.result import Verification
 
 _MOST_PANELS, _MOST_COLUMNS, _MOST_LINES = 4, 1000, 200
 _MOST_RINGED = 30
 
 
-def error_map(result: Verification) -> Figure:
+def error_map(result: Diagnosis) -> Figure:
     """A volume gets a panel of channels by positions for each of its worst planes."""
-    wrong = np.atleast_2d(np.asarray(result.wrong))
+    wrong = np.atleast_2d(result.errors.whole())
     panels, labels = [("", wrong.reshape(-1, wrong.shape[-1]))], ("last axis", "other axes")
     if wrong.ndim == 5:
         counts = wrong.sum(axis=(1, 3, 4))
@@ -28,7 +28,7 @@ def error_map(result: Verification) -> Figure:
     has_grid = t is not None and wrong.ndim == 5 and can_locate(t)
     legend = "; grey lines: L0 tiles, blue: core blocks" if has_grid else ""
     figure.suptitle(
-        f"{wrong.sum()} of {wrong.size} elements are wrong (red), by {result.standard}{legend}"
+        f"{wrong.sum()} of {wrong.size} elements are wrong (red), by {result.standard.name}{legend}"
     )
     for axes, (title, image) in zip(
         figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True

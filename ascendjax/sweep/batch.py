@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, TensorLike, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, as_tensor, is_torch
 from ascendjax.sweep.ops import operations
 from ascendjax.sweep.ops.calls import with_defaults
 from ascendjax.sweep.ops.record import Arguments, Operation, Rule
@@ -53,7 +53,8 @@ def validate_batch(
     operation, fixed = _resolve(op)
     function = op if operation is None else operation.function
     own, others = _split_keywords(function, fixed | arguments)
-    shared = {k: as_tensor(v, k) if isinstance(v, np.ndarray) else v for k, v in own.items()}
+    tensors = (name for name, v in own.items() if isinstance(v, np.ndarray) or is_torch(v))
+    shared = own | {name: as_tensor(own[name], name) for name in tensors}
     sources = [as_stack(x) for x in (inputs if isinstance(inputs, tuple | list) else [inputs])]
     keywords = others | dict(options or {})
     if operation is None:
@@ -68,7 +69,7 @@ def validate_batch(
     judge = Partial(_judge_operation, operation, shared, rule)
     result = judge_stacks(judge, [*_outputs(operation, actual), *sources], chunk)
 
-    def diagnose(verdict: Verification, index: int) -> Diagnosis:
+    def diagnose(verdict: Diagnosis, index: int) -> Diagnosis:
         case = [stack[index] for stack in sources]
         return operation.diagnose(verdict, lambda: _call(operation, case, shared))
 

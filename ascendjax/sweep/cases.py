@@ -8,11 +8,12 @@ from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import require_api
 from ascendjax.io.tables import kernel
+from ascendjax.io.tables.cells import require_enabled
 from ascendjax.io.tables.description import CaseDescription, Unmodelled
 from ascendjax.io.tables.rows import Row
 from ascendjax.sweep.ops import table_operations
 from ascendjax.sweep.ops.random_rows import DATA_MODES
-from ascendjax.sweep.ops.record import Case, Cells, Output, TableOperation
+from ascendjax.sweep.ops.record import Case, Cells, Output, TableOperation, Wishes
 
 COLUMNS = (
     "testcase_name",
@@ -29,8 +30,20 @@ COLUMNS = (
 )
 
 
-def read_case(row: Row) -> tuple[TableOperation, Case]:
+ORIGINAL_COLUMNS = (
+    "input_ori_shapes",
+    "input_ori_formats",
+    "output_ori_shapes",
+    "output_ori_formats",
+)
+"""What a row in blocked formats needs besides."""
+
+
+def read_case(row: Row, soc: Soc) -> tuple[TableOperation, Case]:
     """Raises `Unmodelled` with the reason, or an `AscendError` that names the line and column."""
+    if row.fault:
+        raise AscendError(row.fault)
+    require_enabled(row, soc)
     name = kernel.operation_name(row)
     if (operation := table_operations().get(name)) is None:
         raise Unmodelled(f"the operator {name!r} is not modelled")
@@ -38,6 +51,11 @@ def read_case(row: Row) -> tuple[TableOperation, Case]:
     case = operation.parse(operation, description)
     outputs = [_as_described(description, *numbered) for numbered in enumerate(case.outputs)]
     return operation, dataclasses.replace(case, outputs=outputs)
+
+
+def data_digest(row: Row) -> str:
+    """Changes just with the cells that affect a case's data."""
+    return row.digest_of(kernel.DATA_COLUMNS)
 
 
 def _as_described(description: CaseDescription, index: int, output: Output) -> Output:
@@ -51,27 +69,25 @@ def _as_described(description: CaseDescription, index: int, output: Output) -> O
     return output._replace(dtype=output.dtype if dtype is None else dtype, shapes=shapes)
 
 
-def generate_rows(
-    count: int, seed: int, names: Sequence[str], data: str, soc: Soc
-) -> Iterator[Cells]:
+def generate_rows(count: int, seed: int, names: Sequence[str], wishes: Wishes) -> Iterator[Cells]:
     """Legal cases, rich in tails and edges, taking the named operations in turn.
 
     Row i depends only on the seed and i, so a longer table extends a shorter one.
     """
-    if data not in DATA_MODES:
-        raise AscendError(f"--data {data!r} is unknown; use {listed(DATA_MODES, 'or')}.")
+    if wishes.data not in DATA_MODES:
+        raise AscendError(f"--data {wishes.data!r} is unknown; use {listed(DATA_MODES, 'or')}.")
     known = {operation.name: operation for operation in table_operations().values()}
     for name in names:
         if name not in known:
             raise AscendError(f"--ops {name!r} is unknown; use {listed(known, 'or')}.")
-        require_api(name, soc.product, known[name].is_on)
+        require_api(name, wishes.soc.product, known[name].is_on)
 
     def row(index: int) -> Cells:
         operation = known[names[index % len(names)]]
         return {
             "testcase_name": f"{operation.name}_{index:05d}",
             "op_name": (*operation.op_names, operation.name)[0],
-            **operation.generate(random.Random(f"{seed}/{index}"), data, soc),
+            **operation.generate(random.Random(f"{seed}/{index}"), wishes),
         }
 
     return map(row, range(count))

@@ -1,24 +1,63 @@
 """A case's inputs, which depend only on the seed, the case's name and the slot."""
 
+import copy
 import hashlib
+from typing import cast
 
 import ml_dtypes
 import numpy as np
 
+from ascendjax.core.args import Shape
+from ascendjax.core.boxes import box_shape, boxes
 from ascendjax.core.dtypes import is_float
+from ascendjax.layout.view import TensorView
 from ascendjax.sweep.ops.record import Slot
 
+_DRAWN_AT_ONCE = 2**22
+_SPOILS = np.array([True, True, True, False, True, False])
+"""Which of the edge values leave a sum with no finite result."""
+_EDGE_SHARE, _OUTLIER_SHARE, _OUTLIER_SCALE = 0.1, 0.001, 1000
 
-def draw(slot: Slot, seed: int, name: str, index: int) -> np.ndarray:
-    """Values in logical order."""
-    digest = hashlib.sha256(f"{seed}/{index}/{name}".encode()).digest()
+
+def draw(slot: Slot, seed: int, name: str, index: int, attempt: int = 0) -> TensorView:
+    """As its file holds it. Values are drawn in logical order, so its format does not matter."""
+    digest = hashlib.sha256(f"{seed}/{index}/{name}{'/' * attempt}".encode()).digest()
     rng = np.random.Generator(np.random.PCG64(int.from_bytes(digest[:16])))
-    shape, (low, high, distribution) = slot.logical_shape, slot.values
-    if not is_float(slot.dtype):
-        return rng.integers(int(low), int(high), shape, slot.dtype, endpoint=True)
+    low, high, distribution, required = slot.values
+    with np.errstate(over="ignore"):
+        if is_float(slot.dtype):
+            view = TensorView.zeros(slot.shape, slot.dtype, slot.storage)
+            later = _after(rng, view.size) if distribution == "outliers" else rng
+            for box in boxes(view.shape, _DRAWN_AT_ONCE):
+                view[box] = _floats(slot, box_shape(box), rng, later)
+        else:
+            view = TensorView(rng.integers(int(low), int(high), slot.shape, slot.dtype, True))
+        planted = list(required)
+        if distribution == "special" and slot.spoilers:
+            planted += rng.choice(_edges(slot.dtype)[_SPOILS], slot.spoilers).tolist()
+        if planted := planted[: view.size]:
+            places = np.unravel_index(rng.choice(view.size, len(planted), False), view.shape)
+            view.put(np.transpose(places), np.array(planted).astype(slot.dtype))
+    return view
+
+
+def _after(rng: np.random.Generator, floats: int) -> np.random.Generator:
+    """The stream as it will be after so many float32 values, each of which takes half a step."""
+    bits = cast(np.random.PCG64, copy.copy(rng.bit_generator))
+    later = np.random.Generator(bits.advance(floats // 2))
+    later.random(floats % 2, np.float32)
+    return later
+
+
+def _floats(
+    slot: Slot, shape: Shape, rng: np.random.Generator, later: np.random.Generator
+) -> np.ndarray:
+    low, high, distribution, _ = slot.values
     if distribution in ("integer", "special"):
         whole = rng.integers(int(low), int(high), shape, np.int32, endpoint=True)
         values = whole.astype(np.float32)
+    elif not low < high:
+        values = np.full(shape, low, np.float32)
     elif distribution == "normal":
         # The range is three standard deviations either side of the mean.
         values = rng.standard_normal(shape, np.float32) * ((high - low) / 6)
@@ -26,13 +65,16 @@ def draw(slot: Slot, seed: int, name: str, index: int) -> np.ndarray:
     else:
         share = rng.random(shape, np.float32)
         values = share * high + (1 - share) * low
-    with np.errstate(over="ignore"):
-        if distribution == "outliers":
-            values[rng.random(shape, np.float32) < 0.001] *= 1000
-        values = values.astype(slot.dtype)
+    if distribution == "outliers":
+        values[later.random(shape, np.float32) < _OUTLIER_SHARE] *= _OUTLIER_SCALE
+    values = values.astype(slot.dtype)
     if distribution == "special":
-        limits = ml_dtypes.finfo(slot.dtype)
-        edges = [np.nan, np.inf, -np.inf, -0.0, limits.max, limits.smallest_subnormal]
-        is_edge = rng.random(shape, np.float32) < 0.1
-        values[is_edge] = rng.choice(np.array(edges, slot.dtype), is_edge.sum())
+        edges = _edges(slot.dtype) if slot.spoilers is None else _edges(slot.dtype)[~_SPOILS]
+        is_edge = rng.random(shape, np.float32) < _EDGE_SHARE
+        values[is_edge] = rng.choice(edges, is_edge.sum())
     return values
+
+
+def _edges(dtype: np.dtype) -> np.ndarray:
+    limits = ml_dtypes.finfo(dtype)
+    return np.array([np.nan, np.inf, -np.inf, -0.0, limits.max, limits.smallest_subnormal], dtype)

@@ -1,31 +1,38 @@
 """From the files that `ascendjax verify` is given to the calls that judge them."""
 
+import collections
+import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jax.tree_util import Partial
 
+from ascendjax.conv.operands import Operands
 from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.check import require_same_problem
-from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import Shape, as_enum
+from ascendjax.core.chips import get_soc
 from ascendjax.core.errors import AscendError
+from ascendjax.core.words import Tensor
 from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
-from ascendjax.io.tensors.formatted import read_peer, read_stored_tensor, split_batch
+from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch, view_peer
 from ascendjax.io.tilings.document import StoredTiling
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
-from ascendjax.sweep.ops.record import Arguments
-from ascendjax.sweep.stacks import BatchResult, judge_stacks
-from ascendjax.verification import standards
-from ascendjax.verification.api import verify
-from ascendjax.verification.conv import verify_conv3d
+from ascendjax.layout.view import TensorView
+from ascendjax.sweep.stacks import judge_stacks
+from ascendjax.verification import pieces, standards
+from ascendjax.verification.api import check_comparable
+from ascendjax.verification.conv import sets_the_order, tiled_golden
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.result import Verification, diagnose, equal_bits
+from ascendjax.verification.evidence import Evidence
+from ascendjax.verification.golden import Golden
+from ascendjax.verification.result import Verification, equal_bits, verification_of
 
 
 class StorageOptions(NamedTuple):
@@ -38,18 +45,21 @@ class StorageOptions(NamedTuple):
 
 
 class Job(NamedTuple):
-    judge: Partial
-    tensors: list[np.ndarray]
-    is_stacked: bool
+    cases: int | None
+    """None unless the files are stacks."""
+    judge: Callable[[int], Diagnosis]
+    """Of one case, on the host and in pieces."""
+    in_batches: tuple[Partial, list[np.ndarray]] | None = None
+    """For `judge_stacks`, which is quicker for a stack of small cases."""
 
 
 class Finding(NamedTuple):
-    """Of the only case, or of a stack's first failure."""
-
-    result: Verification
     diagnosis: Diagnosis
-    batch: BatchResult | None
+    """Of the only case, or of a stack's first failure."""
     case: int
+    failing: list[int]
+    finite_compared: int
+    warnings: dict[str, int]
 
 
 def against_golden(
@@ -66,25 +76,32 @@ def against_golden(
     dtype = agreed_dtype(dtypes[0], actual, golden)
     golden_dtype = agreed_dtype(dtypes[1], golden) if dtypes[1] or golden.dtype else dtype
     types = [dtype, golden_dtype, *[dtype] * len(control)]
-    standards.resolve_standard(standard, dtype, thresholds)
-    name, shape, keywords = options.data_format, options.shape, {}
+    rule = standards.resolve_standard(standard, dtype, thresholds)
+    name, shape = options.data_format, options.shape
     if stored is not None:
         name, shape = name or "NCDHW", shape or _output_shape(stored, actual, stack)
     if name is None and not (options.pads_hw or options.c0):
         # The golden is the one to trust for the size.
-        shape = shape or _one_case(
-            golden.shape or actual.shape or golden.read(types[1]).shape, stack
-        )
-        tensors = [file.read(kind, stack + shape) for file, kind in zip(files, types, strict=True)]
+        whole = golden.shape or actual.shape or golden.read(types[1]).shape
+        shape = stack + (shape or _one_case(whole, stack))
+        views = [TensorView(f.read(kind, shape)) for f, kind in zip(files, types, strict=True)]
     else:
         data_format = as_enum(DataFormat, name or "NCDHW", "--format")
         batch, logical = split_batch(actual, data_format, shape and stack + shape)
         storage = StoredTensor(data_format, batch, logical, dtype, options.c0, options.pads_hw)
         peers = zip(files[1:], types[1:], strict=True)
-        tensors = [read_stored_tensor(actual, storage)]
-        tensors += [read_peer(file, storage, kind) for file, kind in peers]
-        keywords = {"data_format": data_format, "shape": logical, "c0": options.c0}
-    return Job(Partial(_judge_golden, standard, {**keywords, **thresholds}), tensors, bool(stack))
+        views = [TensorView(read_stored_tensor(actual, storage), storage)]
+        views += [view_peer(file, storage, kind) for file, kind in peers]
+    check_comparable(rule, views[0], views[1], views[2] if control else None)
+
+    def judge(case: int) -> Diagnosis:
+        result, expected, *others = (view.case(case) if stack else view for view in views)
+        return pieces.against_golden(result, expected, rule, others[0] if others else None)
+
+    if not stack or views[0].size // stack[0] > pieces.PIECE:
+        return Job(stack[0] if stack else None, judge)
+    storages = [view.case(0).storage for view in views]
+    return Job(stack[0], judge, (Partial(_judge_golden, rule, storages), [v.stored for v in views]))
 
 
 def _output_shape(stored: StoredTiling, actual: TensorFile, stack: Shape) -> Shape:
@@ -101,13 +118,11 @@ def _one_case(whole: Shape, stack: Shape) -> Shape:
 
 
 def _judge_golden(
-    standard: str | None,
-    keywords: Arguments,
-    actual: np.ndarray,
-    golden: np.ndarray,
-    control: np.ndarray | None = None,
+    rule: standards.Standard, storages: list[StoredTensor | None], actual: Tensor, *others: Tensor
 ) -> list[Verification]:
-    return [verify(actual, golden, standard, control=control, **keywords)]
+    pairs = zip(others, storages[1:], strict=True)
+    golden, *control = (storage.load(tensor) if storage else tensor for tensor, storage in pairs)
+    return [verification_of(Evidence(actual, storages[0], Golden(golden, rule, *control)))]
 
 
 def against_inputs(
@@ -122,32 +137,34 @@ def against_inputs(
     """In a stack, the weight and the bias may each be one for all cases."""
     if stored is not None:
         require_same_problem("verify", stored.tiling, problem)
-    if standards.is_bound(standard):
-        standards.resolve_slack(thresholds)
-    else:
-        standards.standard_without_control(standard, problem.dtype, thresholds)
-    tensors = [files.raw(name, problem, stack) for name in ("output", "input")]
+    rule = standards.rule_for_sums(standard, problem.dtype, thresholds)
+    tensors = {name: files.raw(name, problem, stack) for name in ("output", "input")}
     for name in (name for name in ("weight", "bias") if name in files.files):
         try:
             one = files.raw(name, problem)
-            tensors.append(np.broadcast_to(one, stack + one.shape))
+            tensors[name] = np.broadcast_to(one, stack + one.shape)
         except AscendError:
-            tensors.append(files.raw(name, problem, stack))
-    data_format = files.stored("output", problem).data_format
-    keywords = {"standard": standard, "saturate": saturate, "data_format": data_format}
-    judge = Partial(_judge_conv, stored.tiling if stored else problem, {**keywords, **thresholds})
-    return Job(judge, tensors, bool(stack))
+            tensors[name] = files.raw(name, problem, stack)
 
+    def judge(case: int) -> Diagnosis:
+        own = {name: tensor[case] if stack else tensor for name, tensor in tensors.items()}
+        actual, x, weight = (
+            TensorView(own[name], files.stored(name, problem))
+            for name in ("output", "input", "weight")
+        )
+        if (
+            isinstance(rule, standards.Standard)
+            and stored
+            and sets_the_order(stored.tiling, problem)
+        ):
+            storages = {name: files.stored(name, problem) for name in ("input", "weight")}
+            operands = Operands(own["input"], own["weight"], own.get("bias"), problem)
+            golden = np.asarray(tiled_golden(operands, storages, stored.tiling, saturate))
+            return pieces.against_golden(actual, TensorView(golden), rule)
+        reference = Reference(x, weight, own.get("bias"), problem)
+        return pieces.against_inputs(actual, reference, rule, saturate)
 
-def _judge_conv(
-    tiling: Tiling | Conv3DProblem,
-    keywords: Arguments,
-    actual: np.ndarray,
-    x: np.ndarray,
-    weight: np.ndarray,
-    bias: np.ndarray | None = None,
-) -> list[Verification]:
-    return [verify_conv3d(actual, x, weight, tiling, bias, **keywords)]
+    return Job(stack[0] if stack else None, judge)
 
 
 def run_job(
@@ -159,19 +176,39 @@ def run_job(
     track: Callable[[range], Iterable[int]] = iter,
 ) -> Finding:
     """`sources` are Compare's two inputs, with which the diagnosis can test for EQ."""
-    batch, case = None, 0
-    if job.is_stacked:
-        batch = judge_stacks(job.judge, job.tensors, track=track)
-        case = 0 if batch.passed else int(batch.failing[0])
-        result = batch.case(case)
-    else:
-        (result,) = job.judge(*job.tensors)
+    finding = _in_batches(job, track) if job.in_batches else _one_by_one(job, track)
+    diagnosis = finding.diagnosis
     if stored is not None:
-        result = result.with_tiling(stored.tiling, soc or stored.setting.get("soc", "A2"))
-    pair = None
+        chip = get_soc(soc or stored.setting.get("soc", "A2"))
+        diagnosis = diagnosis.with_tiling(stored.tiling, chip.cube_cores)
     if sources is not None:
         files = [open_tensor(path) for path in sources]
         dtype = agreed_dtype(source_dtype, *files, option="--source-dtype")
-        lanes = 8 * result.wrong.size
-        pair = [file.read(dtype).ravel()[case * lanes : (case + 1) * lanes] for file in files]
-    return Finding(result, diagnose(result, equal_bits(pair)), batch, case)
+        lanes = 8 * diagnosis.errors.size
+        a, b = (file.read(dtype).ravel()[finding.case * lanes :][:lanes] for file in files)
+        steps = (slice(at, at + pieces.PIECE) for at in range(0, lanes, pieces.PIECE))
+        bits = np.hstack([cast(np.ndarray, equal_bits((a[step], b[step]))) for step in steps])
+        diagnosis = dataclasses.replace(diagnosis, equal_bits=bits)
+    return finding._replace(diagnosis=diagnosis)
+
+
+def _in_batches(job: Job, track: Callable[[range], Iterable[int]]) -> Finding:
+    assert job.in_batches is not None
+    batch = judge_stacks(*job.in_batches, track=track)
+    case = 0 if batch.passed else int(batch.failing[0])
+    return Finding(
+        job.judge(case), case, batch.failing.tolist(), batch.finite_compared, batch.warnings
+    )
+
+
+def _one_by_one(job: Job, track: Callable[[range], Iterable[int]]) -> Finding:
+    shown, failing, finite, warnings = None, [], 0, collections.Counter[str]()
+    for case in track(range(job.cases)) if job.cases else [0]:
+        diagnosis = job.judge(case)
+        if shown is None or (shown.passed and not diagnosis.passed):
+            shown = diagnosis
+        failing += [] if diagnosis.passed else [case]
+        finite += int(diagnosis.figures["finite_compared"])
+        warnings.update(diagnosis.warnings)
+    assert shown is not None
+    return Finding(shown, min(failing, default=0), failing, finite, dict(warnings))

@@ -1,32 +1,125 @@
-"""Writing one case's inputs and goldens."""
+"""Writing one case's inputs and goldens, without ever losing a file of the user's."""
 
+import hashlib
+import math
 from pathlib import Path
 
 import numpy as np
 
+from ascendjax.core.chips import Soc
+from ascendjax.core.dtypes import is_float
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.replay_folder import ReplayFolder, golden_name, input_name
+from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
 from ascendjax.io.tables.rows import Row
-from ascendjax.sweep.cases import read_case
-from ascendjax.sweep.drawing import draw
+from ascendjax.sweep.case_files import CaseFiles
+from ascendjax.sweep.cases import data_digest
+from ascendjax.sweep.provenance import Provenance, provenance_of
+
+_DISK_BLOCK = 4096
+_MOST_ATTEMPTS, _SMALL_CASE_BYTES = 32, 2**18
 
 
-def write_case(row: Row, root: Path, seed: int) -> CaseRecord:
+def bytes_needed(row: Row, root: Path, soc: Soc) -> int:
+    """On disk, beyond what the folder already takes."""
+    try:
+        files = CaseFiles(row, root, soc)
+        is_there = files.folder.path.is_dir()
+        sizes = [
+            s for k, s in files.sizes.items() if not (is_there and (files.folder.path / k).exists())
+        ]
+    except (AscendError, OSError):
+        return 0
+    # A new folder and its record take a block each.
+    return _DISK_BLOCK * (sum(math.ceil(size / _DISK_BLOCK) for size in sizes) + 2 * (not is_there))
+
+
+def write_case(row: Row, root: Path, seed: int, soc: Soc, changed: str | None) -> CaseRecord:
     """The status is "written", or "kept" if the folder already holds this row at this seed."""
-    operation, case = read_case(row)
-    folder, origin = ReplayFolder(root, row.name), {"row": row.digest, "seed": seed}
-    if folder.is_current(origin):
-        return CaseRecord(name=row.name, line=row.line, status="kept")
-    files: dict[str, np.ndarray | None] = {}
-    inputs = []
-    for index, slot in enumerate(case.slots):
-        if slot is None:
-            files[input_name(index, None)] = None
-        else:
-            inputs.append(draw(slot, seed, row.name, index))
-            files[input_name(index, slot.dtype)] = slot.store(inputs[-1])
-    goldens = operation.golden(case.arguments(inputs))
-    for index, (output, golden) in enumerate(zip(case.outputs, goldens, strict=True)):
-        files[golden_name(index, output.dtype, output.shapes[0])] = output.store(golden)
-    folder.write(origin, files)
-    return CaseRecord(name=row.name, line=row.line, status="written")
+    files = CaseFiles(row, root, soc)
+    folder = files.folder
+    found = provenance_of(files, folder.names())
+    record = found.record
+    is_sound = found.is_for_this_row and not (found.missing or found.changed)
+    if record and is_sound and (record.seed == seed or record.adopted):
+        if record != folder.record():
+            with writing(folder.path):
+                folder.write_record(record)
+        return _outcome(files, "kept", record.adopted)
+
+    adopted = _inputs_to_adopt(files, found, changed)
+    contents = _contents(files, seed, adopted)
+    sums = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+    sums |= {name: checksum(folder.path / name) for name in adopted}
+    at_risk = [k for k in _users_files(found) if checksum(folder.path / k) != sums.get(k)]
+    if at_risk and (record is None or changed is None):
+        raise _refusal(files, found, at_risk)
+    with writing(folder.path):
+        new = Record(row.digest, seed, files.sizes, data_digest(row), sums, adopted)
+        folder.write(new, contents, adopted)
+    return _outcome(files, "written", adopted)
+
+
+def _users_files(found: Provenance) -> list[str]:
+    adopted = found.record.adopted if found.record else ()
+    return sorted({*found.changed, *adopted} - set(found.missing))
+
+
+def _inputs_to_adopt(files: CaseFiles, found: Provenance, changed: str | None) -> tuple[str, ...]:
+    inputs = [name for name in _users_files(found) if name.startswith("input")]
+    if changed != "adopt":
+        # Inputs that were adopted before stay, for as long as they and the row do.
+        return tuple(k for k in inputs if found.is_for_this_row and k not in found.changed)
+    for name in inputs:
+        size = (files.folder.path / name).stat().st_size
+        if size != files.sizes.get(name):
+            needs = listed(f"{k} of {files.sizes[k]} bytes" for k in files.slots)
+            raise AscendError(
+                f"cannot adopt {files.folder.path / name} of {size} bytes: the row takes {needs}."
+            )
+    return tuple(name for name in inputs if name in files.slots)
+
+
+def _contents(files: CaseFiles, seed: int, adopted: tuple[str, ...]) -> dict[str, memoryview]:
+    """Every file but the adopted ones. A small case is drawn again until it is able to fail."""
+    may_redraw = not adopted and sum(files.sizes.values()) <= _SMALL_CASE_BYTES
+    # If no attempt will do, the data is the first one's.
+    for attempt in (*range(_MOST_ATTEMPTS), 0) if may_redraw else (0,):
+        inputs = {
+            k: files.read(k) if k in adopted else files.draw(k, seed, attempt) for k in files.slots
+        }
+        goldens = files.compute_goldens(files.case.arguments(list(inputs.values())))
+        if not may_redraw or _can_fail(next(iter(goldens.values()))):
+            break
+    tensors = {name: view.stored for name, view in inputs.items() if name not in adopted} | goldens
+    absent = {name: memoryview(b"") for name, size in files.sizes.items() if not size}
+    return absent | {name: bytes_of(tensor) for name, tensor in tensors.items()}
+
+
+def _can_fail(golden: np.ndarray) -> bool:
+    """Whether it holds a finite value other than zero. Nearly always, the first few do."""
+    parts = golden.reshape(-1)[:64], golden
+    return any(((p != 0) & (np.isfinite(p) if is_float(p.dtype) else True)).any() for p in parts)
+
+
+def _refusal(files: CaseFiles, found: Provenance, names: list[str]) -> AscendError:
+    if found.record is None:
+        return AscendError(
+            f"{files.folder.path} holds {listed(names)}, which `golden` did not write. Move the "
+            "folder; or leave only inputs in it, and give --changed adopt to compute their golden."
+        )
+    what = "has changed" if set(names) & set(found.changed) else "is your own, and the row changed"
+    return AscendError(
+        f"{listed(names)} in {files.folder.path} {what}. Give --changed adopt to keep your inputs "
+        "and compute their golden, or --changed redraw to replace them."
+    )
+
+
+def _outcome(files: CaseFiles, status: str, adopted: tuple[str, ...]) -> CaseRecord:
+    warnings = ["the golden is for inputs that were not drawn from the seed"] * bool(adopted)
+    if files.folder.path.name != files.folder.safe_name:
+        warnings.append(
+            "the kit will not look in a folder of that name; remove it to get a new one"
+        )
+    return CaseRecord(name=files.row.name, line=files.row.line, status=status, warnings=warnings)

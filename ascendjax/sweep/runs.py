@@ -5,22 +5,27 @@ What needs JAX is imported late, because a process that only hands out rows can 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from ascendjax.core.args import as_int
-from ascendjax.core.chips import SocLike, get_soc
+from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.errors import AscendError
-from ascendjax.io.reports.folder import write_reports
+from ascendjax.io.atomic import writing
+from ascendjax.io.reports.folder import withdraw_reports, write_reports
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.journal import Journal
-from ascendjax.io.runs.replay_folder import ReplayFolder
-from ascendjax.io.tables.rows import Row, read_table
-from ascendjax.sweep.processes import process_share
+from ascendjax.io.runs.lock import locked
+from ascendjax.io.tables.rows import Row, only_rows, read_table
+from ascendjax.sweep.processes import Cluster
 from ascendjax.sweep.run_result import RunResult
-from ascendjax.sweep.workers import run_rows
+from ascendjax.sweep.workers import Workers, outcome
 
 _GOLDEN_STATUSES = ("written", "kept", "error", "skipped")
 _VALIDATION_STATUSES = ("passed", "failed", "error", "skipped")
@@ -37,6 +42,10 @@ def write_goldens(
     processes: int | None = None,
     process_index: int | None = None,
     progress: Callable[[int, int], None] | None = None,
+    only: str | Iterable[str] | None = None,
+    changed: str | None = None,
+    soc: SocLike = "A2",
+    announce: Callable[[str], None] | None = None,
 ) -> RunResult:
     """Write each case's seeded inputs and its golden, the result that a device should give.
 
@@ -54,29 +63,74 @@ def write_goldens(
         processes: with `coordinator`, how many there are.
         process_index: with `coordinator`, which one this is.
         progress: called after each case, with the number done and the number to do.
+        only: run just the cases whose names match these patterns, such as "conv3d_001*".
+        changed: what to do with a file that is not as it was written, and so may be the user's.
+            "adopt" keeps such inputs and computes their golden; "redraw" replaces them. By default
+            the case is an error, and its folder is left as it is.
+        soc: the chip, for rows that name theirs in `soc_series`.
+        announce: called before anything is written, with a sentence on the disk that is needed.
 
     Returns:
         Whether the run `.passed`, and a record for each of its `.cases`.
     """
-    rows, root = read_table(Path(table)), Path(out)
-    work = functools.partial(_write_case, root=root, seed=as_int(seed, "write_goldens: seed", 0))
-    ReplayFolder.prepare(root)
-    journal = Journal(root, "golden")
-    with process_share(distributed, coordinator, processes, process_index) as share:
-        records = _reporting(run_rows(work, rows[share], workers), len(rows[share]), progress)
-        journal.write(share.start, ((str(record.line), record) for record in records), fresh=True)
-        if share.start:
-            own = journal.merge([str(row.line) for row in rows[share]])
-            return RunResult(tuple(own), _GOLDEN_STATUSES, share.start)
-    merged = journal.merge([str(row.line) for row in rows], share.step)
-    journal.clear()
+    if changed not in (None, "adopt", "redraw"):
+        raise AscendError(f"changed={changed!r} is unknown; use adopt or redraw.")
+    rows, root, chip = only_rows(read_table(Path(table)), only), Path(out), get_soc(soc)
+    seed, journal = as_int(seed, "write_goldens: seed", 0), Journal(root, "golden")
+    write = functools.partial(_write_case, root=root, seed=seed, soc=chip, changed=changed)
+    cluster = Cluster(distributed, coordinator, processes, process_index)
+    with contextlib.ExitStack() as held:
+        with _share(cluster, held, locked(root, "golden")) as share:
+            own = rows[share]
+            with Workers(workers, len(own)) as pool:
+                sizes = pool.map(functools.partial(_bytes_needed, root=root, soc=chip), own)
+                _require_room(root, sum(sizes) * share.step, announce)
+                records = _reporting(
+                    pool.map(functools.partial(outcome, write), own), len(own), progress
+                )
+                journal.write(share.start, ((str(r.line), r) for r in records), fresh=True)
+            if share.start:
+                merged = journal.merge([str(row.line) for row in own])
+                return RunResult(tuple(merged), _GOLDEN_STATUSES, share.start)
+        merged = journal.merge([str(row.line) for row in rows], share.step)
+        journal.clear()
     return RunResult(tuple(merged), _GOLDEN_STATUSES)
 
 
-def _write_case(row: Row, root: Path, seed: int) -> CaseRecord:
+def _write_case(row: Row, root: Path, seed: int, soc: Soc, changed: str | None) -> CaseRecord:
     from ascendjax.sweep.golden_case import write_case
 
-    return write_case(row, root, seed)
+    return write_case(row, root, seed, soc, changed)
+
+
+def _bytes_needed(row: Row, root: Path, soc: Soc) -> int:
+    from ascendjax.sweep.golden_case import bytes_needed
+
+    return bytes_needed(row, root, soc)
+
+
+def _require_room(root: Path, needed: int, announce: Callable[[str], None] | None) -> None:
+    with writing(root):
+        root.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(root).free
+    text = f"the goldens need {decimal(needed)} more of disk, and {root} has {decimal(free)} free"
+    if needed > free:
+        raise AscendError(f"{text}; make room, or write a part of the table with --only.")
+    if announce is not None:
+        announce(f"{text[0].upper()}{text[1:]}.")
+
+
+@contextlib.contextmanager
+def _share(
+    cluster: Cluster, held: contextlib.ExitStack, lock: contextlib.AbstractContextManager[None]
+) -> Iterator[slice]:
+    """Process 0 holds the folder for all. If it can, it takes it before any other may start."""
+    if cluster.known_index == 0:
+        held.enter_context(lock)
+    with cluster.share() as share:
+        if share.start == 0 != cluster.known_index:
+            held.enter_context(lock)
+        yield share
 
 
 def validate_table(
@@ -95,6 +149,7 @@ def validate_table(
     processes: int | None = None,
     process_index: int | None = None,
     progress: Callable[[int, int], None] | None = None,
+    only: str | Iterable[str] | None = None,
 ) -> RunResult:
     """Judge the device's outputs for every case, and say where and why any is wrong.
 
@@ -117,38 +172,58 @@ def validate_table(
         processes: with `coordinator`, how many there are.
         process_index: with `coordinator`, which one this is.
         progress: called after each case, with the number done and the number to do.
+        only: run just the cases whose names match these patterns, such as "conv3d_001*".
 
     Returns:
         Whether the run `.passed`, and a record for each of its `.cases`.
     """
-    from ascendjax.sweep.validator import Validator
-    from ascendjax.verification.standards import is_bound
+    cluster = Cluster(distributed, coordinator, processes, process_index)
+    folder = None if report is None else Path(report)
+    if folder is None and not cluster.is_alone:
+        raise AscendError("validate_table: processes merge their results in `report`; give it.")
+    if folder is not None and not cluster.known_index:
+        withdraw_earlier_reports(folder)
 
-    rows, rule = read_table(Path(table)), None if is_bound(standard) else str(standard).lower()
+    from ascendjax.sweep.validator import Validator
+    from ascendjax.verification.standards import is_bound, own_name
+
+    rows = only_rows(read_table(Path(table)), only)
+    rule = None if is_bound(standard) else own_name(str(standard))
     validator = Validator(
         Path(goldens), Path(outputs), rule, dict(thresholds or {}), saturate, get_soc(soc)
     )
-    if report is None:
-        if distributed or coordinator:
-            raise AscendError("validate_table: processes merge their results in `report`; give it.")
-        records = _reporting(run_rows(validator.judge, rows, workers), len(rows), progress)
-        return RunResult(tuple(records), _VALIDATION_STATUSES)
 
-    journal = Journal(Path(report), "validate")
-    with process_share(distributed, coordinator, processes, process_index) as share:
-        done = journal.read().keys()
-        keys = {row.line: validator.fingerprint(row) for row in rows[share]}
-        left = [row for row in rows[share] if keys[row.line] not in done]
-        records = _reporting(run_rows(validator.judge, left, workers), len(left), progress)
-        journal.write(share.start, ((keys[record.line], record) for record in records))
-        if share.start:
-            own = journal.merge(list(keys.values()))
-            return RunResult(tuple(own), _VALIDATION_STATUSES, share.start)
-    merged = journal.merge([keys.get(row.line) or validator.fingerprint(row) for row in rows])
-    result = RunResult(tuple(merged), _VALIDATION_STATUSES)
-    write_reports(Path(report), result.cases, result.counts)
-    journal.clear()
+    def judge(rows: list[Row]) -> Generator[CaseRecord, None, None]:
+        with Workers(workers, len(rows)) as pool:
+            records = pool.map(functools.partial(outcome, validator.judge), rows)
+            yield from _reporting(records, len(rows), progress)
+
+    if folder is None:
+        return RunResult(tuple(judge(rows)), _VALIDATION_STATUSES)
+    journal = Journal(folder, "validate")
+    with contextlib.ExitStack() as held:
+        with _share(cluster, held, locked(folder, "validate")) as share:
+            done = journal.read().keys()
+            keys = {row.line: validator.fingerprint(row) for row in rows[share]}
+            with contextlib.closing(
+                judge([r for r in rows[share] if keys[r.line] not in done])
+            ) as records:
+                journal.write(share.start, ((keys[record.line], record) for record in records))
+            if share.start:
+                own = journal.merge(list(keys.values()))
+                return RunResult(tuple(own), _VALIDATION_STATUSES, share.start)
+        merged = journal.merge([keys.get(row.line) or validator.fingerprint(row) for row in rows])
+        result = RunResult(tuple(merged), _VALIDATION_STATUSES)
+        write_reports(folder, result.cases, result.counts)
+        journal.clear()
     return result
+
+
+def withdraw_earlier_reports(folder: Path) -> None:
+    """Before anything can go wrong, so that no report claims a pass that this run did not find."""
+    if folder.is_dir():
+        with locked(folder, "validate"):
+            withdraw_reports(folder)
 
 
 def _reporting(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,9 +17,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import AnyArray, round_up
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, Words64, as_tensor, map_words
+from ascendjax.core.words import Tensor, Words64, as_tensor, map_words, to_numpy
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification, diagnose
+from ascendjax.verification.verdict import emptiness
 
 MAX_ELEMENTS_KEPT = 10**6
 _CHUNK_BYTES = 2**22
@@ -37,13 +39,17 @@ class BatchResult:
         elements: a row (case, *logical index) for each of their wrong elements, up to a million.
             With several outputs, a row is (case, output, flat index).
         case: judges one case again, in full. With several outputs, it gives the first that fails.
+        finite_compared: how many finite values were compared, in all.
+        warnings: each way in which a pass can say little, with the number of such cases.
     """
 
     cases: int
     failing: np.ndarray
     elements: np.ndarray
     case: Callable[[int], Verification]
-    _diagnose: Callable[[Verification, int], Diagnosis] = lambda result, index: diagnose(result)
+    finite_compared: int
+    warnings: dict[str, int]
+    _diagnose: Callable[[Diagnosis, int], Diagnosis] = lambda diagnosis, index: diagnosis
 
     @property
     def passed(self) -> bool:
@@ -57,9 +63,7 @@ class BatchResult:
         return f"<BatchResult: {self._tally('')}>"
 
     def _tally(self, rule: str) -> str:
-        shown = ", ".join(map(str, self.failing[:10])) + (", ..." if self.failing.size > 10 else "")
-        line = f"{self.cases - self.failing.size} of {self.cases} cases pass{rule}."
-        return line if self.passed else f"{line} Failing: {shown}."
+        return tally(self.cases, self.failing, self.warnings, rule)
 
     def summary(self) -> str:
         """Put the result in one line.
@@ -73,24 +77,39 @@ class BatchResult:
         """Put the result in words.
 
         Returns:
-            The summary, and the diagnosis of the first failure.
+            The summary, the diagnosis of the first failure, and how much was compared.
         """
+        compared = f"In all, {self.finite_compared} finite values were compared."
         if self.passed:
-            return self.summary()
+            return f"{self.summary()}\n{compared}"
         index = int(self.failing[0])
-        lines = "\n".join(self._diagnose(self.case(index), index).lines())
-        return f"{self.summary()}\nCase {index}: {lines}"
+        lines = "\n".join(self._diagnose(diagnose(self.case(index)), index).lines())
+        return f"{self.summary()}\nCase {index}: {lines}\n{compared}"
+
+
+def tally(
+    cases: int, failing: Sequence[int] | np.ndarray, warnings: dict[str, int], rule: str
+) -> str:
+    shown = ", ".join(map(str, failing[:10])) + (", ..." if len(failing) > 10 else "")
+    line = f"{cases - len(failing)} of {cases} cases pass{rule}."
+    line += "".join(f" Warning: in {count}, {text}." for text, count in warnings.items())
+    return f"{line} Failing: {shown}." if shown else line
+
+
+_Judged = tuple[jax.Array, list[AnyArray], dict[str, jax.Array]]
 
 
 class _Launched(NamedTuple):
     start: int
     passed: jax.Array
     wrong: list[AnyArray]
+    counts: dict[str, jax.Array]
+    """For each case: its finite values, and whether each warning applies."""
 
 
 def as_stack(values: object) -> Tensor:
     """As it is, if possible, so that a mapped file is not read."""
-    return values if isinstance(values, jax.Array | np.ndarray | Words64) else np.asarray(values)
+    return values if isinstance(values, jax.Array | np.ndarray | Words64) else to_numpy(values)
 
 
 def judge_stacks(
@@ -127,12 +146,16 @@ def judge_stacks(
         return next((result for result in results if not result.passed), results[0])
 
     failing, elements, room = [], [], MAX_ELEMENTS_KEPT
-    for start, passed, wrong in _one_ahead(map(launch, track(range(0, cases, step)))):
+    totals = collections.Counter[str]()
+    for start, passed, wrong, per_case in _one_ahead(map(launch, track(range(0, cases, step)))):
         failed = np.flatnonzero(~np.asarray(passed)[: cases - start])
+        totals.update({k: int(np.asarray(v)[: cases - start].sum()) for k, v in per_case.items()})
         failing.append(start + failed)
         elements.append(_wrong_elements(wrong, failed if room else failed[:0], start)[:room].copy())
         room -= len(elements[-1])
-    return BatchResult(cases, np.concatenate(failing), np.concatenate(elements), one_case)
+    finite = totals.pop("finite_compared")
+    found = np.concatenate(failing), np.concatenate(elements)
+    return BatchResult(cases, *found, one_case, finite, dict(+totals))
 
 
 def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray, start: int) -> np.ndarray:
@@ -160,13 +183,14 @@ def _one_ahead(launches: Iterable[_Launched]) -> Iterator[_Launched]:
 
 
 @eqx.filter_jit
-def _judge_chunk(
-    judge: Judge, parts: list[Tensor], sharding: NamedSharding
-) -> tuple[jax.Array, list[AnyArray]]:
-    def one(*case: Tensor) -> tuple[jax.Array, list[AnyArray]]:
+def _judge_chunk(judge: Judge, parts: list[Tensor], sharding: NamedSharding) -> _Judged:
+    def one(*case: Tensor) -> _Judged:
         results = judge(*case)
         passed = jnp.all(jnp.stack([result.passed for result in results]))
-        return passed, [result.wrong for result in results]
+        first = results[0].figures
+        counts = {text: passed & applies for text, applies in emptiness(first).items()}
+        counts["finite_compared"] = jnp.stack([r.figures["finite_compared"] for r in results]).sum()
+        return passed, [result.wrong for result in results], counts
 
     spec = sharding.spec
     return jax.shard_map(

@@ -2,31 +2,35 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from ascendjax.conv.precision import saturated
-from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc
-from ascendjax.core.errors import AscendError
+from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.replay_folder import ReplayFolder, golden_name, input_name
-from ascendjax.io.tables import kernel
+from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
+from ascendjax.io.runs.replay_folder import Record, ReplayFolder
+from ascendjax.io.tables import cells
 from ascendjax.io.tables.rows import Row
-from ascendjax.io.tensors.file import open_tensor
+from ascendjax.io.tensors.file import MissingReader, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
 from ascendjax.io.tilings.file import read_one
-from ascendjax.sweep.cases import read_case
-from ascendjax.sweep.ops.record import Arguments, Case, Output, TableOperation
+from ascendjax.layout.view import TensorView
+from ascendjax.sweep.case_files import CaseFiles
+from ascendjax.sweep.ops.record import Output
+from ascendjax.sweep.provenance import provenance_of
 from ascendjax.verification import standards
-from ascendjax.verification.api import judge_against_golden
-from ascendjax.verification.conv import judge_by_bound
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.result import Verification
+from ascendjax.verification.pieces import against_golden, against_inputs
+
+_MOST_OUTPUTS = 3
+
+Finding = tuple[str, Diagnosis | str]
+"""A label for one dump, and its diagnosis or else why it could not be read."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,119 +47,146 @@ class Validator:
         for folder in (self.goldens, self.outputs):
             if not folder.is_dir():
                 raise AscendError(f"{folder} is not a folder.")
-        if self.standard is None:
-            standards.resolve_slack(self.thresholds)
-        else:
-            standards.standard_without_control(self.standard, np.dtype("float16"), self.thresholds)
+        standards.rule_for_sums(self.standard, np.dtype("float16"), self.thresholds)
 
     def fingerprint(self, row: Row) -> str:
         """Changes with anything that could change the row's outcome."""
-        files = []
+        paths: list[Path | None] = []
         if not row.fault:
-            files = [self._dump(row, f"output_{i}.{end}") for i in (0, 1) for end in ("bin", "npy")]
-            if (folder := self.goldens / row.name).is_dir():
-                files += sorted(folder.iterdir())
-        stats = [os.stat(file) for file in files if file.exists()]
-        marks = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
-        described = repr((self, row.line, row.fault, row.digest, marks))
+            folder = ReplayFolder(self.goldens, row.name)
+            paths += [folder.record_path, *sorted(folder.path.glob("*"))]
+            for dump in self._dumps(row, list(range(_MOST_OUTPUTS))):
+                paths += [dump.path, dump.tiling]
+        stats = {path.name: os.stat(path) for path in paths if path and path.exists()}
+        marks = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()]
+        described = ascii((self, row.line, row.fault, row.digest, marks))
         return hashlib.sha256(described.encode()).hexdigest()
 
     def judge(self, row: Row) -> CaseRecord:
-        operation, case = read_case(row)
-        # The kit applies a row's tolerances only under `close`.
-        own = kernel.tolerances(row) if self.standard == "close" else {}
-        self._require_golden(row)
+        files = CaseFiles(row, self.goldens, self.soc)
+        record = _require_sound(files)
+        return _record(row, list(self._findings(files, record)))
+
+    def _dumps(self, row: Row, outputs: list[int]) -> list[Dump]:
+        return find_dumps(self.outputs, _dump_names(row), outputs)
+
+    def _findings(self, files: CaseFiles, record: Record | None) -> Iterator[Finding]:
+        """Every mode that dumped one output must have dumped them all."""
+        numbers = list(range(len(files.outputs)))
+        dumps = self._dumps(files.row, numbers)
+        for mode in dict.fromkeys(dump.mode for dump in dumps) or ["dyn"]:
+            for number in numbers:
+                name = f"output {number} ({files.operation.outputs[number]}): " * (len(numbers) > 1)
+                found = [dump for dump in dumps if (dump.mode, dump.output) == (mode, number)]
+                if not found:
+                    path = usual_path(self.outputs, _dump_names(files.row)[0], mode, number)
+                    yield name, f"the output {path} is missing."
+                for dump in found:
+                    label = f"{dump.path.name}: " if len(dumps) > len(numbers) else name
+                    yield label, self._judge_dump(files, record, dump)
+
+    def _judge_dump(self, files: CaseFiles, record: Record | None, dump: Dump) -> Diagnosis | str:
+        name, output = list(files.outputs.items())[dump.output]
         try:
-            diagnoses = self._judge_files(row, operation, case, own | self.thresholds)
-        except (AscendError, OSError) as error:
-            message = (
-                f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else error
+            actual = _read_dump(dump, output)
+        except MissingReader:
+            raise
+        except AscendError as error:
+            return str(error)
+        operation = files.operation
+        if operation.references is None:
+            rule = standards.resolve_standard(operation.standard, output.dtype, {})
+            diagnosis = against_golden(actual, files.read(name), rule)
+        else:
+            # The kit applies a row's tolerances only under `close`.
+            own = cells.tolerances(files.row, dump.output) if self.standard == "close" else {}
+            are_exact = files.case.sums_are_exact and record is not None and not record.adopted
+            slack = 0 if are_exact else standards.DEFAULT_SLACK
+            of_sums = standards.rule_for_sums(
+                self.standard, output.dtype, own | self.thresholds, slack
             )
-            return CaseRecord(name=row.name, line=row.line, status="failed", message=str(message))
-        return _record(row, operation, diagnoses)
-
-    def _require_golden(self, row: Row) -> None:
-        """A missing or stale golden is bad input, and no failure of the device."""
-        folder = ReplayFolder(self.goldens, row.name)
-        if not folder.path.is_dir():
-            raise AscendError(f"{folder.path} is missing; give the folder that `golden` wrote.")
-        if (record := folder.record()) and record.get("origin", {}).get("row") != row.digest:
-            raise AscendError(
-                "the row has changed since its golden was written; run `golden` again."
-            )
-
-    def _dump(self, row: Row, ending: str) -> Path:
-        return self.outputs / f"{row.name}_dyn_{ending}"
-
-    def _judge_files(
-        self, row: Row, operation: TableOperation, case: Case, thresholds: standards.Thresholds
-    ) -> list[Diagnosis]:
-        def read(name: str, dtype: np.dtype, shape: Shape) -> np.ndarray:
-            return open_tensor(self.goldens / row.name / name).read(dtype, shape)
-
-        @functools.cache
-        def arguments() -> Arguments:
-            present = [(index, slot) for index, slot in enumerate(case.slots) if slot]
-            return case.arguments(
-                [s.load(read(input_name(i, s.dtype), s.dtype, s.shape)) for i, s in present]
-            )
-
-        def judge(index: int, output: Output) -> Verification:
-            actual = self._read_output(row, index, output)
-            if operation.reference and output.storage and self.standard is None:
-                usual = 0 if case.sums_are_exact else standards.DEFAULT_SLACK
-                slack = standards.resolve_slack(thresholds, usual)
-                reference = operation.reference(arguments())
-                with np.errstate(all="ignore"):
-                    return judge_by_bound(actual, output.storage, reference, slack, self.saturate)
-            dtype, shape = output.dtype, output.shapes[0]
-            golden = read(golden_name(index, dtype, shape), dtype, shape).reshape(actual.shape)
-            if operation.reference:
-                rule = standards.resolve_standard(self.standard, dtype, thresholds)
-                golden = saturated(golden) if self.saturate else golden
+            if isinstance(of_sums, standards.Standard):
+                diagnosis = against_golden(
+                    actual, files.read(name), of_sums, saturate=self.saturate
+                )
             else:
-                rule = standards.resolve_standard(operation.standard, dtype, {})
-            return judge_against_golden(actual, golden, None, rule, output.storage)
+                reference = operation.references(files.stored_arguments)[dump.output]
+                diagnosis = against_inputs(actual, reference, of_sums, self.saturate)
+        return operation.diagnose(self._located(diagnosis, dump), lambda: files.stored_arguments)
 
-        results = [judge(index, output) for index, output in enumerate(case.outputs)]
-        return [operation.diagnose(self._located(row, result), arguments) for result in results]
-
-    def _read_output(self, row: Row, index: int, output: Output) -> np.ndarray:
-        path = self._dump(row, f"output_{index}.bin")
-        if not path.exists() and not (path := path.with_suffix(".npy")).exists():
-            raise AscendError(f"the output {path.with_suffix('.bin')} is missing.")
-        if output.storage is not None:
-            return read_stored_tensor(open_tensor(path), output.storage)
-        return open_tensor(path).read(output.dtype, *output.shapes)
-
-    def _located(self, row: Row, result: Verification) -> Verification:
+    def _located(self, diagnosis: Diagnosis, dump: Dump) -> Diagnosis:
         """A failure, with the tiling that the device dumped, if that is one for this output."""
         # The dump is often an operator's own struct, which says nothing that we can use.
         with contextlib.suppress(AscendError, OSError):
-            if not result.passed:
-                dumped = read_one(self._dump(row, "tiling_data.bin"), None)
-                return result.with_tiling(dumped.tiling, self.soc)
-        return result
+            if dump.tiling and not diagnosis.passed:
+                return diagnosis.with_tiling(
+                    read_one(dump.tiling, None).tiling, self.soc.cube_cores
+                )
+        return diagnosis
 
 
-def _record(row: Row, operation: TableOperation, diagnoses: list[Diagnosis]) -> CaseRecord:
-    """The figures are those of the first output that failed, or else of the first."""
-    failures = [(i, diagnosis) for i, diagnosis in enumerate(diagnoses) if not diagnosis.passed]
-    shown = failures[0][1] if failures else diagnoses[0]
+def _dump_names(row: Row) -> list[str]:
+    return [name for name in (row.text("dump_file_prefix"), row.name) if name]
+
+
+def _require_sound(files: CaseFiles) -> Record | None:
+    """A missing, stale or damaged folder is bad input, and no failure of the device."""
+    path = files.folder.path
+    if not path.is_dir():
+        raise AscendError(f"{path} is missing; give the folder that `golden` wrote.")
+    present = {name for name in os.listdir(path) if name in files.sizes}
+    found = provenance_of(files, present)
+    if found.record is None:
+        # The kit's own folder, or one copied without its record. Only sizes can be checked.
+        for name in files.slots:
+            files.read(name)
+    elif not found.is_for_this_row:
+        raise AscendError("the row has changed since its golden was written; run `golden` again.")
+    elif found.missing:
+        raise AscendError(f"{path} lacks {listed(found.missing)}; run `golden` to restore it.")
+    elif found.changed:
+        raise AscendError(
+            f"{listed(found.changed)} in {path} has changed since `golden` wrote it; run that "
+            "again, with --changed adopt or --changed redraw."
+        )
+    return found.record
+
+
+def _read_dump(dump: Dump, output: Output) -> TensorView:
+    if dump.dtype is not None:
+        named = cells.dtype_named(dump.dtype).name
+        if named not in (output.dtype.name, *output.other_dtypes):
+            raise AscendError(
+                f"{dump.path} is named as {named}, but the case gives {output.dtype}."
+            )
+    file = open_tensor(dump.path)
+    if output.storage is not None:
+        return TensorView(read_stored_tensor(file, output.storage), output.storage)
+    return TensorView(file.read(output.dtype, *output.shapes))
+
+
+def _record(row: Row, findings: list[Finding]) -> CaseRecord:
+    """The figures are those of the first dump that failed, or else of the first."""
     lines = []
-    for index, diagnosis in failures:
-        first, *rest = diagnosis.lines()
-        label = f"output {index} ({operation.outputs[index]}): " if len(diagnoses) > 1 else ""
-        lines += [label + first, *rest]
-    return CaseRecord(
-        name=row.name,
-        line=row.line,
-        status="failed" if failures else "passed",
-        standard=shown.evidence.standard.name,
-        thresholds=dict(shown.evidence.standard.thresholds),
-        figures=shown.figures,
+    for label, finding in findings:
+        if isinstance(finding, str) or not finding.passed:
+            first, *rest = [finding] if isinstance(finding, str) else finding.lines()
+            lines += [label + first, *rest]
+    status, message = ("failed", lines[0]) if lines else ("passed", "")
+    record = CaseRecord(
+        name=row.name, line=row.line, status=status, message=message, explanation=lines
+    )
+    diagnoses = [finding for _, finding in findings if isinstance(finding, Diagnosis)]
+    if not diagnoses:
+        return record
+    shown = min(diagnoses, key=lambda diagnosis: diagnosis.passed)
+    finite = sum(int(diagnosis.figures["finite_compared"]) for diagnosis in diagnoses)
+    return dataclasses.replace(
+        record,
+        standard=shown.standard.name,
+        thresholds=dict(shown.standard.thresholds),
+        figures=shown.figures | {"finite_compared": finite},
         first_wrong=shown.first_wrong,
         causes=shown.causes,
-        message=lines[0] if lines else "",
-        explanation=lines,
+        warnings=list(dict.fromkeys(text for each in diagnoses for text in each.warnings)),
     )

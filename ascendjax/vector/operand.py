@@ -11,7 +11,7 @@ from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import is_float, is_numeric
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import Product, require_api
-from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, to_numpy
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def _scalar(value: OperandLike, dtype: np.dtype, what: str) -> Tensor:
         if value.dtype != dtype:
             raise AscendError(f"{what} is {value.dtype} and the tensor {dtype}; cast it.")
         return value[None]
-    given = np.asarray(value)
+    given = to_numpy(value)
     if not is_numeric(given.dtype) or (given.dtype.kind == "c" and dtype.kind != "c"):
         raise AscendError(f"{what}={value!r} is not a {dtype} value.")
     with np.errstate(all="ignore"):

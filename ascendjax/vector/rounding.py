@@ -55,6 +55,8 @@ class _Number(NamedTuple):
 
 def converted(x: jax.Array, dtype: np.dtype, mode: RoundMode, saturate: bool) -> jax.Array:
     """`x` in another type of 8 to 32 bits."""
+    # A wider integer has room for every value but a negative one, which always clips to 0.
+    saturate |= x.dtype.kind in "iu" and dtype.kind in "iu" and dtype.itemsize > x.dtype.itemsize
     encode = _as_float if is_float(dtype) else _as_integer
     return encode(_decoded(x), dtype, mode, saturate)
 

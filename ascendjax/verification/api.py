@@ -15,9 +15,13 @@ from ascendjax.layout.convert import FormatLike, batch_axes, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.transdata import padded_buffer_shape
+from ascendjax.layout.view import TensorView
 from ascendjax.verification.evidence import Evidence
-from ascendjax.verification.result import Verification
-from ascendjax.verification.standards import Standard, resolve_standard
+from ascendjax.verification.golden import Golden
+from ascendjax.verification.result import Verification, verification_of
+from ascendjax.verification.standards import BITWISE, Standard, resolve_standard
+
+_Shaped = Tensor | TensorView
 
 
 def verify(
@@ -34,13 +38,14 @@ def verify(
     """Judge all of `actual` by one of the vendor's rules. It works under `jit` and `vmap`.
 
     `exact` compares bits, so it tells NaN payloads and the two zeros apart. Under the other rules a
-    NaN must meet a NaN and an infinity the same infinity, or the result fails whatever its figures.
+    NaN must meet a NaN and an infinity the same infinity. `close` counts a mismatch as one more
+    wrong element, and the rest fail whatever their figures.
 
     Args:
         actual: the result to judge.
         golden: the expected one, of the same shape. For all but `exact` it may be a wider float.
-        standard: exact, close, mixed, relative, dual_thousandth or cross_check. By default `mixed`
-            for floats, and `exact` for the rest.
+        standard: exact, binary, close, mixed, relative, cosine, dual_thousandth or cross_check, or
+            the kit's name for one. By default `mixed` for floats, and `exact` for the rest.
         control: another implementation's result, for `cross_check`.
         data_format: how the tensors are stored. It sets pad lanes and TransData's H*W tail apart
             from the data, and gives errors logical coordinates.
@@ -53,7 +58,7 @@ def verify(
 
     >>> print(verify(np.float16([1, 2, np.nan]), np.float16([1, 2, 3]), "close").explain())
     FAILED close (rtol=0.001, atol=1e-08, ptol=0.001): 1 of 3 elements are wrong.
-    max_abs_error=0, nan_or_inf_mismatches=1, wrong_share=0
+    2 finite values compared, max_abs_error=0, nan_or_inf_mismatches=1, wrong_share=0.3333
     They lie within axis 0=2. The first:
       (2,): nan, expected 3.0
     """
@@ -82,16 +87,14 @@ def judge_against_golden(
     if storage is not None:
         golden = storage.load(golden)
         control = None if control is None else storage.load(control)
-    evidence = Evidence(actual, storage, golden, standard, control)
-    passed, wrong, figures = evidence.verdict(evidence.actual)
-    return Verification(passed, figures | evidence.padding_figures(), wrong, evidence)
+    return verification_of(Evidence(actual, storage, Golden(golden, standard, control)))
 
 
 _verify_on_device = jax.jit(judge_against_golden)
 
 
 def check_comparable(
-    rule: Standard, actual: Tensor, golden: Tensor, control: Tensor | None
+    rule: Standard, actual: _Shaped, golden: _Shaped, control: _Shaped | None
 ) -> None:
     if (control is None) == (rule.name == "cross_check"):
         raise AscendError("verify: the standard cross_check and a control result go together.")
@@ -100,15 +103,16 @@ def check_comparable(
     for name, other in (("golden", golden), ("control", control)):
         if other is not None and other.shape != actual.shape:
             raise AscendError(f"verify: actual has shape {actual.shape} and {name} {other.shape}.")
-        if other is not None and rule.name != "exact" and not _suits_a_tolerance(other.dtype):
+        if other is not None and rule.name not in BITWISE and not _suits_a_tolerance(other.dtype):
             raise AscendError(
                 f"verify: {rule.name} works in float32, which cannot hold {other.dtype}; use exact."
             )
-    if rule.name == "exact" and actual.dtype != golden.dtype:
+    if rule.name in BITWISE and actual.dtype != golden.dtype:
         raise AscendError(
-            f"verify: exact compares bits, but actual is {actual.dtype} and golden {golden.dtype}."
+            f"verify: {rule.name} compares bits, but actual is {actual.dtype} and golden "
+            f"{golden.dtype}."
         )
-    if rule.name != "exact" and (
+    if rule.name not in BITWISE and (
         actual.dtype.itemsize == 8 or not _suits_a_tolerance(actual.dtype)
     ):
         raise AscendError(

@@ -1,67 +1,139 @@
-"""How far a correct float32 accumulation may stray from the exact sum."""
+"""The bound: how far a correct float32 accumulation may stray from the true sum."""
 
+import functools
+import operator
+from typing import NamedTuple, cast
+
+import equinox as eqx
 import ml_dtypes
 import numpy as np
 
 from ascendjax.conv.precision import saturated
+from ascendjax.conv.reference import Reference, Sums
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import narrowed
-from ascendjax.verification.standards import DEFAULT_SLACK
+from ascendjax.core.words import Tensor
+from ascendjax.verification.measurement import Figures, Measurement, Outcome, count, total
+from ascendjax.verification.standards import BOUND, Standard
 
 _UNIT_ROUNDOFF = 2.0**-24
 _SMALLEST_NORMAL = 2.0**-126
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def allowance(sizes: AnyArray, terms: int, slack: float = DEFAULT_SLACK) -> AnyArray:
-    """A bound on the error of adding `terms` exact products whose absolute values total `sizes`.
+class Range(NamedTuple):
+    """Outputs that are right, as ranks. It holds none where `low` is above `high`."""
 
-    Rounding errors of either sign grow as the square root of their number, far below the worst
-    case. Subnormal products may be flushed to zero.
-    """
-    flushed = terms * _SMALLEST_NORMAL if slack else 0.0
-    return slack * terms**0.5 * _UNIT_ROUNDOFF * sizes + flushed
+    low: AnyArray
+    high: AnyArray
 
 
-def is_rounding_of(
-    actual: AnyArray, exact: AnyArray, allowed: AnyArray, saturate: bool = False
-) -> AnyArray:
-    """Whether each value is the rounding of something within `allowed` of the exact one.
+class Bounds(eqx.Module):
+    """For each output, the values that a correct kernel can give."""
 
-    So overflow to infinity is right just where it should happen. NaN must meet NaN.
-    """
-    xp = array_module(actual, exact)
+    values: AnyArray
+    """The true sums."""
+    allowed: AnyArray
+    """How far each may stray before it is rounded."""
+    ranges: tuple[Range, ...]
+    standard: Standard
+    saturate: bool = eqx.field(static=True)
 
-    def as_output(sums: AnyArray) -> AnyArray:
-        rounded = narrowed(sums, actual.dtype)
-        return saturated(rounded) if saturate else rounded
+    blames_afterwards = False
 
-    with np.errstate(all="ignore"):
-        allowed = xp.where(xp.isfinite(exact), allowed, 0)
-        low, should_be_nan = _ranks(as_output(exact - allowed))
-        high, _ = _ranks(as_output(exact + allowed))
-    got, is_nan = _ranks(actual)
-    return xp.where(is_nan | should_be_nan, is_nan & should_be_nan, (low <= got) & (got <= high))
+    def accepts(self, actual: AnyArray) -> AnyArray:
+        got = _ranks(actual)
+        within = ((low <= got) & (got <= high) for low, high in self.ranges)
+        return functools.reduce(operator.or_, within)
 
-
-def _ranks(values: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Integers that order as the floats do, subnormals included; and which are NaN."""
-    signed = np.dtype(f"i{values.dtype.itemsize}")
-    bits = values.view(signed)
-    size = bits & np.iinfo(signed).max
-    infinity = int(np.array(np.inf, values.dtype).view(signed))
-    return array_module(values).where(bits < 0, -size, size), size > infinity
-
-
-def error_figures(
-    actual: AnyArray, exact: AnyArray, allowed: AnyArray
-) -> tuple[AnyArray, AnyArray]:
-    """The largest error, and the largest as a share of its bound plus the output's rounding."""
-    xp, limits = array_module(actual, exact), ml_dtypes.finfo(actual.dtype)
-    with np.errstate(all="ignore"):
-        got = actual.astype(exact.dtype)
-        measurable = xp.isfinite(got) & (absolute(exact) <= float(limits.max))
-        error = xp.where(measurable, absolute(got - exact), 0)
-        rounding = xp.maximum(absolute(got), float(limits.smallest_normal)) * (
-            float(limits.eps) / 2
+    def would_accept(self, actual: AnyArray, values: AnyArray) -> AnyArray:
+        """If the sums were `values`, which is how a guess at a fault is tested."""
+        low, high = _range(
+            values - self.allowed, values + self.allowed, actual.dtype, self.saturate
         )
-        return error.max(), xp.where(error > 0, error / (rounding + allowed), 0).max()
+        return (low <= _ranks(actual)) & (_ranks(actual) <= high)
+
+    def measure(self, actual: Tensor, outcome: Outcome | None = None) -> Measurement:
+        actual = cast(AnyArray, actual)
+        xp, limits = array_module(actual, self.values), ml_dtypes.finfo(actual.dtype)
+        wrong, got = ~self.accepts(actual), actual.astype(self.values.dtype)
+        is_finite = xp.isfinite(got) & (absolute(self.values) <= float(limits.max))
+        error = xp.where(is_finite, absolute(got - self.values), 0)
+        step = xp.maximum(absolute(got), float(limits.smallest_normal)) * float(limits.eps)
+        figures = {
+            "wrong": count(wrong),
+            "finite_compared": count(is_finite),
+            "nan_or_inf_mismatches": count(wrong & ~is_finite),
+            "max_abs_error": error.max(),
+            # Of the bound and the output's own rounding together.
+            "max_share_of_bound": xp.where(error > 0, error / (step / 2 + self.allowed), 0).max(),
+        }
+        return Measurement(figures, wrong)
+
+    def measure_zeros(self, like: Tensor) -> Figures:
+        return {"wrong": count(~self.accepts(np.zeros((), like.dtype)))}
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        figures = {k: v.max() if k.startswith("max_") else total(v) for k, v in pieces.items()}
+        return Outcome(figures["wrong"] == 0, figures)
+
+
+def bounds_of(sums: Sums, reference: Reference, slack: float, saturate: bool) -> Bounds:
+    """Rounding errors of either sign grow as the root of their number, far below the worst case.
+
+    A slack of 0 is for sums that are exact in any order. Otherwise the reference's own error always
+    fits, and subnormal products may be flushed to zero.
+    """
+    terms, dtype = reference.terms, reference.problem.dtype
+    share = max(slack * terms**0.5 * _UNIT_ROUNDOFF, sums.own_error) if slack else 0.0
+    flushed = terms * _SMALLEST_NORMAL if slack else 0.0
+    xp, exact = array_module(sums.sizes), sums.readings[0]
+    with np.errstate(all="ignore"):
+        # In float16 the sizes are spoilt only where the sum is, which then needs no allowance.
+        spread = share * xp.where(xp.isfinite(sums.sizes), sums.sizes, 0)
+        ranges = [
+            _range(
+                sums.grown(v - spread) - flushed, sums.grown(v + spread) + flushed, dtype, saturate
+            )
+            for v in sums.readings
+        ]
+        if sums.may_overflow:
+            ranges += _overflows(sums, share, dtype, saturate)
+        standard = Standard(BOUND, (("slack", slack), ("K", terms - 1)))
+        allowed = sums.grown(spread) + flushed
+        return Bounds(sums.grown(exact), allowed, tuple(ranges), standard, saturate)
+
+
+def _overflows(sums: Sums, share: float, dtype: np.dtype, saturate: bool) -> list[Range]:
+    """Where the terms of one sign pass float32's limit, the order of addition decides."""
+    xp = array_module(sums.sizes)
+    ranges = []
+    for values in sums.readings:
+        signed = xp.where(xp.isfinite(values), values, sums.sizes)
+        rises = sums.grown((sums.sizes + signed) / 2 * (1 + share)) > _LARGEST
+        signed = xp.where(xp.isfinite(values), values, -sums.sizes)
+        falls = sums.grown((sums.sizes - signed) / 2 * (1 + share)) > _LARGEST
+        possible = {
+            np.inf: rises & (values > -np.inf),
+            -np.inf: falls & (values < np.inf),
+            np.nan: (rises | (values == np.inf)) & (falls | (values == -np.inf)),
+        }
+        for special, is_possible in possible.items():
+            rank = int(_range(np.array(special), np.array(special), dtype, saturate).low)
+            low = xp.full_like(is_possible, rank, f"i{dtype.itemsize}")
+            ranges.append(Range(low, xp.where(is_possible, low, low - 1)))
+    return ranges
+
+
+def _range(low: AnyArray, high: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
+    """What the sums from `low` to `high` round to. So infinity is right just where it should be."""
+    rounded = (narrowed(end, dtype) for end in (low, high))
+    return Range._make(_ranks(saturated(end) if saturate else end) for end in rounded)
+
+
+def _ranks(values: AnyArray) -> AnyArray:
+    """Integers that order as the floats do, subnormals included. NaN is one above infinity."""
+    xp, signed = array_module(values), np.dtype(f"i{values.dtype.itemsize}")
+    bits, infinity = values.view(signed), int(np.array(np.inf, values.dtype).view(signed))
+    size = bits & np.iinfo(signed).max
+    return xp.where(size > infinity, signed.type(infinity + 1), xp.where(bits < 0, -size, size))

@@ -3,35 +3,40 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import jax
 import numpy as np
 
+from ascendjax.conv.api import conv3d_ncdhw
 from ascendjax.conv.operands import Operands, operands_of
+from ascendjax.conv.precision import saturated
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
 from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.problem_fields import problem_of
+from ascendjax.conv.tiling.rules import structure_rules
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_static
 from ascendjax.core.args import as_enum
-from ascendjax.core.arith import AnyArray, array_module
+from ascendjax.core.arith import AnyArray
+from ascendjax.core.batches import is_traced
+from ascendjax.core.bits import narrowed
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
 from ascendjax.layout.convert import FormatLike
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
-from ascendjax.verification.api import judge_against_golden
-from ascendjax.verification.bound import allowance, error_figures
+from ascendjax.verification.bound import bounds_of
 from ascendjax.verification.evidence import Evidence
-from ascendjax.verification.result import Verification
+from ascendjax.verification.golden import Golden
+from ascendjax.verification.pieces import expectations
+from ascendjax.verification.result import Verification, verification_of
 from ascendjax.verification.standards import (
-    BOUND,
     DEFAULT_SLACK,
     Standard,
-    is_bound,
-    resolve_slack,
-    standard_without_control,
+    rule_for_sums,
 )
+from ascendjax.verification.verdict import Expectation
 
 _API = "verify_conv3d"
 
@@ -91,11 +96,15 @@ def verify_conv3d(
 
     if slack != DEFAULT_SLACK:
         thresholds["slack"] = slack
-    if is_bound(standard):
-        result = _by_bound(actual, operands, storages, resolve_slack(thresholds), bool(saturate))
+    rule = rule_for_sums(standard, problem.dtype, thresholds)
+    if isinstance(rule, Standard) and t is not None and sets_the_order(t, problem):
+        golden = tiled_golden(operands, storages, t, bool(saturate))
+        evidence = Evidence(actual, storages["output"], Golden(golden, rule))
+        result = _verify_on_device(evidence)
+    elif is_traced((actual, operands)) or jax.default_backend() != "cpu":
+        result = _in_jax(actual, operands, storages, rule, bool(saturate))
     else:
-        rule = standard_without_control(standard, problem.dtype, thresholds)
-        result = _by_rule(actual, operands, storages, t, rule, bool(saturate))
+        result = _on_the_host(actual, operands, storages, rule, bool(saturate))
     return result if t is None else result.with_tiling(t, soc)
 
 
@@ -117,51 +126,61 @@ def _reference(operands: Operands, storages: dict[str, StoredTensor]) -> Referen
     return Reference(x, weight, operands.bias, operands.problem)
 
 
+def sets_the_order(t: Tiling, problem: Conv3DProblem) -> bool:
+    """Whether `conv3d` can run the tiling, and so give a golden in its order of addition."""
+    return all(rule.holds for rule in structure_rules(t, problem.precision))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def tiled_golden(
+    operands: Operands, storages: dict[str, StoredTensor], t: Tiling, saturate: bool
+) -> jax.Array:
+    x, weight, bias, problem = _reference(operands, storages)
+    steps = {name: getattr(problem, name) for name in ("stride", "padding", "dilation")}
+    return conv3d_ncdhw(
+        cast(AnyArray, x), cast(AnyArray, weight), bias, **steps, tiling=t, saturate=saturate
+    )
+
+
+_verify_on_device = jax.jit(verification_of)
+
+
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _by_bound(
+def _in_jax(
     actual: jax.Array,
     operands: Operands,
     storages: dict[str, StoredTensor],
-    slack: float,
+    rule: Standard | float,
     saturate: bool,
 ) -> Verification:
     reference = _reference(operands, storages)
-    return judge_by_bound(actual, storages["output"], reference, slack, saturate)
+    sums = reference.traced()
+    expected: Expectation
+    if isinstance(rule, Standard):
+        golden = narrowed(sums.grown(sums.readings[0]), actual.dtype)
+        expected = Golden(saturated(golden) if saturate else golden, rule)
+    else:
+        expected = bounds_of(sums, reference, rule, saturate)
+    bias = None if operands.bias is None else reference.start
+    return verification_of(Evidence(actual, storages["output"], expected, bias))
 
 
-@functools.partial(jax.jit, static_argnums=5)
-def _by_rule(
-    actual: jax.Array,
+def _on_the_host(
+    actual: AnyArray,
     operands: Operands,
     storages: dict[str, StoredTensor],
-    tiling: Tiling | None,
-    rule: Standard,
+    rule: Standard | float,
     saturate: bool,
 ) -> Verification:
-    golden = storages["output"].store(_reference(operands, storages).golden(tiling, saturate))
-    return judge_against_golden(actual, golden, None, rule, storages["output"])
-
-
-def judge_by_bound(
-    actual: AnyArray, storage: StoredTensor, reference: Reference, slack: float, saturate: bool
-) -> Verification:
-    """On checked arguments. NumPy arrays are judged on the host."""
-    sums = reference.sums()
-    xp = array_module(sums)
-    sizes = reference.sizes() if slack else xp.zeros_like(sums)
-    # An infinite allowance would pass anything.
-    allowed = allowance(xp.minimum(sizes, np.finfo(np.float32).max), reference.terms, slack)
-    evidence = Evidence(
-        actual,
-        storage,
-        sums,
-        Standard(BOUND, (("slack", slack), ("K", reference.terms - 1))),
-        allowed=allowed,
-        bias=None if reference.bias is None else reference.start,
-        saturate=saturate,
-    )
-    logical = storage.load(actual)
-    passed, wrong, figures = evidence.verdict(logical)
-    largest, share = error_figures(logical, sums, allowed)
-    figures |= {"max_abs_error": largest, "max_share_of_bound": share}
-    return Verification(passed, figures | evidence.padding_figures(), wrong, evidence)
+    """A CPU has float64, which is quicker than short runs and needs no compiling."""
+    reference = _reference(jax.tree.map(np.asarray, operands), storages)
+    shape, expected = reference.problem.output_shape, None
+    for box, piece in expectations(reference, rule, saturate):
+        expected = expected or jax.tree.map(lambda part: np.empty(shape, part.dtype), piece)
+        for whole, part in zip(jax.tree.leaves(expected), jax.tree.leaves(piece), strict=True):
+            whole[box] = part
+    assert expected is not None
+    bias = None if operands.bias is None else reference.start
+    result = verification_of(Evidence(np.asarray(actual), storages["output"], expected, bias))
+    passed, figures, wrong = jax.device_put((result.passed, result.figures, result.wrong))
+    return Verification(passed, figures, wrong, result.evidence)

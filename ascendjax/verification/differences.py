@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ascendjax.core.arith import AnyArray, absolute, array_module
+from ascendjax.core.bits import float32_pattern
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.words import Tensor, Words64
 
@@ -23,11 +24,7 @@ def float32_bits(x: Tensor) -> AnyArray:
     """The bits of `x` as float32, which rounds only types that are wider."""
     if isinstance(x, Words64):
         return _float64_as_float32(x)
-    if x.dtype == np.float64:
-        return _float64_as_float32(Words64(x))
-    if x.dtype == ml_dtypes.bfloat16:
-        return x.view(np.uint16).astype(np.uint32) << 16
-    return x.astype(np.float32).view(np.uint32)
+    return _float64_as_float32(Words64(x)) if x.dtype == np.float64 else float32_pattern(x)
 
 
 def _float64_as_float32(x: Words64) -> AnyArray:
@@ -53,6 +50,8 @@ class Differences:
     is_finite: AnyArray
     is_special_mismatch: AnyArray
     """A NaN or an infinity that the other side does not match."""
+    dtype: np.dtype
+    """Of the result."""
 
     @property
     def xp(self) -> ModuleType:
@@ -61,19 +60,34 @@ class Differences:
     def exceeds(self, atol: float, rtol: float = 0.0) -> AnyArray:
         return self.error > atol * self.scale + rtol * absolute(self.golden)
 
+    @property
+    def golden_ulp(self) -> AnyArray:
+        """One step of the result's type at the golden, multiplied by `scale`. 0 for integers."""
+        binade = (self.golden.view(np.uint32) & _INFINITY).view(np.float32)
+        return binade * (float(ml_dtypes.finfo(self.dtype).eps) if is_float(self.dtype) else 0)
+
+    def beside(self, other: "Differences", is_excused: AnyArray | bool) -> "Differences":
+        """Without the elements where a third result is not finite. Those pass if either matches."""
+        is_finite = self.is_finite & other.is_finite
+        actual, golden, error = (
+            self.xp.where(is_finite, each, 0) for each in (self.actual, self.golden, self.error)
+        )
+        is_mismatch = self.is_special_mismatch & self.xp.logical_not(is_excused)
+        return Differences(actual, golden, error, self.scale, is_finite, is_mismatch, self.dtype)
+
     def relative(self, epsilon: float) -> AnyArray:
         return self.xp.where(
             self.error > 0, self.error / (absolute(self.golden) + epsilon * self.scale), 0
         )
 
     @property
-    def largest(self) -> AnyArray:
-        """The largest error, put together as bits so that a subnormal one survives."""
+    def largest_bits(self) -> AnyArray:
+        """The largest error, as the bits of a float32, so that a subnormal one survives."""
         xp = self.xp
         is_subnormal = (self.scale > 1) & (self.error < 2.0**-126 * _LIFT)
         units = (xp.where(is_subnormal, self.error, 0) * 2.0**85).astype(np.uint32)
         bits = xp.where(is_subnormal, units, (self.error / self.scale).view(np.uint32))
-        return bits.max().view(np.float32)
+        return bits.max()
 
     def mean(self, values: AnyArray, among: AnyArray | bool = True) -> AnyArray:
         """Over the finite pairs; 0 if there are none."""
@@ -110,6 +124,5 @@ def differences_between(actual: Tensor, golden: Tensor) -> Differences:
         return xp.where(is_finite, xp.where(bits >= _SIGN, -value, value), 0)
 
     a, g = lifted(a, a_size), lifted(g, g_size)
-    return Differences(
-        a, g, absolute(a - g), scale, is_finite, ~(is_finite | same_infinity | both_nan)
-    )
+    is_mismatch = ~(is_finite | same_infinity | both_nan)
+    return Differences(a, g, absolute(a - g), scale, is_finite, is_mismatch, actual.dtype)

@@ -1,164 +1,221 @@
-"""What each named rule computes, on NumPy and JAX arrays alike."""
+"""What each named rule computes, on NumPy and JAX arrays alike.
 
+A rule's `measure` sees one piece. Its `conclude` gets each figure with an entry for every piece.
+"""
+
+import dataclasses
 import functools
 import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Mapping
 
-import jax
 import numpy as np
 
 from ascendjax.core.arith import AnyArray, absolute, array_module
-from ascendjax.core.words import Tensor, Words64
-from ascendjax.verification.differences import Differences, differences_between
-from ascendjax.verification.standards import Standard
+from ascendjax.verification.differences import Differences
+from ascendjax.verification.measurement import (
+    Figures,
+    Measurement,
+    Outcome,
+    count,
+    total,
+    weighted_mean,
+)
 
 _RELATIVE_FLOOR = 1e-7
+_TINY = 1e-37
 
 
-class Verdict(NamedTuple):
-    passed: AnyArray
-    wrong: AnyArray
-    """The elements outside the rule's own elementwise limit. A rule may allow a few."""
-    figures: dict[str, AnyArray]
+@dataclasses.dataclass(frozen=True)
+class ToleranceRule:
+    limits: Mapping[str, float]
+
+    blames_afterwards = False
+    """Whether the wrong elements are known only from the outcome, and so need a second pass."""
+    excuses_specials = False
+    """Whether a NaN or infinity that does not match may still pass."""
+
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        raise NotImplementedError
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        raise NotImplementedError
 
 
-def bit_patterns(x: Tensor) -> list[AnyArray]:
-    """Unsigned integer arrays that are equal just where the elements' bits are."""
-    if not isinstance(x, Words64) and x.dtype == np.complex64:
-        return bit_patterns(x.real) + bit_patterns(x.imag)
-    words = Words64(x) if x.dtype.itemsize == 8 and not isinstance(x, Words64) else x
-    return [
-        a if a.dtype == bool else a.view(f"u{a.dtype.itemsize}") for a in jax.tree.leaves(words)
-    ]
+class Close(ToleranceRule):
+    excuses_specials = True
+
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        wrong = errors.exceeds(self.limits["atol"], self.limits["rtol"])
+        if self.excuses_specials:
+            wrong |= errors.is_special_mismatch
+        return Measurement({"outside": count(wrong)}, wrong)
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        outside = total(pieces["outside"])
+        most = int(min(self.limits["ptol"], 1) * size * (1 + 1e-12))
+        return Outcome(outside <= most, {"wrong_share": outside.astype(np.float32) / size})
 
 
-def count(flags: AnyArray) -> AnyArray:
-    return flags.sum(dtype=np.int32)
+class Mixed(Close):
+    """The cap grows to `cap_ulps` steps of the result's type, where the largest error is."""
+
+    excuses_specials = False
+
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        figures, wrong = super().measure(errors, control, outcome)
+        by_ulps = self.limits.get("cap_ulps", 0) * errors.golden_ulp
+        is_over = errors.exceeds(self.limits["cap"]) & (errors.error > by_ulps)
+        worst_over = errors.xp.where(is_over, errors.error / errors.scale, 0).max()
+        worst_within = errors.xp.where(is_over, 0, errors.error / errors.scale).max()
+        figures |= {"over": count(is_over), "worst_over": worst_over, "worst_within": worst_within}
+        return Measurement(figures, wrong | is_over)
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        passed, figures = super().conclude(pieces, size)
+        worst_is_within = pieces["worst_within"].max() > pieces["worst_over"].max()
+        return Outcome(passed & ((total(pieces["over"]) == 0) | worst_is_within), figures)
 
 
-def count_nonzero(x: Tensor) -> AnyArray:
-    """The elements with any bit set, -0 among them."""
-    return count(functools.reduce(operator.or_, bit_patterns(x)) != 0)
+class Relative(ToleranceRule):
+    blames_afterwards = True
+
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        relative, threshold = errors.relative(_RELATIVE_FLOOR), self.limits["threshold"]
+        figures = {"mere": errors.mean(relative), "mare": relative.max()}
+        if outcome is None:
+            return Measurement(figures, errors.xp.zeros_like(errors.is_finite))
+        # If only the mean fails, the elements to blame are those that raise it.
+        limit = errors.xp.where(outcome.figures["mare"] < 10 * threshold, threshold, 10 * threshold)
+        return Measurement(figures, (relative >= limit.astype(np.float32)) & ~outcome.passed)
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        mere, mare = weighted_mean(pieces["mere"], pieces["finite"]), pieces["mare"].max()
+        threshold = self.limits["threshold"]
+        return Outcome((mere < threshold) & (mare < 10 * threshold), {"mere": mere, "mare": mare})
 
 
-def judge(actual: Tensor, golden: Tensor, control: Tensor | None, standard: Standard) -> Verdict:
-    if standard.name == "exact":
-        differences = map(operator.ne, bit_patterns(actual), bit_patterns(golden))
-        wrong = functools.reduce(operator.or_, differences)
-        return Verdict(~wrong.any(), wrong, {"wrong": count(wrong)})
-    with np.errstate(all="ignore"):
-        errors, limits = differences_between(actual, golden), dict(standard.thresholds)
-        if control is not None:
-            verdict = _cross_check(errors, differences_between(control, golden), **limits)
-        else:
-            verdict = _RULES[standard.name](errors, **limits)
-        special = errors.is_special_mismatch
-        wrong = verdict.wrong | special
-        common = {
-            "wrong": count(wrong),
-            "nan_or_inf_mismatches": count(special),
-            "max_abs_error": errors.largest,
+class Cosine(ToleranceRule):
+    """Each side is normalised by its peak, against overflow."""
+
+    blames_afterwards = True
+
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        # Tiny values keep their scale only if every pair has it.
+        scale = errors.scale.min()
+        a, g = (side * (scale / errors.scale) for side in (errors.actual, errors.golden))
+        a_peak, g_peak = (errors.xp.maximum(absolute(side).max(), _TINY) for side in (a, g))
+        a, g = a / a_peak, g / g_peak
+        products = {"aa": (a * a).sum(), "gg": (g * g).sum(), "ag": (a * g).sum()}
+        figures = products | {"scale": scale, "a_peak": a_peak, "g_peak": g_peak}
+        is_off = errors.exceeds(0, 1 - self.limits["cosine"])
+        return Measurement(figures, is_off & (False if outcome is None else ~outcome.passed))
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        xp, unscale = array_module(pieces["scale"]), pieces["scale"].min() / pieces["scale"]
+        a, g = (pieces[peak] * unscale for peak in ("a_peak", "g_peak"))
+        a, g = a / a.max(), g / g.max()
+        norms = xp.sqrt((pieces["aa"] * a * a).sum() * (pieces["gg"] * g * g).sum())
+        are_equal = (pieces["largest_bits"].max() == 0).astype(np.float32)
+        cosine = xp.where(norms > 0, (pieces["ag"] * a * g).sum() / norms, are_equal)
+        return Outcome(cosine >= self.limits["cosine"], {"cosine": cosine})
+
+
+class DualThousandth(Cosine):
+    blames_afterwards = False
+
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        relative = errors.relative(self.limits["epsilon"])
+        wrong = relative >= self.limits["fail_level"]
+        counts = {
+            "fails": count(wrong),
+            "warns": count(relative >= self.limits["warn_level"]),
+            "far": count(errors.error >= self.limits["atol"] * errors.scale),
         }
-    return Verdict(verdict.passed & ~special.any(), wrong, common | verdict.figures)
+        return Measurement(super().measure(errors, control, None).figures | counts, wrong)
+
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        cosine, limits = super().conclude(pieces, size).figures["cosine"], self.limits
+        finite = array_module(cosine).maximum(total(pieces["finite"]), 1).astype(np.float32)
+        fails, warns = (total(pieces[k]).astype(np.float32) / finite for k in ("fails", "warns"))
+        is_near = total(pieces["far"]) == 0
+        passed = (cosine > limits["cosine"]) & (is_near | (fails < limits["fail_level"]))
+        warning = passed & ~is_near & (warns >= limits["warn_level"])
+        shares = {"fail_share": fails, "warn_share": warns}
+        return Outcome(passed, {"cosine": cosine, **shares, "warning": warning})
 
 
-def _close(errors: Differences, rtol: float, atol: float, ptol: float) -> Verdict:
-    wrong = errors.exceeds(atol, rtol)
-    share = count(wrong).astype(np.float32) / wrong.size
-    return Verdict(count(wrong) <= _share_of(wrong.size, ptol), wrong, {"wrong_share": share})
+class CrossCheck(ToleranceRule):
+    blames_afterwards = True
 
+    def measure(
+        self, errors: Differences, control: Differences | None, outcome: Outcome | None
+    ) -> Measurement:
+        assert control is not None
+        ours, relative, strays = self._one_side(errors)
+        figures = ours | {f"control_{k}": v for k, v in self._one_side(control)[0].items()}
+        if outcome is None:
+            return Measurement(figures, errors.xp.zeros_like(errors.is_finite))
+        too_many_stray = outcome.figures["small_ratio"] > self.limits["small_ratio"]
+        wrong = (relative > outcome.figures["control_mare"]) | (strays & too_many_stray)
+        return Measurement(figures, wrong & ~outcome.passed)
 
-def _share_of(size: int, share: float) -> int:
-    return int(min(share, 1) * size * (1 + 1e-12))
-
-
-def _mixed(errors: Differences, rtol: float, atol: float, cap: float, ptol: float) -> Verdict:
-    close, over_cap = _close(errors, rtol, atol, ptol), errors.exceeds(cap)
-    return Verdict(close.passed & ~over_cap.any(), close.wrong | over_cap, close.figures)
-
-
-def _relative(errors: Differences, threshold: float) -> Verdict:
-    relative = errors.relative(_RELATIVE_FLOOR)
-    mere, mare = errors.mean(relative), relative.max()
-    # If only the mean fails, the elements to blame are those that raise it.
-    limit = errors.xp.where(mare < 10 * threshold, threshold, 10 * threshold)
-    wrong = relative >= limit.astype(np.float32)
-    passed = (mere < threshold) & (mare < 10 * threshold)
-    return Verdict(passed, wrong & ~passed, {"mere": mere, "mare": mare})
-
-
-def _dual_thousandth(
-    errors: Differences,
-    cosine: float,
-    atol: float,
-    fail_level: float,
-    warn_level: float,
-    epsilon: float,
-) -> Verdict:
-    relative, similarity = errors.relative(epsilon), _cosine(errors)
-    is_near = ~(errors.error >= atol * errors.scale).any()
-    fails, warns = (
-        errors.mean((relative >= level).astype(np.float32)) for level in (fail_level, warn_level)
-    )
-    passed = (similarity > cosine) & (is_near | (fails < fail_level))
-    warning = passed & ~is_near & (warns >= warn_level)
-    figures = {"cosine": similarity, "fail_share": fails, "warn_share": warns, "warning": warning}
-    return Verdict(passed, relative >= fail_level, figures)
-
-
-def _cosine(errors: Differences) -> AnyArray:
-    xp = errors.xp
-    # The scale stays only if every pair has it, and each side is then normalised against overflow.
-    unscale = errors.scale.min() / errors.scale
-    a, g = (side * unscale for side in (errors.actual, errors.golden))
-    a, g = (side / xp.maximum(absolute(side).max(), 1e-37) for side in (a, g))
-    norms = xp.sqrt((a * a).sum() * (g * g).sum())
-    return xp.where(norms > 0, (a * g).sum() / norms, (errors.error.max() == 0).astype(np.float32))
-
-
-def _cross_check(
-    errors: Differences,
-    control: Differences,
-    small_value: float,
-    small_error: float,
-    **limits: float,
-) -> Verdict:
-    xp = array_module(errors.error)
-
-    def metrics(side: Differences) -> tuple[dict[str, AnyArray], AnyArray, AnyArray]:
-        is_large = absolute(side.golden) >= small_value * side.scale
+    def _one_side(self, side: Differences) -> tuple[Figures, AnyArray, AnyArray]:
+        """Its figures, its relative errors, and which small values stray."""
+        xp = side.xp
+        is_large = absolute(side.golden) >= self.limits["small_value"] * side.scale
         relative = xp.where(is_large, side.relative(_RELATIVE_FLOOR), 0)
         error = xp.where(is_large, side.error / side.scale, 0)
-        peak = xp.maximum(error.max(), 1e-37)
-        strays = ~is_large & side.exceeds(small_error)
-        return (
-            {
-                "mare_ratio": relative.max(),
-                "mere_ratio": side.mean(relative, is_large),
-                "rmse_ratio": peak * xp.sqrt(side.mean((error / peak) ** 2, is_large)),
-                "small_ratio": count(strays).astype(np.float32),
-            },
-            relative,
-            strays,
-        )
+        peak, strays = xp.maximum(error.max(), _TINY), side.exceeds(self.limits["small_error"])
+        strays &= ~is_large
+        figures = {
+            "mare": relative.max(),
+            "mere": side.mean(relative, is_large),
+            "peak": peak,
+            "square": side.mean((error / peak) ** 2, is_large),
+            "large": count(is_large & side.is_finite),
+            "strays": count(strays),
+        }
+        return figures, relative, strays
 
-    (ours, relative, strays), (theirs, _, _) = metrics(errors), metrics(control)
-    floors = {
-        name: xp.maximum(value, 1 if name == "small_ratio" else small_value)
-        for name, value in theirs.items()
-    }
-    ratios = {name: ours[name] / floors[name] for name in ours}
-    passed = functools.reduce(operator.and_, (ratios[name] <= limits[name] for name in ratios))
-    wrong = (relative > floors["mare_ratio"]) | (
-        strays & (ratios["small_ratio"] > limits["small_ratio"])
-    )
-    return Verdict(passed, wrong & ~passed, ratios)
+    def conclude(self, pieces: Figures, size: int) -> Outcome:
+        xp = array_module(pieces["mare"])
+
+        def metrics(side: str) -> Figures:
+            large, peaks = pieces[f"{side}large"], pieces[f"{side}peak"]
+            square = weighted_mean(pieces[f"{side}square"] * (peaks / peaks.max()) ** 2, large)
+            return {
+                "mare_ratio": pieces[f"{side}mare"].max(),
+                "mere_ratio": weighted_mean(pieces[f"{side}mere"], large),
+                "rmse_ratio": peaks.max() * xp.sqrt(square),
+                "small_ratio": total(pieces[f"{side}strays"]).astype(np.float32),
+            }
+
+        floors = {
+            name: xp.maximum(value, 1 if name == "small_ratio" else self.limits["small_value"])
+            for name, value in metrics("control_").items()
+        }
+        ratios = {name: value / floors[name] for name, value in metrics("").items()}
+        passed = functools.reduce(operator.and_, (ratios[k] <= self.limits[k] for k in ratios))
+        return Outcome(passed, ratios | {"control_mare": floors["mare_ratio"]})
 
 
-_RULES: dict[str, Callable[..., Verdict]] = {
-    "close": _close,
-    "mixed": _mixed,
-    "relative": _relative,
-    "dual_thousandth": _dual_thousandth,
+TOLERANCE_RULES: dict[str, type[ToleranceRule]] = {
+    "close": Close,
+    "mixed": Mixed,
+    "relative": Relative,
+    "cosine": Cosine,
+    "dual_thousandth": DualThousandth,
+    "cross_check": CrossCheck,
 }

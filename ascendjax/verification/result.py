@@ -12,13 +12,18 @@ import numpy as np
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.batches import Batched, is_concrete
+from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import TensorLike
+from ascendjax.core.words import TensorLike, Words64
+from ascendjax.layout.view import TensorView
 from ascendjax.vector.comparison import compare
 from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.diagnosis.errors import ErrorMap
+from ascendjax.verification.diagnosis.explanation import require_same_output
 from ascendjax.verification.evidence import Evidence
-from ascendjax.verification.pass_rules import Verdict
+from ascendjax.verification.measurement import Outcome
+from ascendjax.verification.verdict import judge, warnings_of
 
 
 class Verification(Batched, eqx.Module):
@@ -51,6 +56,11 @@ class Verification(Batched, eqx.Module):
         return dict(self.evidence.standard.thresholds)
 
     @property
+    def warnings(self) -> list[str]:
+        """Why a pass says little: nothing finite was compared, or all zeros would also pass."""
+        return warnings_of(self.passed, self.figures)
+
+    @property
     def _batch_shape(self) -> tuple[int, ...]:
         return np.shape(self.passed)
 
@@ -64,11 +74,12 @@ class Verification(Batched, eqx.Module):
             return f"<Verification: {self._tally()}>"
         verdict = "passed" if self.passed else "FAILED"
         wrong = f"{self.figures['wrong']} of {self.wrong.size} elements wrong"
-        return f"<Verification: {verdict} {self.standard}, {wrong}>"
+        return f"<Verification: {verdict} {self.standard}, {'; '.join([wrong, *self.warnings])}>"
 
     def _tally(self) -> str:
         passing = np.count_nonzero(self.passed)
-        return f"{passing} of {np.size(self.passed)} cases pass {self.evidence.standard}."
+        notes = "".join(f" Warning: in some, {text}." for text in self.warnings)
+        return f"{passing} of {np.size(self.passed)} cases pass {self.evidence.standard}.{notes}"
 
     def with_tiling(self, tiling: TConv3DApiTiling, soc: SocLike = "A2") -> Verification:
         """Have a convolution's errors located by core block and tile.
@@ -81,11 +92,7 @@ class Verification(Batched, eqx.Module):
             The same verdict, whose explanation names blocks and tiles.
         """
         t = as_static("with_tiling", tiling)
-        if self.wrong.shape[-4:] != (t.orgCo, t.orgDo, t.orgHo, t.orgWo) or self.wrong.ndim < 5:
-            raise AscendError(
-                f"verify: the result's logical shape is {self.wrong.shape}, but the tiling's "
-                f"output is (N, {t.orgCo}, {t.orgDo}, {t.orgHo}, {t.orgWo})."
-            )
+        require_same_output(self.wrong.shape, t)
         return dataclasses.replace(self, tiling=t, cube_cores=get_soc(soc).cube_cores)
 
     def causes(self, *, sources: tuple[TensorLike, TensorLike] | None = None) -> dict[str, str]:
@@ -126,6 +133,22 @@ def diagnose(result: Verification, equal_bits: np.ndarray | None = None) -> Diag
     """Of one case. It works on the host, so a new shape compiles nothing."""
     if np.ndim(result.passed):
         raise AscendError("Verification: this is a batch; pick one case, as in result[0].")
-    result = jax.tree.map(np.asarray, result)
-    verdict = Verdict(result.passed, result.wrong, result.figures)
-    return Diagnosis(verdict, result.evidence, result.tiling, result.cube_cores, equal_bits)
+    result = jax.tree.map(np.asarray, result, is_leaf=lambda node: isinstance(node, Words64))
+    evidence = result.evidence
+    errors = ErrorMap(TensorView(np.asarray(evidence.stored), evidence.storage))
+    errors.add(whole_box(errors.shape), result.wrong, evidence.expected)
+    return Diagnosis(
+        Outcome(result.passed, result.figures),
+        evidence.standard,
+        errors,
+        golden=TensorView(np.asarray(evidence.expected.values)),
+        bias=None if evidence.bias is None else np.asarray(evidence.bias),
+        equal_bits=equal_bits,
+        tiling=result.tiling,
+        cube_cores=result.cube_cores,
+    )
+
+
+def verification_of(evidence: Evidence) -> Verification:
+    passed, wrong, figures = judge(evidence.actual, evidence.expected)
+    return Verification(passed, figures | evidence.padding_figures(), wrong, evidence)

@@ -7,13 +7,16 @@ import math
 import numpy as np
 
 from ascendjax.conv.reference import Reference
-from ascendjax.verification.bound import allowance, error_figures, is_rounding_of
+from ascendjax.verification.bound import bounds_of
+from ascendjax.verification.standards import DEFAULT_SLACK
+from ascendjax.verification.verdict import judge
 
 
 @dataclasses.dataclass(frozen=True)
 class SampledError:
     samples: int
     failures: int
+    finite_compared: int
     max_abs_error: float
     max_share_of_bound: float
     """The largest error as a share of its allowance: the output's rounding plus the sum's."""
@@ -28,10 +31,10 @@ def sampled_error(
 ) -> SampledError:
     """Judge the corners of an NCDHW result by the bound, and random outputs besides."""
     points = _sample_points(actual.shape, samples, seed)
-    got, (exact, sizes) = actual[tuple(points.T)], reference.at(points)
-    allowed = allowance(sizes, reference.terms)
-    failures = int((~is_rounding_of(got, exact, allowed, saturate)).sum())
-    return SampledError(len(points), failures, *map(float, error_figures(got, exact, allowed)))
+    bounds = bounds_of(reference.at(points), reference, DEFAULT_SLACK, saturate)
+    figures = judge(actual[tuple(points.T)], bounds).figures
+    names = ("wrong", "finite_compared", "max_abs_error", "max_share_of_bound")
+    return SampledError(len(points), *(figures[name].item() for name in names))
 
 
 def _sample_points(shape: tuple[int, ...], samples: int, seed: int) -> np.ndarray:

@@ -30,7 +30,10 @@ DEFAULT_SLACK = 4.0
 
 Thresholds: TypeAlias = Mapping[str, float | str]
 
-NAMES = ("exact", "close", "mixed", "relative", "dual_thousandth", "cross_check")
+BITWISE = ("exact", "binary")
+NAMES = (*BITWISE, "close", "mixed", "relative", "cosine", "dual_thousandth", "cross_check")
+_KIT_NAMES = {"mix_tolerance": "mixed", "stat_rel_err": "relative", "isclose": "close"}
+_CAP_ULPS = 32
 
 
 @jax.tree_util.register_static
@@ -38,15 +41,18 @@ NAMES = ("exact", "close", "mixed", "relative", "dual_thousandth", "cross_check"
 class Standard:
     name: str
     thresholds: tuple[tuple[str, float], ...] = ()
+    cap_ulps: int = 0
+    """For `mixed`, unless the user gave a cap: the steps of the type to which the cap grows."""
 
     def __str__(self) -> str:
-        values = ", ".join(f"{name}={value:g}" for name, value in self.thresholds)
+        growth = {"cap": f" or {self.cap_ulps} ULP"} if self.cap_ulps else {}
+        values = ", ".join(f"{k}={value:g}{growth.get(k, '')}" for k, value in self.thresholds)
         return f"{self.name} ({values})" if values else self.name
 
 
 def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -> Standard:
     """By default, `mixed` for floats and `exact` for the rest."""
-    name = ("mixed" if is_float(dtype) else "exact") if name is None else str(name).lower()
+    name = ("mixed" if is_float(dtype) else "exact") if name is None else own_name(name)
     if name not in NAMES:
         raise AscendError(f"verify: standard={name!r} is unknown; use {listed(NAMES, 'or')}.")
     overrides = dict(overrides)
@@ -63,7 +69,13 @@ def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -
         raise AscendError(
             f"verify: {name} has no default for {dtype}; give {listed(missing)}, or use exact."
         )
-    return Standard(name, tuple((key, as_threshold(v, key)) for key, v in thresholds.items()))
+    values = tuple((key, as_threshold(value, key)) for key, value in thresholds.items())
+    return Standard(name, values, _CAP_ULPS if name == "mixed" and "cap" not in overrides else 0)
+
+
+def own_name(name: str) -> str:
+    """A rule's name here, given that or the kit's."""
+    return _KIT_NAMES.get(str(name).lower(), str(name).lower())
 
 
 def is_bound(name: str | None) -> bool:
@@ -71,15 +83,14 @@ def is_bound(name: str | None) -> bool:
     return name is None or str(name).lower() == BOUND
 
 
-def resolve_slack(overrides: Thresholds, default: float = DEFAULT_SLACK) -> float:
-    """The bound's only threshold."""
-    if unknown := overrides.keys() - {"slack"}:
-        raise AscendError(f"the error bound has no threshold {min(unknown)!r}; it has slack.")
-    return as_threshold(overrides.get("slack", default), "slack")
-
-
-def standard_without_control(name: str | None, dtype: np.dtype, overrides: Thresholds) -> Standard:
-    """`resolve_standard`, where the golden is ours and there is no other result."""
+def rule_for_sums(
+    name: str | None, dtype: np.dtype, overrides: Thresholds, slack: float = DEFAULT_SLACK
+) -> Standard | float:
+    """Where a result is judged by its inputs: a named rule, or by default the bound's slack."""
+    if is_bound(name):
+        if unknown := overrides.keys() - {"slack"}:
+            raise AscendError(f"the error bound has no threshold {min(unknown)!r}; it has slack.")
+        return as_threshold(overrides.get("slack", slack), "slack")
     rule = resolve_standard(name, dtype, overrides)
     if rule.name == "cross_check":
         raise AscendError("cross_check needs a control result; use `verify` with a golden.")
@@ -106,6 +117,8 @@ def _defaults(name: str, dtype: np.dtype, level: str) -> dict[str, float | None]
     ratios = dict(zip(_RATIOS, _LEVELS[level], strict=True))
     rules: dict[str, dict[str, float | None]] = {
         "exact": {},
+        "binary": {},
+        "cosine": {"cosine": 0.99},
         "close": {"rtol": close, "atol": 1e-8, "ptol": close},
         "mixed": columns("rtol", "atol", "cap") | {"ptol": 0.01},
         "relative": columns("threshold"),

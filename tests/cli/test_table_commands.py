@@ -3,6 +3,7 @@ import csv
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -15,17 +16,13 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.reference import flat_kernel
-from ascendjax.io.runs.replay_folder import ReplayFolder
+from ascendjax.io.runs.replay_folder import safe_name
 from ascendjax.sweep.validator import Validator
+from tests.cli.tables import dump_goldens, files
 from tests.reference import conv, layouts
 from tests.support import DATA
 
 SAMPLE = (DATA / "cases.csv").read_text()
-
-
-def files(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).glob("[!.]*/*")}
 
 
 def tensor(folder, stem, shape=-1):
@@ -49,12 +46,6 @@ def reference(row, folder):
     return sums.astype(row["output_dtypes"][0])
 
 
-def dump_goldens(folder):
-    Path("out").mkdir()
-    for path in Path(folder).glob("*/golden_*"):
-        shutil.copy(path, f"out/{path.parent.name}_dyn_output_{path.name.split('_')[1]}.bin")
-
-
 def test_the_kits_table_from_golden_to_report(run):
     Path("t.csv").write_text(SAMPLE.replace("dilated,", "[red]<a&b>,"))
     text = run("golden t.csv --out g")
@@ -67,7 +58,7 @@ def test_the_kits_table_from_golden_to_report(run):
     ]
     Path("out").mkdir()
     for row in rows("t.csv")[:5]:
-        reference(row, f"g/{row['testcase_name']}").tofile(
+        reference(row, f"g/{safe_name(row['testcase_name'])}").tofile(
             f"out/{row['testcase_name']}_dyn_output_0.bin"
         )
     assert "5 judged by bound (slack=4)" in run("validate t.csv g --outputs out")
@@ -101,17 +92,16 @@ def test_the_kits_table_from_golden_to_report(run):
 
 
 @pytest.mark.slow
-def test_a_thousand_shapes_take_few_compilations_and_hold_bit_for_bit(run, caplog):
+def test_a_thousand_shapes_compile_nothing_and_hold_bit_for_bit(run, caplog):
     run("cases --out t.csv --count 1000 --data integer")
-    flat_kernel._compiled.cache_clear()
     jax.clear_caches()
     jax.config.update("jax_log_compiles", True)
     try:
         run("golden t.csv --out g --workers 1")
+        jax.jit(lambda x: x + 1)(1)
     finally:
         jax.config.update("jax_log_compiles", False)
-    # Left to itself, this table would get two workers.
-    assert 1 <= 2 * caplog.text.count("Finished XLA compilation") <= 12
+    assert caplog.text.count("Finished XLA compilation") == 1
     table = rows("t.csv")
     assert len({row["input_shapes"] for row in table}) == 1000
     for row in table[:120]:
@@ -133,7 +123,6 @@ def test_a_large_case_in_the_device_layouts(run):
     }
     with open("t.csv", "w", newline="") as table:
         csv.writer(table).writerows([cells, cells.values()])
-    assert flat_kernel.plan_flat(aj.Conv3DProblem(x, weight)) is None
     run("golden t.csv --out g")
     logical = [
         np.asarray(
@@ -202,7 +191,7 @@ def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", killed)
-        run("golden reversed.csv --out g", status=130)
+        assert "will resume" in run("golden reversed.csv --out g", status=130, stream="stderr")
     assert not Path("g/plain_fp16").exists()
     assert "1 written, 4 kept" in run("golden reversed.csv --out g")
     assert files("g") == files("whole")
@@ -210,10 +199,10 @@ def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, mo
     os.truncate("g/dilated/input_0_float16.bin", 2)
     Path("t.csv").write_text(SAMPLE.replace("((0, 1), (0, 1), (0, 1))", "((0, 2),)"))
     dump_goldens("g")
-    printed = run("validate t.csv g --outputs out", status=1)
+    printed = run("validate t.csv g --outputs out", status=2, stream="stdout")
     assert "error plain_fp16: the row has changed" in printed
     assert "0 failed, 5 error" in run("validate t.csv out --outputs g", status=2, stream="stdout")
-    assert "2 written, 3 kept" in run("golden t.csv --out g")
+    assert "2 written, 3 kept" in run("golden t.csv --out g --changed redraw")
     assert "5 written, 0 kept" in run("golden t.csv --out g --seed 1")
     assert (
         files("g")["strided/input_0_float16.bin"] != files("whole")["strided/input_0_float16.bin"]
@@ -244,7 +233,6 @@ def test_a_folder_stored_in_format_1_is_kept(run):
     assert "0 written, 1 kept" in run("golden g/table.csv --out g")
     run("golden g/table.csv --out fresh")
     assert files("fresh") == files("g")
-    assert ReplayFolder(Path("g"), "tiny").record()["format_version"] == 1
 
 
 @pytest.mark.parametrize(
@@ -263,7 +251,7 @@ def test_a_folder_stored_in_format_1_is_kept(run):
             "(3, 33, 7000, 11000, 13)",
             "line 5, column input_shapes: an input takes",
         ),
-        ("((0, 1), (0, 1), (0, 1))", "(0, 1)", "line 2, column input_data_ranges"),
+        ("((0, 1), (0, 1), (0, 1))", "((1, 0),)", "line 2, column input_data_ranges"),
         ("strided,", "docs,", "docs exists and is not a replay folder"),
     ],
 )
@@ -311,7 +299,7 @@ def test_workers_write_and_judge_the_same(run):
 
 @pytest.mark.slow
 def test_workers_end_with_a_killed_run_which_then_resumes(run):
-    run("cases --out t.csv --count 400")
+    run("cases --out t.csv --count 1500")
     line = [sys.executable, "-m", "ascendjax", "golden", "t.csv", "--out", "g", "--workers", "2"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not Path("g/conv3d_00040").exists():
@@ -359,3 +347,19 @@ def test_two_processes_on_loopback(run):
     assert together("validate", "t.csv", "g", "--outputs", "out") == [1, 0]
     cases = json.loads(Path("report/results.json").read_text())["cases"]
     assert [case["status"] for case in cases] == ["passed"] * 3 + ["failed"] + ["passed"] * 3
+
+
+@pytest.mark.slow
+def test_sigterm_stops_a_coordinated_run(run):
+    run("cases --out t.csv --count 1500")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        alone = f"--coordinator 127.0.0.1:{probe.getsockname()[1]} --processes 1 --process-index 0"
+    line = [sys.executable, "-m", "ascendjax", "golden", "t.csv", "--out", "g", *alone.split()]
+    env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    # A command picks the CPU itself, whatever the environment asks for.
+    with subprocess.Popen(line, env=env | {"JAX_PLATFORMS": "cuda"}) as process:
+        while process.poll() is None and not Path("g/conv3d_00010").exists():
+            time.sleep(0.005)
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+    assert json.loads(run("golden t.csv --out g --json --workers 1"))["counts"]["kept"] >= 10

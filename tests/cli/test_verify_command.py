@@ -1,4 +1,6 @@
+import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,3 +133,14 @@ def test_an_input_too_wide_for_any_tiling_is_still_judged(run):
     for name, array in {"x": x, "w": weight, "y": exact(problem, x, weight, None)}.items():
         np.save(name, array.astype("float16"))
     assert "Passed exact" in run("verify y.npy --input x.npy --weight w.npy --standard exact")
+
+
+def test_a_bfloat16_bias_is_widened(run):
+    problem = dataclasses.replace(PROBLEM, dtype="bfloat16")
+    x, weight, bias = integer_data(problem)
+    for name, array in {"x": x, "w": weight, "b": bias.astype(x.dtype)}.items():
+        array.tofile(name)
+    tensors = f"--input x --weight w --bias b --dtype bf16 {TILING}"
+    run(f"conv3d {tensors} --out y")
+    assert Path("y").read_bytes() == exact(problem, x, weight, bias).astype(x.dtype).tobytes()
+    assert "Passed bound" in run(f"verify y {tensors}")

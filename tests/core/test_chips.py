@@ -71,3 +71,19 @@ def test_dtype_spellings(spelling, name):
 def test_other_spellings_are_refused(spelling):
     with refused("not a numeric type"):
         as_dtype(spelling)
+
+
+@pytest.mark.parametrize(
+    ("name", "product"),
+    [
+        ("950PR", "350"),
+        ("A5", "350"),
+        ("910C", "A3"),
+        ("ascend910_93", "A3"),
+        ("300I Duo", "inference"),
+        ("310B", "200I"),
+        ("dav-2201", "A2"),
+    ],
+)
+def test_everyday_names(name, product):
+    assert aj.get_soc(name) == aj.get_soc(product)

@@ -45,6 +45,11 @@ def to_integer(values, dtype, mode, saturate):
 
 
 def cast(x, dtype, mode, saturate, zero_keeps_sign=False):
+    saturate = saturate or (
+        x.dtype.kind == "i"
+        and np.dtype(dtype).kind == "u"
+        and np.dtype(dtype).itemsize > x.itemsize
+    )
     with np.errstate(all="ignore"):
         values, dtype = x.astype("f8"), np.dtype(dtype)
         if x.dtype == dtype:

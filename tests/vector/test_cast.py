@@ -192,3 +192,7 @@ def test_published_examples():
             )
         checked += 1
     assert checked > 60
+
+
+def test_a_negative_value_clips_on_its_way_to_a_wider_unsigned_type():
+    assert aj.cast(np.int16([-5, 7]), "uint32", saturate=False, soc="350").tolist() == [0, 7]

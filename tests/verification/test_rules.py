@@ -10,7 +10,7 @@ from ascendjax.verification.standards import resolve_standard
 from tests.reference import layouts
 from tests.support import BF16, random_bits, refused
 
-FLOAT_RULES = ["close", "mixed", "relative", "dual_thousandth", "cross_check"]
+FLOAT_RULES = ["close", "mixed", "relative", "cosine", "dual_thousandth", "cross_check"]
 ONES = np.ones(2000, "float16")
 
 
@@ -119,7 +119,9 @@ def test_one_nan_or_infinity_is_never_averaged_away(rule):
         (65504, np.inf),
         (np.inf, np.nan),
     ]:
-        assert not judged(spoiled(1, got), spoiled(1, wanted), rule).passed
+        # `close` counts each as one more wrong element, and allows two of these 2,000.
+        count = 3 if rule == "close" else 1
+        assert not judged(spoiled(count, got), spoiled(count, wanted), rule).passed
 
 
 @pytest.mark.parametrize("dtype", ["float32", BF16])
@@ -177,7 +179,7 @@ def test_padding_is_judged_apart(name, store, figure, count):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"standard": "cosine"}, "is unknown"),
+        ({"standard": "sine"}, "is unknown"),
         ({"standard": "cross_check"}, "go together"),
         ({"rtoll": 1}, "no threshold 'rtoll'"),
         ({"rtol": -1}, "0 or more"),
@@ -224,3 +226,46 @@ def test_a_problem_that_disagrees_with_the_tensors_is_refused(keywords, message)
     problem = aj.Conv3DProblem(one.shape, one.shape, **keywords)
     with refused(message):
         aj.verify_conv3d(one, one, one, problem, data_format="NCDHW")
+
+
+def test_the_cap_of_mixed_grows_to_32_steps_unless_it_is_given():
+    golden = np.full(2000, 1800, "float16")
+    assert aj.verify(golden + 1, golden, "mixed").passed
+    assert not aj.verify(golden + 1, golden, "mixed", cap=0.1).passed
+    assert [bool(aj.verify(spoiled(1, v, golden), golden)) for v in (1832, 1833)] == [True, False]
+
+
+def test_close_counts_a_nan_as_one_wrong_element():
+    assert aj.verify(spoiled(2, np.nan), ONES, "close").figures["nan_or_inf_mismatches"] == 2
+    assert aj.verify(spoiled(2, np.nan), ONES, "close").passed
+
+
+def test_under_cross_check_a_special_value_may_match_the_control():
+    verdict = lambda actual, control: bool(aj.verify(actual, ONES, "cross_check", control=control))
+    assert verdict(spoiled(1, np.inf), spoiled(1, np.inf))
+    assert not verdict(spoiled(1, np.inf), spoiled(1, np.nan))
+
+
+def test_the_kits_names():
+    names = {"mix_tolerance": "mixed", "stat_rel_err": "relative", "isclose": "close"}
+    assert {name: aj.verify(ONES, ONES, name).standard for name in names} == names
+    nans = np.uint16([0x7E00, 0xFFFF]).view("float16")
+    assert [bool(aj.verify(nans, nans[::-1], rule)) for rule in ("binary", "exact")] == [
+        True,
+        False,
+    ]
+    assert [bool(aj.verify(spoiled(1, v), ONES, "cosine")) for v in (7, 8)] == [True, False]
+
+
+@pytest.mark.parametrize("rule", ["exact", *FLOAT_RULES])
+def test_a_pass_that_says_nothing_says_so(rule):
+    assert judged(ONES, ONES, rule).warnings == []
+    assert "2000 finite values compared" in judged(ONES, ONES, rule).explain()
+    assert "all zeros would also" in judged(0 * ONES, 0 * ONES, rule).explain()
+    assert "no finite value" in repr(judged(ONES * np.nan, ONES * np.nan, rule))
+
+
+def test_zeros_against_a_tiny_golden_pass_with_a_warning():
+    tiny = (ONES / 1024)[None]
+    assert aj.verify(0 * tiny, tiny).warnings == ["a result of all zeros would also have passed"]
+    assert "Warning: in 1, a result of all zeros" in aj.validate_batch(None, tiny, tiny).summary()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from ascendjax.conv.backward.banded import banded_conv
+from ascendjax.conv.backward.specials import change_of_products
 from ascendjax.conv.forward.executor import tiled_conv
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
 from ascendjax.conv.tiling.struct import Tiling
@@ -80,14 +80,9 @@ def _tangent(
         if not isinstance(change, SymbolicZero):
             changes[name] = in_ncdhw(name, change)
 
-    def convolve(changing: dict[str, Array]) -> Array:
-        operands = values | changing
-        return banded_conv(operands["input"], operands["weight"], problem)
-
     terms = []
     if changes:
-        _, change = jax.jvp(convolve, ({name: values[name] for name in changes},), (changes,))
-        terms.append(change)
+        terms.append(change_of_products(values, changes, problem))
     if not isinstance(bias_change := tangents[2], SymbolicZero):
         per_channel = bias_change.astype(jnp.float32).reshape(1, -1, 1, 1, 1)
         terms.append(jnp.broadcast_to(per_channel, problem.output_shape))

@@ -6,24 +6,27 @@ from typing import cast
 import numpy as np
 
 from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.reference.host import Widening
 
 _CHUNK_VALUES = 2**21
 
 
 def sums_at(
-    points: np.ndarray, x: np.ndarray, weight: np.ndarray, start: np.ndarray, problem: Conv3DProblem
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's sum of products, and the sum of their absolute values."""
+    points: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray,
+    start: np.ndarray,
+    problem: Conv3DProblem,
+    widen: Widening,
+) -> np.ndarray:
     step = max(_CHUNK_VALUES // math.prod(problem.weight_shape[1:]), 1)
-    sums = start[points[:, 1]].astype(np.float64)
-    sizes = np.abs(sums)
     with np.errstate(invalid="ignore"):
+        sums = widen(start[points[:, 1]])
         for chunk in (slice(at, at + step) for at in range(0, len(points), step)):
-            taps = np.moveaxis(weight[points[chunk, 1]], 1, -1).astype(np.float64)
-            products = (_patches(points[chunk], x, problem) * taps).reshape(len(taps), -1)
-            sums[chunk] += products.sum(axis=1)
-            sizes[chunk] += np.abs(products).sum(axis=1)
-    return sums, sizes
+            taps = widen(np.moveaxis(weight[points[chunk, 1]], 1, -1))
+            products = widen(_patches(points[chunk], x, problem)) * taps
+            sums[chunk] += products.reshape(len(taps), -1).sum(axis=1)
+    return sums
 
 
 def _patches(points: np.ndarray, x: np.ndarray, problem: Conv3DProblem) -> np.ndarray:
@@ -35,4 +38,4 @@ def _patches(points: np.ndarray, x: np.ndarray, problem: Conv3DProblem) -> np.nd
         position = axis.source(output, cast(int, tap))
         is_data = is_data & np.asarray(axis.holds(position))
         index.append(np.clip(position, 0, axis.size - 1))
-    return np.where(is_data[..., None], x[item, :, *index].astype(np.float64), 0)
+    return np.where(is_data[..., None], x[item, :, *index], np.zeros((), x.dtype))

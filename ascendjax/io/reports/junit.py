@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from ascendjax.core.errors import printable
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.reports.summary import rule_of
+from ascendjax.io.reports.summary import finite_compared, rule_of
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 
@@ -27,5 +27,7 @@ def junit_xml(cases: Sequence[CaseRecord], counts: Mapping[str, int]) -> bytes:
             detail = ElementTree.SubElement(element, tag, message=printable(case.message))
             detail.text = "\n".join(map(printable, case.explanation))
         if case.standard:
-            ElementTree.SubElement(element, "system-out").text = rule_of(case)
+            lines = [rule_of(case), f"{finite_compared(case)} finite values compared"]
+            lines += [f"warning: {printable(text)}" for text in case.warnings]
+            ElementTree.SubElement(element, "system-out").text = "\n".join(lines)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True)

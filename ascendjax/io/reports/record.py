@@ -23,6 +23,7 @@ class CaseRecord:
         causes: a sentence for each fault that explains them, under its code.
         message: one line on why the case did not pass.
         explanation: for a failure, the whole diagnosis.
+        warnings: what the status alone would hide, such as that all zeros would also have passed.
     """
 
     name: str
@@ -35,6 +36,7 @@ class CaseRecord:
     causes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     message: str = ""
     explanation: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
 
     def __repr__(self) -> str:
         reason = f": {self.message}" if self.message else ""

@@ -21,9 +21,30 @@ def summary_lines(
             lines.append(f"... and {len(chosen) - most} more {status}")
     rules = collections.Counter(rule_of(case) for case in cases if case.standard)
     lines += [f"{count} judged by {rule}" for rule, count in rules.items()]
-    if dirty := sum(bool(case.figures.get("nonzero_pad_lanes")) for case in cases):
-        lines.append(f"{dirty} with pad lanes that are not zero")
+    if rules:
+        lines.append(f"{sum(map(finite_compared, cases))} finite values compared")
+    if dirty := [case for case in cases if case.figures.get("nonzero_pad_lanes")]:
+        lines.append(f"{len(dirty)} with pad lanes that are not zero: {_names(dirty, most)}")
+    for warning, warned in by_warning(cases).items():
+        lines.append(f"warning: in {len(warned)}, {warning}: {_names(warned, most)}")
     return [printable(line) for line in [*lines, tally(counts)]]
+
+
+def finite_compared(case: CaseRecord) -> int:
+    return int(case.figures.get("finite_compared", 0))
+
+
+def by_warning(cases: Sequence[CaseRecord]) -> dict[str, list[CaseRecord]]:
+    groups = collections.defaultdict(list)
+    for case in cases:
+        for warning in case.warnings:
+            groups[warning].append(case)
+    return groups
+
+
+def _names(cases: Sequence[CaseRecord], most: int | None) -> str:
+    names = [case.name for case in cases[:most]]
+    return ", ".join(names + ["..."] * (len(cases) > len(names)))
 
 
 def tally(counts: Mapping[str, int]) -> str:

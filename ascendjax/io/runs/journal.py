@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ascendjax.core.errors import AscendError
+from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord, as_json
+from ascendjax.io.runs.replay_folder import OWN_FOLDER
 
 FORMAT_VERSION = 1
 
@@ -15,13 +17,15 @@ class Journal:
     """One file of JSON lines per process. A key stands for all that its outcome depends on."""
 
     def __init__(self, folder: Path, job: str) -> None:
-        self.folder, self.job = folder / ".ascendjax", job
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.job = folder / OWN_FOLDER, job
 
     def write(
         self, process: int, entries: Iterable[tuple[str, CaseRecord]], fresh: bool = False
     ) -> None:
-        with self._path(process).open("w" if fresh else "a", buffering=1, encoding="utf-8") as file:
+        with writing(self.folder.parent):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        mode, path = "w" if fresh else "a", self._path(process)
+        with writing(self.folder.parent), path.open(mode, buffering=1, encoding="utf-8") as file:
             file.write("\n")  # ends any line that a kill cut short
             for key, outcome in entries:
                 entry = {"format_version": FORMAT_VERSION, "key": key, "outcome": as_json(outcome)}

@@ -1,24 +1,29 @@
-"""The test kit's replay folders: `<root>/<case>/`, with only the inputs and the golden.
+"""The test kit's replay folders: `<root>/<case>/`, with only the inputs and the goldens.
 
-What each folder was made from is recorded beside them, under `<root>/.ascendjax/`. The record is
-removed before a folder changes and written after, so a case with a record is whole.
+What each was made from, and a checksum of each file, is recorded under `<root>/.ascendjax/`. That
+tells our files from a user's, and damage from a device's failure.
 """
 
+import contextlib
+import dataclasses
+import hashlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ascendjax.core.args import Shape
 from ascendjax.core.errors import AscendError
-from ascendjax.io.text import Json
 
 FORMAT_VERSION = 1
-_OWN_FILE = re.compile(r"(input|golden)_\d+_\w+\.bin")
+OWN_FOLDER = ".ascendjax"
+
+_REPLAY_FILE = re.compile(r"(input|golden)_\d+_\w+\.bin")
+_LONGEST_NAME, _KEPT_OF_NAME, _DIGEST_DIGITS = 120, 96, 12
 
 
 def input_name(slot: int, dtype: np.dtype | None) -> str:
@@ -29,56 +34,129 @@ def golden_name(index: int, dtype: np.dtype, shape: Shape) -> str:
     return f"golden_{index}_{dtype.name}__shape_{'x'.join(map(str, shape))}.bin"
 
 
+def safe_name(name: str) -> str:
+    """The folder in which the kit looks for a case.
+
+    >>> safe_name("conv_1"), safe_name("a b(1)")[:6]
+    ('conv_1', 'a_b_1-')
+    """
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._") or "case"
+    if safe == name and len(name) <= _LONGEST_NAME:
+        return name
+    return f"{safe[:_KEPT_OF_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:_DIGEST_DIGITS]}"
+
+
+def bytes_of(tensor: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    row: str
+    """A digest of the whole row."""
+    seed: int
+    files: dict[str, int]
+    """Their sizes."""
+    data: str | None = None
+    """A digest of the cells that affect the data. The oldest records lack it, and what follows."""
+    checksums: dict[str, str] = dataclasses.field(default_factory=dict)
+    adopted: tuple[str, ...] = ()
+    """The inputs that are the user's own."""
+
+
 class ReplayFolder:
     def __init__(self, root: Path, name: str) -> None:
-        self.path = root / name
-        self._record = root / ".ascendjax" / f"{name}.json"
-        self._partial = root / ".ascendjax" / f"{name}.partial"
+        own, self.safe_name = root / OWN_FOLDER, safe_name(name)
+        # Folders were once named as their cases are, and those are still used where they exist.
+        is_older = (
+            self.safe_name != name and (own / f"{name}.json").exists() and (root / name).exists()
+        )
+        name = name if is_older else self.safe_name
+        self.path, self.record_path = root / name, own / f"{name}.json"
+        self._new, self._old = own / f"{name}.partial", own / f"{name}.old"
 
-    @staticmethod
-    def prepare(root: Path) -> None:
-        (root / ".ascendjax").mkdir(parents=True, exist_ok=True)
-
-    def record(self) -> dict[str, Json] | None:
-        """None if there is none, or if a kill cut it short."""
+    def record(self) -> Record | None:
+        """None if there is none, or if it is damaged."""
         try:
-            record = json.loads(self._record.read_bytes())
-        except (FileNotFoundError, ValueError):
+            stored = json.loads(self.record_path.read_bytes())
+            version, origin = stored["format_version"], stored["origin"]
+            record = Record(
+                str(origin["row"]),
+                int(origin["seed"]),
+                dict(stored["files"]),
+                stored.get("data"),
+                dict(stored.get("checksums", {})),
+                tuple(stored.get("adopted", ())),
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        return record if isinstance(record, dict) else None
+        if version != FORMAT_VERSION:
+            raise AscendError(f"{self.record_path} is of format {version}; upgrade ascendjax.")
+        return record
 
-    def is_current(self, origin: Mapping[str, object]) -> bool:
-        """Whether the folder is whole, and was made from `origin`."""
-        record = self.record()
-        if record is None or record.get("origin") != origin or not self.path.is_dir():
-            return False
-        return record.get("files") == {f.name: f.stat().st_size for f in os.scandir(self.path)}
+    def write_record(self, record: Record) -> None:
+        stored = dataclasses.asdict(record)
+        origin = {name: stored.pop(name) for name in ("row", "seed")}
+        partial = self.record_path.with_suffix(".tmp")
+        partial.write_text(
+            json.dumps({"format_version": FORMAT_VERSION, "origin": origin} | stored)
+        )
+        partial.replace(self.record_path)
 
-    def write(self, origin: Mapping[str, object], files: Mapping[str, np.ndarray | None]) -> None:
-        self._clear()
-        self._partial.mkdir()
-        for name, tensor in files.items():
-            with (self._partial / name).open("wb") as file:
-                if tensor is not None:
-                    file.write(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data)
-        self._partial.rename(self.path)
-        sizes = {name: 0 if tensor is None else tensor.nbytes for name, tensor in files.items()}
-        record = {"format_version": FORMAT_VERSION, "origin": origin, "files": sizes}
-        self._record.write_text(json.dumps(record), encoding="utf-8")
+    def names(self) -> set[str]:
+        """Of the files that are there. Refuses a folder that has any of another kind."""
+        if not os.path.lexists(self.path):
+            return set()
+        is_folder = self.path.is_dir() and not self.path.is_symlink()
+        entries = list(os.scandir(self.path)) if is_folder else []
+        others = [e.name for e in entries if not (_REPLAY_FILE.fullmatch(e.name) and e.is_file())]
+        if others or not is_folder:
+            reason = f", as it holds {min(others)}" if others else ""
+            raise AscendError(
+                f"{self.path} exists and is not a replay folder{reason}; move that, or rename the "
+                "case."
+            )
+        return {entry.name for entry in entries}
 
-    def _clear(self) -> None:
-        if self._partial.exists():
-            shutil.rmtree(self._partial)
-        if os.path.lexists(self.path):
-            is_folder = self.path.is_dir() and not self.path.is_symlink()
-            if not is_folder or not all(
-                _OWN_FILE.fullmatch(f.name) and f.is_file() for f in self.path.iterdir()
-            ):
-                raise AscendError(
-                    f"{self.path} exists and is not a replay folder; move it, or rename the case."
-                )
-            self._record.unlink(missing_ok=True)
-            self.path.rename(self._partial)
-            shutil.rmtree(self._partial)
-        else:
-            self._record.unlink(missing_ok=True)
+    def is_intact(self, record: Record, name: str) -> bool:
+        path = self.path / name
+        is_as_long = path.stat().st_size == record.files.get(name)
+        return is_as_long and checksum(path) == record.checksums.get(name)
+
+    def write(self, record: Record, files: dict[str, memoryview], kept: Collection[str]) -> None:
+        """Make the folder hold `files`, and those that are `kept`, which are never moved.
+
+        The record is written first, so that a kill leaves no file that looks like a user's.
+        """
+        with self._staging():
+            for name, data in files.items():
+                (self._new / name).write_bytes(data)
+            if kept:
+                for name in self.names() - set(kept):
+                    (self.path / name).unlink()
+                self.write_record(record)
+                for name in files:
+                    (self._new / name).rename(self.path / name)
+                return
+            if self.path.exists():
+                self.path.rename(self._old)
+            self.write_record(record)
+            self._new.rename(self.path)
+
+    @contextlib.contextmanager
+    def _staging(self) -> Iterator[None]:
+        def clear() -> None:
+            for folder in filter(Path.exists, (self._new, self._old)):
+                shutil.rmtree(folder)
+
+        clear()
+        self._new.mkdir()
+        try:
+            yield
+        finally:
+            clear()

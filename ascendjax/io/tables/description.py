@@ -27,6 +27,8 @@ class Values(NamedTuple):
     low: float
     high: float
     distribution: str
+    required: tuple[float, ...] = ()
+    """Values that must appear too."""
 
 
 class StoredAs(NamedTuple):

@@ -3,9 +3,11 @@
 import ast
 import csv
 import dataclasses
+import fnmatch
 import functools
 import hashlib
 import io
+import math
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,15 +16,27 @@ from pathlib import Path
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.atomic import atomic_file
 from ascendjax.io.tables.description import Misdescribed
-from ascendjax.io.text import read_small_file
+from ascendjax.io.text import read_text
 
 MAX_CELL_CHARS = 4096
 MAX_NAME_BYTES = 200
 _NAME = "testcase_name"
 _REQUIRED = (_NAME, "op_name", "input_shapes", "input_dtypes")
 _TITLE_LINES = 50
+_BARE_NUMBERS = {"inf": math.inf, "nan": math.nan}
+
+
+class _WithBareNumbers(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(_BARE_NUMBERS[node.id]) if node.id in _BARE_NUMBERS else node
+
+
 # Most columns repeat a few texts. Nothing changes the values, so rows can share them.
-_parsed = functools.lru_cache(maxsize=256)(ast.literal_eval)
+@functools.lru_cache(maxsize=256)
+def _parsed(text: str) -> object:
+    tree = ast.parse(text, mode="eval")
+    has_bare_numbers = any(word in text for word in _BARE_NUMBERS)
+    return ast.literal_eval(_WithBareNumbers().visit(tree) if has_bare_numbers else tree)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -40,8 +54,15 @@ class Row:
     @property
     def digest(self) -> str:
         """Changes with any cell's content, and not with the table's dialect or column order."""
-        filled = sorted((column, text) for column in self.columns if (text := self.text(column)))
-        return hashlib.sha256(repr(filled).encode()).hexdigest()
+        return _digest(self.filled(self.columns))
+
+    def digest_of(self, columns: Iterable[str]) -> str:
+        """Of those cells alone, whatever their spaces and quotes."""
+        plain = str.maketrans({" ": None, '"': "'"})
+        return _digest([(column, text.translate(plain)) for column, text in self.filled(columns)])
+
+    def filled(self, columns: Iterable[str]) -> list[tuple[str, str]]:
+        return sorted((column, text) for column in columns if (text := self.text(column)))
 
     def text(self, column: str) -> str:
         index = self.columns.get(column, len(self.cells))
@@ -63,14 +84,26 @@ class Row:
         return Misdescribed(f"line {self.line}, column {column}: {str(message).rstrip('.')}.")
 
 
+def _digest(cells: list[tuple[str, str]]) -> str:
+    return hashlib.sha256(repr(cells).encode()).hexdigest()
+
+
+def only_rows(rows: list[Row], patterns: str | Iterable[str] | None) -> list[Row]:
+    """Those whose names are among the patterns, or match one as file names do."""
+    if patterns is None:
+        return rows
+    lines = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = {r.line for r in rows if r.name == pattern or fnmatch.fnmatchcase(r.name, pattern)}
+        if not found:
+            raise AscendError(f"no case's name matches {pattern!r}; * stands for any characters.")
+        lines |= found
+    return [row for row in rows if row.line in lines]
+
+
 def read_table(path: Path) -> list[Row]:
     """Every row that is not blank. One with a bad name or too many cells carries its `fault`."""
-    try:
-        lines = io.StringIO(read_small_file(path).decode("utf-8-sig"), newline="").readlines()
-    except UnicodeDecodeError as error:
-        raise AscendError(
-            f'{path} is not UTF-8 (byte {error.start}); save it as "CSV UTF-8".'
-        ) from error
+    lines = io.StringIO(read_text(path), newline="").readlines()
     skipped, delimiter, header = _find_header(lines, path)
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise AscendError(
@@ -99,7 +132,12 @@ def read_table(path: Path) -> list[Row]:
 def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     for index, line in enumerate(lines[:_TITLE_LINES]):
         for delimiter in ",;\t":
-            cells = (cell.strip().strip('"').strip() for cell in line.split(delimiter))
+            cells = next(
+                csv.reader(
+                    [line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True
+                ),
+                [],
+            )
             header = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
             if _NAME in header:
                 return index, delimiter, header
@@ -142,8 +180,16 @@ def _name_fault(name: str, seen: dict[str, int], line: int) -> str:
     return f"{name!r} is a duplicate of the name on line {first}" if first != line else ""
 
 
-def write_table(path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, object]]) -> None:
-    with atomic_file(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
-        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+def write_table(
+    path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, object]], replace: bool = False
+) -> None:
+    """Another table at that path may have been edited, so it goes only with `replace`."""
+    text = io.StringIO(newline="")
+    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    data = text.getvalue().encode()
+    if not replace and path.is_file() and path.stat().st_size and path.read_bytes() != data:
+        raise AscendError(f"{path} exists and holds another table; give --force to replace it.")
+    with atomic_file(path) as file:
+        file.write(data)

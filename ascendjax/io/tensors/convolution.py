@@ -1,6 +1,7 @@
 """A convolution's tensors on the host, read from files or drawn from a seed."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,7 @@ class ConvFiles:
     def raw(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> np.ndarray:
         """As the file holds it, with `cases` as leading axes."""
         if name == "bias":
-            return self.files[name].read(problem.bias_dtype, (*cases, problem.weight_shape[0]))
+            return self._read_bias(problem, (*cases, problem.weight_shape[0]))
         try:
             return read_stored_tensor(self.files[name], self.stored(name, problem, cases))
         except AscendError as error:
@@ -109,6 +110,15 @@ class ConvFiles:
                 raise
             geometry = f"stride {problem.stride} and padding {problem.padding}"
             raise AscendError(f"{error} The convolution has {geometry}.") from None
+
+    def _read_bias(self, problem: Conv3DProblem, shape: Shape) -> np.ndarray:
+        """Tables give bfloat16 data a bfloat16 bias, which is widened."""
+        file = self.files["bias"]
+        is_narrow = file.mapped.nbytes == math.prod(shape) * problem.dtype.itemsize
+        # By its size alone, a float16 bias would pass for a bfloat16 one.
+        is_other = file.dtype not in (None, problem.dtype) or "_float16" in file.path.name
+        stored = problem.dtype if is_narrow and not is_other else problem.bias_dtype
+        return file.read(stored, shape).astype(problem.bias_dtype)
 
     def bias(self, problem: Conv3DProblem) -> np.ndarray | None:
         if "bias" not in self.files:

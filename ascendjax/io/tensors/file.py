@@ -1,8 +1,9 @@
-"""Tensors as headerless little-endian dumps, or as `.npy`."""
+"""Tensors as headerless little-endian dumps, or in files that give their own type and shape."""
 
 import dataclasses
 import math
 import tokenize
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,12 +12,19 @@ import numpy as np
 from ascendjax.core.args import Shape
 from ascendjax.core.dtypes import as_dtype, bit_width
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import Tensor
+from ascendjax.core.words import Tensor, is_torch, to_numpy
 from ascendjax.io.atomic import atomic_file
+from ascendjax.io.tensors.headers import HEAD_BYTES, is_atb, is_text, map_atb
 
 MAX_TENSOR_BYTES = 2**31
 _TYPES_BY_SIZE = {1: "int8", 2: "float16", 4: "float32", 8: "int64"}
-_ARCHIVES = (".npz", ".pt", ".pth", ".safetensors")
+_WORTH_MAPPING = 2**20
+_TORCH_SUFFIXES = (".pt", ".pth")
+_ARCHIVES = (".npz", ".safetensors", *_TORCH_SUFFIXES)
+
+
+class MissingReader(AscendError):
+    """The file may be fine, but the package that reads it is not installed."""
 
 
 def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
@@ -43,7 +51,7 @@ class TensorFile:
     @property
     def dtype(self) -> np.dtype | None:
         """None for a dump, and for the void that `.npy` stores in place of bfloat16."""
-        if not self.has_header or self.mapped.dtype.kind == "V":
+        if not self.has_header or self.mapped.dtype.type is np.void:
             return None
         return as_dtype(self.mapped.dtype, f"{self.path}: dtype")
 
@@ -111,28 +119,69 @@ class TensorFile:
 
 
 def open_tensor(path: Path) -> TensorFile:
-    """Map a `.npy` file, or a headerless dump under any other name."""
-    mapped: np.ndarray
-    if _is_npy(path):
-        try:
-            mapped = np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, EOFError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-            raise AscendError(
-                f"{path} is not a whole .npy array ({error}); it has {path.stat().st_size} bytes. "
-                "If it is a headerless dump, name it .bin."
-            ) from error
-        if mapped.dtype.fields:
-            raise AscendError(f"{path} holds records, not plain numbers.")
+    """Map a `.npy`, `.pt` or ATB file, or a headerless dump under any other name."""
+    suffix = path.suffix.lower()
+    if suffix in _TORCH_SUFFIXES:
+        file = TensorFile(path, _map_torch(path), True)
+    elif _is_npy(path):
+        file = TensorFile(path, _map_npy(path), True)
     else:
-        with path.open("rb") as file:
-            head = file.read(len(np.lib.format.MAGIC_PREFIX))
-        if head == np.lib.format.MAGIC_PREFIX:
-            raise AscendError(f"{path} starts with a .npy header; name it .npy.")
-        mapped = np.memmap(path, np.uint8, mode="r") if head else np.empty(0, np.uint8)
-    if mapped.size == 0:
+        file = _open_dump(path)
+    if file.mapped.size == 0:
         raise AscendError(f"{path} is empty: it has 0 bytes of data.")
-    require_size(str(path), mapped.shape, mapped.dtype)
-    return TensorFile(path, mapped, _is_npy(path))
+    require_size(str(path), file.mapped.shape, file.mapped.dtype)
+    return file
+
+
+def _map_npy(path: Path) -> np.ndarray:
+    try:
+        mapped = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+        raise AscendError(
+            f"{path} is not a whole .npy array ({error}); it has {path.stat().st_size} bytes. "
+            "If it is a headerless dump, name it .bin."
+        ) from error
+    if mapped.dtype.fields:
+        raise AscendError(f"{path} holds records, not plain numbers.")
+    return mapped
+
+
+def _map_torch(path: Path) -> np.ndarray:
+    try:
+        import torch
+    except ImportError:
+        raise MissingReader(
+            f"{path}: reading it needs PyTorch; install that, or use .npy."
+        ) from None
+    try:
+        # Only tensors are unpickled, so a file cannot run code.
+        tensor = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except OSError:
+        raise
+    except Exception as error:
+        raise AscendError(f"{path} is not a whole file of plain PyTorch tensors.") from error
+    if not is_torch(tensor):
+        raise AscendError(f"{path} holds a {type(tensor).__name__}; save one tensor.")
+    return to_numpy(tensor)
+
+
+def _open_dump(path: Path) -> TensorFile:
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        raise AscendError(f"{path} starts with a .npy header; name it .npy.")
+    if is_atb(head):
+        return TensorFile(path, map_atb(path, head), True)
+    if head and is_text(path, head):
+        raise AscendError(f"{path} is text, not a tensor's bytes; save the values as .npy or .bin.")
+    return map_raw(path)
+
+
+def map_raw(path: Path) -> TensorFile:
+    """A file that is known to be headerless."""
+    if path.stat().st_size < _WORTH_MAPPING:
+        return TensorFile(path, np.frombuffer(path.read_bytes(), np.uint8), False)
+    return TensorFile(path, np.memmap(path, np.uint8, mode="r"), False)
 
 
 def write_tensor(path: Path, tensor: Tensor) -> None:

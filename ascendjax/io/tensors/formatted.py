@@ -8,6 +8,7 @@ from ascendjax.io.tensors.file import TensorFile
 from ascendjax.layout.convert import logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.view import TensorView
 
 
 def read_stored_tensor(
@@ -23,12 +24,12 @@ def read_stored_tensor(
     )
 
 
-def read_peer(file: TensorFile, stored: StoredTensor, dtype: np.dtype) -> np.ndarray:
+def view_peer(file: TensorFile, stored: StoredTensor, dtype: np.dtype) -> TensorView:
     """A golden for a stored tensor. If that is blocked, a `.npy` may be in logical order."""
     logical = stored.batch + stored.logical
     if LAYOUTS[stored.data_format].is_blocked and file.shape == logical not in stored.shapes:
-        return stored.store(file.read(dtype, logical))
-    return read_stored_tensor(file, stored, dtype)
+        return TensorView(file.read(dtype, logical))
+    return TensorView(read_stored_tensor(file, stored, dtype), stored)
 
 
 def split_batch(

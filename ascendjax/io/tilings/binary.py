@@ -47,7 +47,7 @@ def unpack_struct(data: bytes, where: str) -> TConv3DApiTiling:
     if len(data) != STRUCT.itemsize:
         raise AscendError(
             f"{where} has {len(data)} bytes, but the binary struct takes {STRUCT.itemsize}. It may "
-            "be an operator's larger struct, or the 950's. If it is text, save it as UTF-8."
+            "be an operator's larger struct, or the 950's."
         )
     record = np.frombuffer(data, STRUCT)[0]
     return tiling_from({name: int(record[name]) for name, _ in _MEMBERS}, where)

@@ -41,6 +41,8 @@ def parse_document(document: Json, where: str) -> list[StoredTiling]:
 
 def _require_known_version(document: Json, where: str) -> None:
     found = document.get("format_version", 1) if isinstance(document, dict) else 1
+    if not isinstance(found, int | float):
+        raise AscendError(f"{where}: format_version is {found!r}; write it as a number, such as 1.")
     if found != FORMAT_VERSION:
         raise AscendError(
             f"{where} has format_version {found!r}, and this release reads {FORMAT_VERSION}; "

@@ -13,7 +13,8 @@ from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import atomic_file
-from ascendjax.io.text import parse_json, read_small_file
+from ascendjax.io.tensors.file import open_tensor
+from ascendjax.io.text import ENCODINGS, parse_json, read_small_file, read_text
 from ascendjax.io.tilings.binary import pack_struct, unpack_struct
 from ascendjax.io.tilings.document import StoredTiling, parse_document, tiling_document
 from ascendjax.io.tilings.log import parse_log
@@ -34,14 +35,17 @@ def read_tilings(path: str | os.PathLike[str]) -> list[TConv3DApiTiling]:
 
 
 def read_stored(path: Path) -> list[StoredTiling]:
-    data, where = read_small_file(path), str(path)
-    text = data.decode("utf-8-sig", errors="replace")
-    if path.suffix.lower() != ".json":
-        if is_binary(path) or "\0" in text:
-            return [StoredTiling(unpack_struct(data, where), {})]
-        if not _JSON_START.match(text):
-            return [StoredTiling(tiling, {}) for tiling in parse_log(text, where)]
-    return parse_document(parse_json(data, path), where)
+    data, where, suffix = read_small_file(path), str(path), path.suffix.lower()
+    if suffix in (".npy", ".pt"):
+        data, suffix = open_tensor(path).mapped.tobytes(), ".bin"
+    # Small fields leave runs of zero bytes in a struct. Text in UTF-16 has single ones.
+    if suffix == ".bin" or (suffix != ".json" and b"\0" * 4 in data):
+        return [StoredTiling(unpack_struct(data, where), {})]
+    # A log may hold stray bytes, and only its ASCII matters.
+    text = read_text(path, (*ENCODINGS, "latin_1"))
+    if suffix == ".json" or _JSON_START.match(text):
+        return parse_document(parse_json(text, path), where)
+    return [StoredTiling(tiling, {}) for tiling in parse_log(text, where)]
 
 
 def read_one(path: Path, index: int | None) -> StoredTiling:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.io.text import Json, parse_json, read_small_file, whole_numbers
+from ascendjax.io.text import Json, parse_json, read_text, whole_numbers
 
 MAX_LAYERS = 10_000
 _REQUIRED = ("N", "Cin", "D", "H", "W", "Cout", "kernel")
@@ -23,7 +23,7 @@ _OPTIONAL = {
 
 def read_layers(path: Path, dtype: DTypeLike = "float16") -> list[tuple[str, Conv3DProblem]]:
     """Each layer's name and problem. `dtype` is for those that give none."""
-    layers = parse_json(read_small_file(path), path)
+    layers = parse_json(read_text(path), path)
     if not isinstance(layers, list) or not 1 <= len(layers) <= MAX_LAYERS:
         raise AscendError(f"{path} must be a JSON list of 1 to {MAX_LAYERS} layers.")
     named = []

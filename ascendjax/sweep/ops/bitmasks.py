@@ -1,5 +1,6 @@
 """What the records of Compare and Compares share."""
 
+import dataclasses
 import functools
 import random
 from collections.abc import Callable, Sequence
@@ -15,7 +16,6 @@ from ascendjax.vector.addressing import lanes_per_repeat
 from ascendjax.vector.comparison import Comparison, compared_lanes
 from ascendjax.vector.predicate import holds
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.result import Verification, diagnose
 
 _holds = jax.jit(holds, static_argnames=("mode", "nan_is_unequal"))
 
@@ -36,12 +36,13 @@ def bitmask_golden(call: Comparison) -> list[np.ndarray]:
 
 
 def diagnose_bitmask(
-    plan: Callable[[Arguments], Comparison], result: Verification, read: Callable[[], Arguments]
+    plan: Callable[[Arguments], Comparison], diagnosis: Diagnosis, read: Callable[[], Arguments]
 ) -> Diagnosis:
     """A2 and A3 silently compute EQ for any mode on int32, so a failure is tested for that."""
-    if result.passed or (arguments := read())["dst"] is not None:
-        return diagnose(result)
-    return diagnose(result, *bitmask_golden(plan(arguments | {"mode": "EQ"})))
+    if diagnosis.passed or (arguments := read())["dst"] is not None:
+        return diagnosis
+    (equal_bits,) = bitmask_golden(plan(arguments | {"mode": "EQ"}))
+    return dataclasses.replace(diagnosis, equal_bits=equal_bits)
 
 
 def comparison_form(rng: random.Random, dtype: str, sources: int) -> tuple[int, Cells]:
@@ -59,8 +60,10 @@ def comparison_form(rng: random.Random, dtype: str, sources: int) -> tuple[int, 
     }
 
 
-def comparison_data(rng: random.Random, mode: str, dtype: str) -> Data:
+def comparison_data(rng: random.Random, data: str, dtype: str, mode: str) -> Data:
     """Ties, NaN and infinities are where a comparison goes wrong, and wide ranges never tie."""
     if "float" not in dtype:
         return "uniform", (0, 3)
-    return rng.choice([("special", (-2, 2)), float_data(rng, mode)])
+    with_ties: Data = "special", (-2, 2)
+    chosen = rng.choice([with_ties, float_data(rng, data)])
+    return with_ties if mode == "EQ" else chosen

@@ -6,10 +6,9 @@ import random
 import jax
 import numpy as np
 
-from ascendjax.core.chips import Soc
 from ascendjax.sweep.ops.calls import call_parser, form_of, in_buckets
 from ascendjax.sweep.ops.random_rows import data_cells, data_for, elementwise_form
-from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation
+from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation, Wishes
 from ascendjax.vector.casting import Casting, CastStep, cast, plan_cast
 
 _convert = jax.jit(CastStep.__call__, static_argnums=0)
@@ -32,18 +31,22 @@ def _golden(arguments: Arguments) -> list[np.ndarray]:
     return [np.asarray(lanes.write(converted.reshape(values.shape)))]
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    source, targets, modes = rng.choice(soc.product.casts)
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
+    source, targets, modes = rng.choice(wishes.soc.product.casts)
     target, mode = rng.choice(targets), rng.choice(modes)
     size, form = elementwise_form(rng, (source, target))
     # Past the limits of the 8-bit types, where saturation acts.
     hard = [("uniform", (-300, 300)), ("special", (-300, 300))] if "float" in source else []
+    values = rng.choice([data_for(rng, wishes.data, source), *hard])
+    low, high = values[1]
+    if hard and "int" in target and low and high and (high < 1 or low + high < 0):
+        values = hard[0]  # or every result might be 0
     return {
         "input_dtypes": (source,),
         "input_shapes": ((size,),),
         "output_dtypes": (target,),
-        "attributes": {"dtype": target, "round_mode": mode, **form, "soc": soc.name},
-        **data_cells(rng.choice([data_for(rng, data, source), *hard])),
+        "attributes": {"dtype": target, "round_mode": mode, **form, "soc": wishes.soc.name},
+        **data_cells(values),
     }
 
 

@@ -3,11 +3,10 @@
 import functools
 import random
 
-from ascendjax.core.chips import Soc
 from ascendjax.sweep.ops import bitmasks
 from ascendjax.sweep.ops.calls import call_parser, form_of
 from ascendjax.sweep.ops.random_rows import data_cells
-from ascendjax.sweep.ops.record import Arguments, Cells, TableOperation
+from ascendjax.sweep.ops.record import Arguments, Cells, TableOperation, Wishes
 from ascendjax.vector.comparison import Comparison, compare, plan_compare
 from ascendjax.vector.predicate import CmpMode
 
@@ -16,16 +15,17 @@ def _plan(arguments: Arguments) -> Comparison:
     return plan_compare(arguments["src0"], arguments["src1"], arguments["mode"], form_of(arguments))
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    mode, product = rng.choice(list(CmpMode)).name, soc.product
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
+    mode, product = rng.choice(list(CmpMode)).name, wishes.soc.product
     dtype = rng.choice(product.compare + (product.compare_eq_only if mode == "EQ" else ()))
     lanes, form = bitmasks.comparison_form(rng, dtype, sources=2)
-    values = bitmasks.comparison_data(rng, data, dtype)
+    values = bitmasks.comparison_data(rng, wishes.data, dtype, mode)
     return {
         "input_dtypes": (dtype, dtype),
         "input_shapes": ((2 * lanes,), (2 * lanes,)),
+        "output_dtypes": ("uint8",),
         "output_shapes": ((lanes // 8,),),
-        "attributes": {"mode": mode, **form, "soc": soc.name},
+        "attributes": {"mode": mode, **form, "soc": wishes.soc.name},
         **data_cells(values, values),
     }
 

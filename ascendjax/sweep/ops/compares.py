@@ -3,11 +3,10 @@
 import functools
 import random
 
-from ascendjax.core.chips import Soc
 from ascendjax.sweep.ops import bitmasks
 from ascendjax.sweep.ops.calls import call_parser, form_of
 from ascendjax.sweep.ops.random_rows import data_cells
-from ascendjax.sweep.ops.record import Arguments, Cells, TableOperation
+from ascendjax.sweep.ops.record import Arguments, Cells, TableOperation, Wishes
 from ascendjax.vector.comparison import Comparison, compares, plan_compares
 from ascendjax.vector.predicate import CmpMode
 
@@ -17,20 +16,21 @@ def _plan(arguments: Arguments) -> Comparison:
     return plan_compares(src, scalar, arguments["mode"], form_of(arguments))
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    mode, product = rng.choice(list(CmpMode)).name, soc.product
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
+    mode, product = rng.choice(list(CmpMode)).name, wishes.soc.product
     eq_only = [name for name in product.compares_eq_only if mode == "EQ" and name != "float64"]
     dtype = rng.choice([*product.compares, *eq_only])
     lanes, form = bitmasks.comparison_form(rng, dtype, sources=1)
-    values = bitmasks.comparison_data(rng, data, dtype)
+    values = bitmasks.comparison_data(rng, wishes.data, dtype, mode)
     # In the middle of the range, so that both results are common.
     low, high = values[1]
     scalar = round(((low or 0) + (high or 0)) / 2)
     return {
         "input_dtypes": (dtype,),
         "input_shapes": ((2 * lanes,),),
+        "output_dtypes": ("uint8",),
         "output_shapes": ((lanes // 8,),),
-        "attributes": {"scalar": scalar, "mode": mode, **form, "soc": soc.name},
+        "attributes": {"scalar": scalar, "mode": mode, **form, "soc": wishes.soc.name},
         **data_cells(values),
     }
 

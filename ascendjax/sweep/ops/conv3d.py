@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ascendjax.conv.api import conv3d, conv3d_ncdhw
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference import Reference
@@ -40,10 +38,10 @@ def _judge_ncdhw(
     return _judge(operation, actuals, arguments, rule)
 
 
-def _reference(arguments: Arguments) -> Reference:
-    """A row has no tiling, so its problem stands in that place, as in `verify_conv3d`."""
-    problem = arguments["tiling"]
-    return Reference(arguments["x"], arguments["weight"], arguments.get("bias"), problem)
+def _references(arguments: Arguments) -> list[Reference]:
+    return [
+        Reference(arguments["x"], arguments["weight"], arguments.get("bias"), arguments["problem"])
+    ]
 
 
 CONV3D = TableOperation(
@@ -54,8 +52,7 @@ CONV3D = TableOperation(
     standard=BOUND,
     judge=_judge,
     parse=conv3d_rows.parse,
-    reference=_reference,
-    golden=lambda arguments: [np.asarray(_reference(arguments).golden())],
+    references=_references,
     generate=conv3d_rows.generate,
     is_on=lambda product: product.conv3d,
 )

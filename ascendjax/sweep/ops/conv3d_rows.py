@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ascendjax.conv.axis import live_taps
 from ascendjax.conv.precision import PRECISIONS
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
 from ascendjax.core.args import Shape, as_enum, as_ints
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
@@ -17,7 +18,7 @@ from ascendjax.layout.convert import logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.sweep.ops.random_rows import Data, data_cells, edgy_size, float_data
-from ascendjax.sweep.ops.record import Case, Cells, Output, Slot, TableOperation
+from ascendjax.sweep.ops.record import Case, Cells, Output, Slot, TableOperation, Wishes
 
 _NEUTRAL_ATTRIBUTES = {"groups": 1, "offset_x": 0, "pad_mode": "SPECIFIC"}
 _ATTRIBUTES = ("strides", "pads", "dilations", "data_format", "enable_hf32", *_NEUTRAL_ATTRIBUTES)
@@ -44,13 +45,23 @@ def parse(operation: TableOperation, description: CaseDescription) -> Case:
         output_format = _volume_format(description.output(0).stored_as.data_format)
     output = StoredTensor(output_format or x_stored.data_format, (), problem.output_shape, x.dtype)
 
+    # A NaN in a weight or a bias spoils a whole channel.
+    channels = problem.weight_shape[0]
     slots: list[Slot | None] = [None] * len(description.inputs)
-    slots[0] = Slot("x", x.dtype, x.shape, x.values, x_stored)
-    slots[1] = Slot("weight", weight.dtype, weight.shape, weight.values, weight_stored)
+    slots[0] = Slot("x", x.dtype, x.shape, x.values, x_stored, _input_spoilers(problem))
+    slots[1] = Slot(
+        "weight", weight.dtype, weight.shape, weight.values, weight_stored, channels // 8
+    )
     if bias is not None:
-        slots[2] = Slot("bias", bias.dtype, bias.shape, bias.values)
+        slots[2] = Slot("bias", bias.dtype, bias.shape, bias.values, spoilers=channels // 16)
     outputs = [Output(x.dtype, output.shapes, output)]
-    return Case(slots, {"tiling": problem}, outputs, _sums_are_exact(x, weight, bias, problem))
+    return Case(slots, {"problem": problem}, outputs, _sums_are_exact(x, weight, bias, problem))
+
+
+def _input_spoilers(problem: Conv3DProblem) -> int:
+    """So many that they can reach a quarter of the outputs at most."""
+    reach = math.prod(min(axis.kernel, axis.out) for axis in problem.axes)
+    return problem.batch * math.prod(problem.output_shape[2:]) // (4 * reach)
 
 
 def _require_modelled(
@@ -124,16 +135,20 @@ def _sums_are_exact(
     ranges = [spec.values for spec in (x, weight, bias) if spec]
     largest = [max(-values.low, values.high) for values in ranges]
     worst = math.prod(problem.weight_shape[1:]) * largest[0] * largest[1] + sum(largest[2:])
-    return worst < 2**23 and all(values.distribution == "integer" for values in ranges)
+    are_whole = all(v.distribution == "integer" and not v.required for v in ranges)
+    return are_whole and worst < 2**23
 
 
-def generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    problem = _random_problem(rng, soc)
+def generate(rng: random.Random, wishes: Wishes) -> Cells:
+    problem = _random_problem(rng, wishes.soc)
+    # A kernel that meets only padding gives zeros, and so does one that writes nothing.
+    while not problem.bias and not all(map(live_taps, problem.axes)):
+        problem = _random_problem(rng, wishes.soc)
     dtype, has_bias, absent = problem.dtype.name, problem.bias, (None,) * 3
     bias_shape = problem.weight_shape[:1] if has_bias else None
     # Weights stay near 1: with the input's mean of up to 100 they would overflow most float16 sums.
-    small: Data = ("integer", (-4, 4)) if data == "integer" else ("uniform", (-1, 1))
-    return {
+    small: Data = ("integer", (-4, 4)) if wishes.data == "integer" else ("uniform", (-1, 1))
+    cells: Cells = {
         "input_dtypes": (dtype, dtype, problem.bias_dtype.name if has_bias else None, *absent),
         "input_shapes": (problem.input_shape, problem.weight_shape, bias_shape, *absent),
         "input_formats": ("NCDHW", "NCDHW", "ND" if has_bias else None, *absent),
@@ -147,7 +162,28 @@ def generate(rng: random.Random, data: str, soc: Soc) -> Cells:
         "output_dtypes": (dtype,),
         "output_shapes": (problem.output_shape,),
         "output_formats": ("NCDHW",),
-        **data_cells(float_data(rng, data), small, small),
+        **data_cells(float_data(rng, wishes.data), small, small),
+    }
+    return cells | _blocked_cells(problem, cells) if wishes.device_layout else cells
+
+
+def _blocked_cells(problem: Conv3DProblem, plain: Cells) -> Cells:
+    """The only layouts of the operator on A2 and A3. The plain ones become the originals."""
+    x, weight, output = (
+        StoredTensor(stored_as, (), getattr(problem, f"{name}_shape"), problem.dtype).shapes[-1]
+        for name, stored_as in DEVICE_FORMATS.items()
+    )
+    bias_shape, bias_format = (problem.weight_shape[:1], "ND") if problem.bias else (None, None)
+    return {
+        **{
+            f"{s}_ori_{p}": plain[f"{s}_{p}"]
+            for s in ("input", "output")
+            for p in ("shapes", "formats")
+        },
+        "input_shapes": (x, weight, bias_shape, None, None, None),
+        "input_formats": ("NDC1HWC0", "FRACTAL_Z_3D", bias_format, None, None, None),
+        "output_shapes": (output,),
+        "output_formats": ("NDC1HWC0",),
     }
 
 

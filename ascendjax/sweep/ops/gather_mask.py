@@ -7,11 +7,10 @@ import random
 
 import numpy as np
 
-from ascendjax.core.chips import Soc
 from ascendjax.core.dtypes import as_dtype
 from ascendjax.sweep.ops.calls import call_parser
 from ascendjax.sweep.ops.random_rows import ANY_BITS, data_cells, data_for, edgy_size
-from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation
+from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation, Wishes
 from ascendjax.vector.addressing import lanes_per_repeat
 from ascendjax.vector.gathering import gather_mask, plan_gather_mask
 
@@ -32,13 +31,13 @@ def _golden(arguments: Arguments) -> list[np.ndarray]:
     return [gathered, count]
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    dtype, repeats = rng.choice(soc.product.gather_mask), edgy_size(rng, 33)
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
+    dtype, repeats = rng.choice(wishes.soc.product.gather_mask), edgy_size(rng, 33)
     size, width = lanes_per_repeat(as_dtype(dtype)) * repeats, 8 * as_dtype(dtype).itemsize
-    inputs = [(dtype, (size,), data_for(rng, data, dtype))]
-    attributes: Cells = {"params": [1, repeats, 8, 0], "soc": soc.name}
+    inputs = [(dtype, (size,), data_for(rng, wishes.data, dtype))]
+    attributes: Cells = {"params": [1, repeats, 8, 0], "soc": wishes.soc.name}
     if rng.random() < 0.5:
-        attributes = {"pattern": rng.randint(1, soc.product.gather_patterns)} | attributes
+        attributes = {"pattern": rng.randint(1, wishes.soc.product.gather_patterns)} | attributes
     else:
         # With a stride of 0, every repeat reads the same 32 bytes of the pattern.
         inputs.append((f"uint{width}", (256 // width,), ANY_BITS))

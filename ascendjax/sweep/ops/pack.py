@@ -5,13 +5,12 @@ import random
 
 import numpy as np
 
-from ascendjax.core.chips import Soc
 from ascendjax.core.dtypes import as_dtype
 from ascendjax.reg.packing import pack, plan_pack
 from ascendjax.reg.register import REGISTER_BYTES
 from ascendjax.sweep.ops.calls import call_parser, in_buckets
 from ascendjax.sweep.ops.random_rows import edgy_size
-from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation
+from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation, Wishes
 
 
 def _outputs(arguments: Arguments) -> list[Output]:
@@ -27,14 +26,15 @@ def _golden(arguments: Arguments) -> list[np.ndarray]:
     return [in_buckets(function, src.reshape(-1, src.shape[-1]))]
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    dtype, part = rng.choice(soc.product.pack), rng.choice(("LOWEST", "HIGHEST"))
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
+    dtype, part = rng.choice(wishes.soc.product.pack), rng.choice(("LOWEST", "HIGHEST"))
     lanes = REGISTER_BYTES // as_dtype(dtype).itemsize
     is_pair = lanes == 32 and part == "LOWEST" and rng.random() < 0.5
     return {
         "input_dtypes": (dtype,),
         "input_shapes": ((edgy_size(rng, 40), 2 * lanes if is_pair else lanes),),
-        "attributes": {"part": part, "soc": soc.name},
+        "output_dtypes": (f"uint{4 * as_dtype(dtype).itemsize}",),
+        "attributes": {"part": part, "soc": wishes.soc.name},
     }
 
 

@@ -15,9 +15,10 @@ from ascendjax.core.products import Product
 from ascendjax.core.words import Tensor
 from ascendjax.io.tables.description import CaseDescription, Values
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.view import TensorView
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.result import Verification, diagnose
+from ascendjax.verification.result import Verification
 
 Arguments: TypeAlias = dict[str, Any]
 """A call's tensors and keywords, under the names of the function's own parameters."""
@@ -34,16 +35,8 @@ class Slot(NamedTuple):
     shape: Shape
     values: Values
     storage: StoredTensor | None = None
-
-    @property
-    def logical_shape(self) -> Shape:
-        return self.shape if self.storage is None else self.storage.logical
-
-    def load(self, stored: np.ndarray) -> np.ndarray:
-        return stored if self.storage is None else self.storage.load(stored)
-
-    def store(self, logical: np.ndarray) -> np.ndarray:
-        return logical if self.storage is None else self.storage.store(logical)
+    spoilers: int | None = None
+    """For `special` data that goes into sums: how many values may be NaN, infinite or huge."""
 
 
 class Output(NamedTuple):
@@ -56,10 +49,6 @@ class Output(NamedTuple):
     other_dtypes: tuple[str, ...] = ()
     """As which a table may take the same bits."""
 
-    def store(self, logical: np.ndarray) -> np.ndarray:
-        stored = logical if self.storage is None else self.storage.store(logical)
-        return stored.view(self.dtype)
-
 
 @dataclasses.dataclass(frozen=True)
 class Case:
@@ -70,10 +59,19 @@ class Case:
     sums_are_exact: bool = False
     """Whether any order of addition gives the same bits, so that the bound needs no slack."""
 
-    def arguments(self, inputs: Sequence[np.ndarray]) -> Arguments:
-        """`inputs` holds the values of the slots that are present, in logical order."""
+    def arguments(self, inputs: Sequence[TensorView]) -> Arguments:
+        """`inputs` are those of the slots that are present. One in a format stays a view."""
         parameters = (slot.parameter for slot in self.slots if slot)
-        return self.keywords | dict(zip(parameters, inputs, strict=True))
+        values = (view if view.storage else view.stored for view in inputs)
+        return self.keywords | dict(zip(parameters, values, strict=True))
+
+
+class Wishes(NamedTuple):
+    """What `cases` was asked for."""
+
+    data: str
+    soc: Soc
+    device_layout: bool = False
 
 
 class Rule(NamedTuple):
@@ -94,9 +92,9 @@ def judge_by_function(
     return [verify(actual, golden, rule.standard, **rule.options) for actual, golden in pairs]
 
 
-def diagnose_by_values(result: Verification, arguments: Callable[[], Arguments]) -> Diagnosis:
+def diagnose_by_values(diagnosis: Diagnosis, arguments: Callable[[], Arguments]) -> Diagnosis:
     """From the result and its golden alone."""
-    return diagnose(result)
+    return diagnosis
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,8 +110,8 @@ class Operation:
     """The default pass rule."""
     judge: Callable[..., list[Verification]] = judge_by_function
     """One verdict for each output of one case. It must work under `vmap`."""
-    diagnose: Callable[[Verification, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
-    """Explains one verdict. The arguments are read only if it asks for them."""
+    diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
+    """Sharpens one diagnosis. The arguments are read only if it asks for them."""
 
     def parameters_for(self, inputs: int, keywords: Arguments) -> Sequence[str]:
         """The parameters that so many inputs fill: in order, those that are not among keywords."""
@@ -130,13 +128,13 @@ class TableOperation(Operation):
     """What `cases`, `golden` and `validate` need besides. These take NumPy arrays."""
 
     parse: Callable[["TableOperation", CaseDescription], Case]
-    golden: Callable[[Arguments], Sequence[np.ndarray]]
-    """Every output, in logical order. A table has thousands of shapes, so none may be compiled."""
-    generate: Callable[[random.Random, str, Soc], Cells]
-    """A random legal row for that data mode and chip, without its two names."""
+    generate: Callable[[random.Random, Wishes], Cells]
+    """A random legal row without its two names."""
     is_on: Callable[[Product], object]
     """Whether a product has the operation."""
     op_names: tuple[str, ...] = ()
     """Names that tables use, if not only `name`. `cases` writes the first."""
-    reference: Callable[[Arguments], Reference] | None = None
-    """For an operation whose default rule is the bound: the sums behind its output."""
+    golden: Callable[[Arguments], Sequence[np.ndarray]] | None = None
+    """Every output, in logical order. A table has thousands of shapes, so none may be compiled."""
+    references: Callable[[Arguments], Sequence[Reference]] | None = None
+    """In place of `golden`, where the default rule is the bound: the sums behind each output."""

@@ -4,10 +4,9 @@ import random
 
 import numpy as np
 
-from ascendjax.core.chips import Soc
 from ascendjax.sweep.ops.calls import call_parser, form_of
 from ascendjax.sweep.ops.random_rows import ANY_BITS, data_cells, data_for, elementwise_form
-from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation
+from ascendjax.sweep.ops.record import Arguments, Cells, Output, TableOperation, Wishes
 from ascendjax.vector.selection import Selection, plan_select, select, selected
 
 
@@ -28,17 +27,17 @@ def _golden(arguments: Arguments) -> list[np.ndarray]:
     return [np.asarray(selected(lanes, stream.lane_by_lane(bits, lanes.count), *sources))]
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
-    dtype = rng.choice(soc.product.select)
-    mode = rng.randrange(3) if soc.product.select_has_every_mode else 0
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
+    dtype = rng.choice(wishes.soc.product.select)
+    mode = rng.randrange(3) if wishes.soc.product.select_has_every_mode else 0
     size, form = elementwise_form(rng, (dtype,))
     scalar, sources = ({"src1": rng.randint(1, 100)}, 1) if mode == 1 else ({}, 2)
     return {
         "input_dtypes": ("uint8", *[dtype] * sources),
         "input_shapes": ((size // 8,), *[(size,)] * sources),
         "output_dtypes": (dtype,),
-        "attributes": {**scalar, "sel_mode": mode, **form, "soc": soc.name},
-        **data_cells(ANY_BITS, *(data_for(rng, data, dtype) for _ in range(sources))),
+        "attributes": {**scalar, "sel_mode": mode, **form, "soc": wishes.soc.name},
+        **data_cells(ANY_BITS, *(data_for(rng, wishes.data, dtype) for _ in range(sources))),
     }
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ascendjax.core.args import as_enum
-from ascendjax.core.chips import Soc
 from ascendjax.core.dtypes import as_dtype
 from ascendjax.core.words import Tensor
 from ascendjax.layout.formats import DataFormat
@@ -16,7 +15,15 @@ from ascendjax.layout.transdata import plan_trans_data, trans_data
 from ascendjax.sweep.ops import record
 from ascendjax.sweep.ops.calls import call_parser
 from ascendjax.sweep.ops.random_rows import data_cells, data_for, edgy_size
-from ascendjax.sweep.ops.record import Arguments, Cells, Operation, Output, Rule, TableOperation
+from ascendjax.sweep.ops.record import (
+    Arguments,
+    Cells,
+    Operation,
+    Output,
+    Rule,
+    TableOperation,
+    Wishes,
+)
 from ascendjax.verification.result import Verification
 
 
@@ -45,11 +52,11 @@ def _judge(
     return record.judge_by_function(operation, actuals, arguments, rule)
 
 
-def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
+def _generate(rng: random.Random, wishes: Wishes) -> Cells:
     shape = tuple(edgy_size(rng, most) for most in (18, 34, 3, 5, 8))
     formats = ["NCDHW", rng.choice(("NDC1HWC0", "FRACTAL_Z_3D"))]
     rng.shuffle(formats)
-    dtype = rng.choice(soc.product.trans_data)
+    dtype = rng.choice(wishes.soc.product.trans_data)
     src, dst = (
         StoredTensor(DataFormat[name], (), shape, as_dtype(dtype), pads_hw=True) for name in formats
     )
@@ -57,9 +64,10 @@ def _generate(rng: random.Random, data: str, soc: Soc) -> Cells:
     return {
         "input_dtypes": (dtype,),
         "input_shapes": (src.shape,),
+        "output_dtypes": (dtype,),
         "output_shapes": (dst.shape,),
-        "attributes": attributes | {"soc": soc.name},
-        **data_cells(data_for(rng, data, dtype)),
+        "attributes": attributes | {"soc": wishes.soc.name},
+        **data_cells(data_for(rng, wishes.data, dtype)),
     }
 
 

@@ -6,78 +6,123 @@ import functools
 import numpy as np
 
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.args import Shape
+from ascendjax.core.bits import narrowed
+from ascendjax.core.errors import AscendError
 from ascendjax.layout.formats import LAYOUTS
-from ascendjax.verification.diagnosis.causes import value_causes
+from ascendjax.layout.view import TensorView
+from ascendjax.verification.diagnosis.causes import (
+    Causes,
+    bias_causes,
+    bit_causes,
+    layout_cause,
+    never_written,
+)
+from ascendjax.verification.diagnosis.errors import FIRST_KEPT, ErrorMap, Sample
 from ascendjax.verification.diagnosis.places import TileMap, border_cause, can_locate
-from ascendjax.verification.evidence import Evidence
-from ascendjax.verification.pass_rules import Verdict
+from ascendjax.verification.measurement import Outcome
+from ascendjax.verification.standards import BITWISE, BOUND, Standard
+from ascendjax.verification.verdict import warnings_of
 
-_SHOWN = 5
 _PADDING = {
     "nonzero_pad_lanes": "pad lanes are not zero; the cube would multiply them",
     "nonzero_tail": "elements of the H*W tail are not zero, which the device allows",
 }
 
 
+def require_same_output(shape: Shape, t: Tiling) -> None:
+    if shape[-4:] != (t.orgCo, t.orgDo, t.orgHo, t.orgWo) or len(shape) < 5:
+        raise AscendError(
+            f"verify: the result's logical shape is {shape}, but the tiling's output is "
+            f"(N, {t.orgCo}, {t.orgDo}, {t.orgHo}, {t.orgWo})."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Diagnosis:
-    """All of its arrays are NumPy's."""
+    """All of its arrays are NumPy's. The fields with defaults sharpen it, if they are known."""
 
-    verdict: Verdict
-    evidence: Evidence
-    tiling: Tiling | None
-    cube_cores: int
-    equal_bits: np.ndarray | None
-    """What Compare gives for the same sources under EQ, if they are known."""
+    outcome: Outcome
+    standard: Standard
+    errors: ErrorMap
+    golden: TensorView | None = None
+    bias: np.ndarray | None = None
+    equal_bits: np.ndarray | None = None
+    """What Compare gives for the same sources under EQ."""
+    tiling: Tiling | None = None
+    cube_cores: int = 1
+
+    def with_tiling(self, tiling: Tiling, cube_cores: int) -> "Diagnosis":
+        require_same_output(self.errors.shape, tiling)
+        return dataclasses.replace(self, tiling=tiling, cube_cores=cube_cores)
 
     @property
     def passed(self) -> bool:
-        return bool(self.verdict.passed)
-
-    @property
-    def wrong(self) -> np.ndarray:
-        return np.asarray(self.verdict.wrong)
+        return bool(self.outcome.passed)
 
     @property
     def figures(self) -> dict[str, float | str]:
         """As JSON can hold them: NaN and infinities are text."""
-        numbers = {name: value.item() for name, value in self.verdict.figures.items()}
+        numbers = {name: value.item() for name, value in self.outcome.figures.items()}
         return {name: v if np.isfinite(v) else str(v) for name, v in numbers.items()}
 
+    @property
+    def warnings(self) -> list[str]:
+        return warnings_of(*self.outcome)
+
     @functools.cached_property
+    def _first(self) -> Sample:
+        return self.errors.sample.where(np.flatnonzero(self.errors.sample.wrong)[:FIRST_KEPT])
+
+    @property
     def first_wrong(self) -> list[list[int]]:
-        flat = np.flatnonzero(self.wrong)[:_SHOWN]
-        return [list(map(int, np.unravel_index(at, self.wrong.shape))) for at in flat]
+        return self._first.points.tolist() if self.errors.count else []
 
     @functools.cached_property
     def causes(self) -> dict[str, str]:
         if not self._has_places:
             return {}
-        found = dict(value_causes(self.evidence, self.wrong, self.equal_bits))
+        with np.errstate(all="ignore"):
+            found = dict(self._value_causes())
         if self._tiles is not None:
             found |= self._tiles.causes()
         if self._axes == list("ncdhw") and "one_tile" not in found:
-            found |= border_cause(self.wrong, self.tiling)
+            found |= border_cause(self.errors, self.tiling)
         return found
+
+    def _value_causes(self) -> Causes:
+        errors, of_bits = self.errors, []
+        yield from layout_cause(errors)
+        if self.bias is not None:
+            yield from bias_causes(errors, self.bias)
+        are_bits = self.standard.name in BITWISE and errors.actual.dtype.kind in "iu"
+        if are_bits and self.golden is not None and errors.shape:
+            of_bits = list(bit_causes(errors, self.golden, self.equal_bits))
+        yield from of_bits or never_written(errors)
 
     def as_data(self) -> dict[str, object]:
         return {
             "passed": self.passed,
-            "standard": self.evidence.standard.name,
-            "thresholds": dict(self.evidence.standard.thresholds),
+            "standard": self.standard.name,
+            "thresholds": dict(self.standard.thresholds),
             "figures": self.figures,
+            "warnings": self.warnings,
             "first_wrong": self.first_wrong,
             "causes": self.causes,
             "explanation": self.lines(),
         }
 
     def lines(self) -> list[str]:
-        figures = dict(self.verdict.figures)
-        wrong, padding = figures.pop("wrong"), {k: figures.pop(k) for k in _PADDING if k in figures}
-        verdict = f"{'Passed' if self.passed else 'FAILED'} {self.evidence.standard}"
-        lines = [f"{verdict}: {wrong} of {self.wrong.size} elements are wrong."]
-        if figures:
-            lines.append(", ".join(f"{name}={value.item():.4g}" for name, value in figures.items()))
+        figures = {name: value.item() for name, value in sorted(self.outcome.figures.items())}
+        padding = {name: figures.pop(name) for name in _PADDING if name in figures}
+        wrong, finite, _ = map(figures.pop, ("wrong", "finite_compared", "zeros_pass"))
+        verdict = f"{'Passed' if self.passed else 'FAILED'} {self.standard}"
+        numbers = (f"{k}={v:.4g}" if type(v) is float else f"{k}={v:d}" for k, v in figures.items())
+        lines = [
+            f"{verdict}: {wrong} of {self.errors.size} elements are wrong.",
+            ", ".join([f"{finite} finite values compared", *numbers]),
+            *(f"Warning: {text}." for text in self.warnings),
+        ]
         lines += [f"Apart from the data, {n} {_PADDING[name]}." for name, n in padding.items() if n]
         if self._has_places:
             lines += self._places()
@@ -86,31 +131,32 @@ class Diagnosis:
 
     @property
     def _has_places(self) -> bool:
-        return not self.passed and bool(self.wrong.any())
+        return not self.passed and self.errors.count > 0
 
     @functools.cached_property
     def _tiles(self) -> TileMap | None:
-        if self.tiling is None or self.wrong.ndim != 5 or not can_locate(self.tiling):
+        if self.tiling is None or len(self.errors.shape) != 5 or not can_locate(self.tiling):
             return None
-        return TileMap(self.wrong, self.tiling, self.cube_cores)
+        return TileMap(self.errors, self.tiling, self.cube_cores)
 
     @property
     def _axes(self) -> list[str]:
-        storage = self.evidence.storage
+        storage = self.errors.actual.storage
         named = [] if storage is None else LAYOUTS[storage.data_format].axes
-        unnamed = [f"axis {index}" for index in range(self.wrong.ndim - len(named))]
+        unnamed = [f"axis {index}" for index in range(len(self.errors.shape) - len(named))]
         return unnamed + [axis.lower() for axis in named]
 
     def _places(self) -> list[str]:
-        ranges = []
-        for dimension, name in enumerate(self._axes):
-            others = tuple(d for d in range(self.wrong.ndim) if d != dimension)
-            hit = np.flatnonzero(self.wrong.any(others))
-            ranges.append(f"{name}={hit[0]}" + (f"..{hit[-1]}" if len(hit) > 1 else ""))
+        ranges = [
+            f"{name}={first}" + (f"..{last}" if last > first else "")
+            for name, (first, last) in zip(self._axes, self.errors.extents(), strict=True)
+        ]
         lines = [f"They lie within {', '.join(ranges)}. The first:"] if ranges else []
-        actual, expected = np.asarray(self.evidence.actual), np.asarray(self.evidence.expected)
-        for at in map(tuple, self.first_wrong):
-            lines.append(f"  {at}: {actual[at]!s}, expected {expected[at]!s}")
+        expected = np.asarray(self._first.expected.values)
+        if self.standard.name == BOUND:
+            expected = narrowed(expected, np.dtype("float32"))
+        for at, got, wanted in zip(self.first_wrong, self._first.actual, expected, strict=True):
+            lines.append(f"  {tuple(at)}: {got!s}, expected {wanted!s}")
         if self._tiles is not None:
             lines += self._tiles.block_lines() + self._tiles.tile_lines()
         return lines

@@ -1,5 +1,6 @@
 """Where a convolution's errors lie: in which blocks and tiles, and whether that is a pattern."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
@@ -15,6 +16,10 @@ from ascendjax.conv.tiling.loop_nest import (
     n_edges,
 )
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.args import Shape
+from ascendjax.core.arith import ceil_div
+from ascendjax.core.boxes import Box, box_shape, whole_box
+from ascendjax.verification.diagnosis.errors import ErrorMap
 
 _CHANCE = 1e-3
 _LISTED = 4
@@ -34,32 +39,42 @@ class _Tiles(NamedTuple):
     def span(self, index: int) -> Span:
         return Span(int(self.starts[index]), int(self.sizes[index]))
 
+    def meeting(self, start: int, size: int) -> tuple[slice, np.ndarray]:
+        """The tiles that a run meets, and where in the run each of them starts."""
+        first, last = np.searchsorted(self.starts, [start, start + size - 1], side="right") - 1
+        return slice(first, last + 1), np.maximum(self.starts[first : last + 1] - start, 0)
+
 
 def can_locate(t: Tiling) -> bool:
     return all(getattr(t, name) >= 1 for name in _SIZES)
 
 
-def is_confined(wrong: np.ndarray, region: np.ndarray) -> bool:
-    """Whether all errors lie in a region, and are too many for that to be chance."""
-    region = np.broadcast_to(region, wrong.shape)
-    return not (wrong & ~region).any() and float(region.mean()) ** int(wrong.sum()) <= _CHANCE
+def _is_no_chance(share: float, errors: int) -> bool:
+    """Whether so many errors would hardly all fall in that share of the result by accident."""
+    return share**errors <= _CHANCE
 
 
 class TileMap:
     """Errors per tile, as (item, N tile, plane, M tile). The tiling need not be legal."""
 
-    def __init__(self, wrong: np.ndarray, t: Tiling, cores: int) -> None:
-        self.t, self.cores, self.wrong = t, cores, wrong.reshape(*wrong.shape[:3], -1)
+    def __init__(self, errors: ErrorMap, t: Tiling, cores: int) -> None:
+        self.t, self.cores, self.errors, items = t, cores, errors, errors.shape[0]
         self.m, self.n = _Tiles.between(m_edges(t)), _Tiles.between(n_edges(t))
-        per_m = np.add.reduceat(self.wrong, self.m.starts, axis=3, dtype=np.int32)
-        self.counts = np.add.reduceat(per_m, self.n.starts, axis=1)
+        self.counts = np.zeros((items, self.n.sizes.size, t.orgDo, self.m.sizes.size), np.int32)
+        for (item, channels, planes, rows, columns), wrong in errors.pieces():
+            # A piece is whole rows, or part of one, so its positions are one run of M.
+            wrong = wrong.reshape(*wrong.shape[:3], -1)
+            m, m_starts = self.m.meeting(rows.start * t.orgWo + columns.start, wrong.shape[3])
+            n, n_starts = self.n.meeting(channels.start, wrong.shape[1])
+            per_n = [part.sum(axis=1, dtype=np.int32) for part in np.split(wrong, n_starts[1:], 1)]
+            self.counts[item, n, planes, m] += np.add.reduceat(np.stack(per_n, 1), m_starts, axis=3)
         parts = np.ix_(
-            np.arange(len(wrong)),
+            np.arange(items),
             np.arange(t.orgDo) // min(t.singleCoreDo, t.orgDo),
             self.n.starts // min(t.singleCoreCo, t.orgCo),
             self.m.starts // min(t.singleCoreM, geometry.m_total(t)),
         )
-        self.blocks = block_numbers(t, len(wrong))[parts].swapaxes(1, 2)
+        self.blocks = block_numbers(t, items)[parts].swapaxes(1, 2)
 
     def block_lines(self) -> list[str]:
         errors = np.bincount(self.blocks.ravel(), self.counts.ravel()).astype(int)
@@ -95,7 +110,9 @@ class TileMap:
 
     def _holds_all(self, tiles: np.ndarray) -> bool:
         tiles = np.broadcast_to(tiles, self.counts.shape)
-        return is_confined(self.wrong, tiles.repeat(self.n.sizes, 1).repeat(self.m.sizes, 3))
+        elements = int(self.n.sizes @ tiles.sum(axis=(0, 2)) @ self.m.sizes)
+        share = elements / self.errors.size
+        return not self.counts[~tiles].any() and _is_no_chance(share, self.errors.count)
 
     def _explains(self, tiles: np.ndarray) -> bool:
         """One bad tile lies in some core and maybe in a tail, so a cause must reach further."""
@@ -114,29 +131,45 @@ class TileMap:
         return f"tile n={item} d={plane} c={self.n.span(n).label()} m={self.m.span(m).label()}"
 
 
-def border_cause(wrong: np.ndarray, t: Tiling | None) -> Iterator[tuple[str, str]]:
+def border_cause(errors: ErrorMap, t: Tiling | None) -> Iterator[tuple[str, str]]:
     """The border is the first and last output of an axis, and any others that reach padding."""
-    faces = {}
-    for dim, name in enumerate("DHW", start=2):
-        index = np.arange(wrong.shape[dim])
-        low, high = index == 0, index == index[-1]
+    faces, inside = dict(_faces(errors.shape, t)), list(whole_box(errors.shape))
+    guilty = []
+    for (name, face), on_face in zip(
+        faces.items(), errors.counts_in([*faces.values()]), strict=True
+    ):
+        size = math.prod(box_shape(face))
+        elsewhere = (errors.count - on_face) / (errors.size - size)
+        # A face counts if errors are common on it, not just where it meets another.
+        if on_face / size > max(2 * elsewhere, 0.3):
+            guilty.append(name)
+            axis = 2 + "DHW".index(name[-1])
+            start, stop = inside[axis].start, inside[axis].stop
+            is_start = name.startswith("start")
+            inside[axis] = (
+                slice(face[axis].stop, stop)
+                if is_start
+                else slice(start, max(face[axis].start, start))
+            )
+    share = 1 - math.prod(box_shape(tuple(inside))) / errors.size
+    if guilty and _is_no_chance(share, errors.count) and errors.counts_in([tuple(inside)]) == [0]:
+        text = f"The errors are confined to the border ({', '.join(guilty)}); check the padding."
+        yield "border", text
+
+
+def _faces(shape: Shape, t: Tiling | None) -> Iterator[tuple[str, Box]]:
+    """Those that are not the whole result."""
+    for index, (name, size) in enumerate(zip("DHW", shape[2:], strict=True)):
+        low, high = 1, size - 1
         if t is not None:
-            axis = geometry.axes(t)[dim - 2]
-            first_input = axis.source(cast(int, index), 0)
-            low |= first_input < 0
-            high |= first_input + axis.span > axis.size
-        for end, face in (("start", low), ("end", high)):
-            face = np.broadcast_to(face.reshape(-1, *[1] * (4 - dim)), wrong.shape)
-            if face.all():
-                continue
-            # A face counts if errors are common on it, not just where it meets another.
-            if wrong[face].mean() > max(2 * wrong[~face].mean(), 0.3):
-                faces[f"{end} of {name}"] = face
-    if faces and is_confined(wrong, np.logical_or.reduce(list(faces.values()))):
-        yield (
-            "border",
-            f"The errors are confined to the border ({', '.join(faces)}); check the padding.",
-        )
+            axis = geometry.axes(t)[index]
+            axis = axis._replace(stride=max(axis.stride, 1))
+            low = max(ceil_div(axis.before, axis.stride), low)
+            high = min((axis.size + axis.before - axis.span) // axis.stride + 1, high)
+        for end, face in (("start", slice(0, low)), ("end", slice(high, size))):
+            if face.stop - face.start < size:
+                box = whole_box(shape)
+                yield f"{end} of {name}", (*box[: 2 + index], face, *box[3 + index :])
 
 
 def _with_rest(lines: list[str], count: int, of_what: str) -> list[str]:

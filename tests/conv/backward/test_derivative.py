@@ -175,3 +175,11 @@ def test_the_backward_pass_keeps_no_img2col_matrix():
     scratch = step.lower(layer, x).compile().memory_analysis().temp_size_in_bytes
     # The img2col matrix would be 27 times the input.
     assert scratch < 6 * x.size * 4
+
+
+def test_an_infinity_reaches_only_the_gradients_that_it_is_part_of():
+    row = lambda *values: np.float16(values).reshape(1, 1, 1, 1, -1)
+    gradients = jax.jit(jax.grad(lambda x, w: jnp.float32(aj.conv3d_ncdhw(x, w)).sum(), (0, 1)))
+    assert gradients(row(np.inf, 1, 1, 1), row(1, 1, 1))[1].ravel().tolist() == [np.inf, 2, 2]
+    of_x = gradients(row(1, 1, 1, 1), row(np.inf, 1, 1))[0]
+    assert of_x.ravel().tolist() == [np.inf, np.inf, 2, 1]

@@ -58,7 +58,7 @@ def test_a_broken_quote_spoils_only_its_row(read):
 @pytest.mark.parametrize(
     ("text", "encoding", "message"),
     [
-        (TEXT, "utf-16", "not UTF-8"),
+        ("\xff" + TEXT, "latin-1", "not text in UTF-8, UTF-16 or GBK"),
         ("".join(LINES), "utf-8", "no header"),
         (HEADER, "utf-8", "no cases"),
         (TEXT.replace("op_name", "api_name"), "utf-8", "lacks op_name"),
@@ -68,3 +68,14 @@ def test_a_broken_quote_spoils_only_its_row(read):
 def test_refusals(read, text, encoding, message):
     with refused(message):
         read(text, encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+@pytest.mark.parametrize("name", ["\u5377\u79ef_1", "\u6b65\u957f", "caf\u00e9", "\u00b15"])
+def test_encodings(read, name, encoding):
+    assert read(TEXT.replace("strided", name), encoding)[3].name == name
+
+
+def test_a_header_cell_may_hold_a_comma(read):
+    rows = read('"Remark, free text",' + HEADER + "".join(f"x,{line}" for line in LINES))
+    assert [(row.name, row.fault) for row in rows] == [(row.name, "") for row in read(TEXT)]

@@ -61,7 +61,7 @@ def test_npy_refusals(tmp_path, saved, message):
         ("t.bin", b"", "empty"),
         ("t.bin", b"\x93NUMPY" + bytes(6), "name it .npy"),
         ("t.npy", bytes(12), "name it .bin"),
-        ("t.pt", bytes(12), "not supported"),
+        ("t.npz", bytes(12), "not supported"),
     ],
 )
 def test_a_wrong_file_gets_its_likely_cause(tmp_path, name, content, message):
@@ -95,3 +95,28 @@ def test_a_link_is_written_through_and_a_folder_is_refused(tmp_path):
     assert (tmp_path / "real.bin").read_bytes() == DATA.tobytes()
     with refused("folder or a device"):
         write_tensor(tmp_path, DATA)
+
+
+@pytest.mark.parametrize("name", ["a.log", "a.bin", "a"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_text_is_never_read_as_a_tensor(tmp_path, name, encoding):
+    (tmp_path / name).write_text("[1.500000, -2.000000, 0.113037, 4.000000]\n" * 4, encoding)
+    with refused("is text, not a tensor"):
+        open_tensor(tmp_path / name)
+
+
+@pytest.mark.parametrize("data", [b"<" * 512, b"0@" * 256, bytes(range(32, 127)) * 4])
+def test_values_whose_bytes_are_printable_are_still_a_tensor(tmp_path, data):
+    (tmp_path / "t.bin").write_bytes(data)
+    assert open_tensor(tmp_path / "t.bin").mapped.tobytes() == data
+
+
+def test_an_atb_header_gives_the_type_and_shape(tmp_path):
+    values = np.arange(6).astype(BF16).reshape(2, 3)
+    header = b"$Version=1.0\n$Object.Count=1\nformat=2\ndtype=27\ndims=2,3\n$End=1\n"
+    (tmp_path / "t.bin").write_bytes(header + values.tobytes())
+    file = open_tensor(tmp_path / "t.bin")
+    assert_same_bits(file.read(file.dtype), values)
+    (tmp_path / "t.bin").write_bytes(header + values.tobytes()[:-2])
+    with refused("10 bytes after its ATB header"):
+        open_tensor(tmp_path / "t.bin")

@@ -127,6 +127,8 @@ def test_json_as_users_save_it(read, content):
         LOG.replace(", kernelD", ",\nkernelD").replace(": ", ":\N{NO-BREAK SPACE}"),
         "\x1b[32m" + LOG + "batchDim: 1, doDim: 4, mDim: 1, nDim: 1, groupDim: 1\n",
         LOG + "[DEBUG] OP(4021,python3):now [a.cpp:1][Run] runinfo: strideH: 1, strideW: 1\n",
+        LOG.encode("utf-16"),
+        ("\u5377\u79ef\n" + LOG).encode("gbk"),
         b"caf\xe9\n" + LOG.encode(),
         "".join(api_log(LOGGED)),
         "".join(line.split("] ")[-1] for line in api_log(LOGGED)),
@@ -167,7 +169,6 @@ def test_a_log_may_hold_several(read):
         (LOG.replace("mUB: 0", "strideW: 2"), "line 3.*strideW"),
         (LOG.splitlines()[1].replace("orgDo: 4", "orgDo: 5") + "\n" + LOG, "line 3: orgDo is 4"),
         (LOG.replace("mL0", "hoL0"), "for the 950"),
-        (LOG.encode("utf-16"), "save it as UTF-8"),
         ("nothing here", "holds no tiling"),
         (bytes(320), "320 bytes, but the binary struct takes 312"),
     ],
@@ -198,3 +199,8 @@ def test_a_bad_layer_is_named(tmp_path, change, message):
     (tmp_path / "net.json").write_text(json.dumps([layer | {"remarks": "ours"} | change]))
     with refused(message):
         read_layers(tmp_path / "net.json")
+
+
+def test_a_version_in_quotes_is_not_taken_for_a_newer_one(read):
+    with refused("write it as a number"):
+        read({"format_version": "1", "fields": FIELDS})

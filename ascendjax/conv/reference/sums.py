@@ -1,0 +1,23 @@
+"""What a reference engine gives."""
+
+from typing import NamedTuple
+
+from ascendjax.core.arith import AnyArray
+
+
+class Sums(NamedTuple):
+    """Some outputs, before they are rounded."""
+
+    readings: tuple[AnyArray, ...]
+    """The true sums first. Any others are as right: those with subnormal operands flushed."""
+    sizes: AnyArray
+    """The sums of the finite terms' absolute values, which scale any rounding error."""
+    own_error: float
+    """The most by which a reading may be off, as a share of its size."""
+    may_overflow: bool = False
+    """False if it is known that no partial sum can leave float32."""
+    growth: AnyArray | None = None
+    """To stay within float32, each reading and size may have been divided by this, twice."""
+
+    def grown(self, values: AnyArray) -> AnyArray:
+        return values if self.growth is None else values * self.growth * self.growth

@@ -1,0 +1,64 @@
+"""One case's files: their names, and reading or computing what they hold."""
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+
+from ascendjax.core.boxes import whole_box
+from ascendjax.core.chips import Soc
+from ascendjax.io.runs.replay_folder import ReplayFolder, golden_name, input_name
+from ascendjax.io.tables.rows import Row
+from ascendjax.io.tensors.file import map_raw
+from ascendjax.layout.view import TensorView
+from ascendjax.sweep.cases import read_case
+from ascendjax.sweep.drawing import draw
+from ascendjax.sweep.ops.record import Arguments
+
+
+class CaseFiles:
+    def __init__(self, row: Row, root: Path, soc: Soc) -> None:
+        self.row, (self.operation, self.case) = row, read_case(row, soc)
+        self.folder = ReplayFolder(root, row.name)
+        numbered = list(enumerate(self.case.slots))
+        self.slots = {input_name(i, slot.dtype): (i, slot) for i, slot in numbered if slot}
+        self.outputs = {
+            golden_name(i, output.dtype, output.shapes[0]): output
+            for i, output in enumerate(self.case.outputs)
+        }
+        self.sizes = {input_name(i, None): 0 for i, slot in numbered if not slot}
+        self.sizes |= {k: math.prod(s.shape) * s.dtype.itemsize for k, (_, s) in self.slots.items()}
+        self.sizes |= {
+            k: math.prod(o.shapes[0]) * o.dtype.itemsize for k, o in self.outputs.items()
+        }
+
+    def draw(self, name: str, seed: int, attempt: int = 0) -> TensorView:
+        index, slot = self.slots[name]
+        return draw(slot, seed, self.row.name, index, attempt)
+
+    def read(self, name: str) -> TensorView:
+        """An input or a golden, as the folder holds it."""
+        part = self.outputs.get(name) or self.slots[name][1]
+        shape = self.outputs[name].shapes[0] if name in self.outputs else self.slots[name][1].shape
+        path = self.folder.path / name
+        if not path.exists() and (newer := path.with_name(name.replace("__", "_"))).exists():
+            path = newer  # as the newer kit names a golden
+        return TensorView(map_raw(path).read(part.dtype, shape), part.storage)
+
+    @functools.cached_property
+    def stored_arguments(self) -> Arguments:
+        return self.case.arguments([self.read(name) for name in self.slots])
+
+    def compute_goldens(self, arguments: Arguments) -> dict[str, np.ndarray]:
+        """As their files hold them."""
+        operation, outputs = self.operation, self.outputs.values()
+        views = [TensorView.zeros(o.shapes[0], o.dtype, o.storage) for o in outputs]
+        if operation.references is not None:
+            for view, reference in zip(views, operation.references(arguments), strict=True):
+                for box, piece in reference.golden():
+                    view[box] = piece
+        elif operation.golden is not None:
+            for view, golden in zip(views, operation.golden(arguments), strict=True):
+                view[whole_box(view.shape)] = golden.view(view.dtype).reshape(view.shape)
+        return {name: view.stored for name, view in zip(self.outputs, views, strict=True)}
