@@ -2,6 +2,9 @@ from . import nn as nn
 from . import reg as reg
 from .conv.api import conv3d as conv3d
 from .conv.api import conv3d_ncdhw as conv3d_ncdhw
+from .conv.backward.api import conv3d_backprop_filter as conv3d_backprop_filter
+from .conv.backward.api import conv3d_backprop_input as conv3d_backprop_input
+from .conv.backward.api import conv3d_transpose as conv3d_transpose
 from .conv.problem import Conv3DProblem as Conv3DProblem
 from .conv.simulator.simulation import Simulation as Simulation
 from .conv.simulator.simulation import bounding_tiling as bounding_tiling

@@ -36,6 +36,25 @@ def _convolutions(dtype):
     return {f"{name} {dtype}": each for name, each in calls.items()}
 
 
+def _operator():
+    x, weight = _floats((1, 6, 2, 4, 4), "float32"), _floats((4, 3, 1, 2, 2), "float32", 1)
+    grad, steps = _floats((1, 4, 2, 3, 3), "float32", 2), {"groups": 2, "hf32": True}
+    return {
+        "conv3d_ncdhw grouped": (call(aj.conv3d_ncdhw, **steps), x, weight),
+        "conv3d_backprop_input": (
+            call(aj.conv3d_backprop_input, input_shape=x.shape, **steps),
+            grad,
+            weight,
+        ),
+        "conv3d_backprop_filter": (
+            call(aj.conv3d_backprop_filter, weight_shape=weight.shape, **steps),
+            x,
+            grad,
+        ),
+        "conv3d_transpose": (aj.conv3d_transpose, np.float16(grad // 9), np.float16(weight // 9)),
+    }
+
+
 def _layer(dtype):
     layer = aj.nn.Conv3d(20, 18, 2, (1, 2, 1), "SAME", key=jax.random.key(0), compute_dtype=dtype)
     return jax.tree.map(lambda leaf: _floats(leaf.shape, "float32"), layer)
@@ -110,4 +129,4 @@ def _gradients():
 
 
 CONVOLUTIONS = _convolutions("float16") | _convolutions("bfloat16")
-OPERATIONS = CONVOLUTIONS | _tilings() | _vectors() | _gradients()
+OPERATIONS = CONVOLUTIONS | _operator() | _tilings() | _vectors() | _gradients()

@@ -23,7 +23,9 @@ def conv3d(
     dtype: options.Dtype = None,
     input: _Source = None,
     weight: _Source = None,
-    bias: Annotated[Path | None, typer.Option(help="float16, or float32 for bfloat16.")] = None,
+    bias: Annotated[
+        Path | None, typer.Option(help="float16 for float16 data, else float32.")
+    ] = None,
     tiling_file: options.TilingFile = None,
     index: options.Index = None,
     out: options.Out = None,
@@ -33,6 +35,8 @@ def conv3d(
     samples: Annotated[int, typer.Option(min=1, max=10**6, help="Outputs to check.")] = 2000,
     soc: options.SocOverride = None,
     as_json: options.AsJson = False,
+    groups: options.Groups = None,
+    hf32: options.Hf32 = None,
 ) -> None:
     """Run a convolution, time it, and check it against float64 at sampled outputs."""
     import jax
@@ -53,7 +57,7 @@ def conv3d(
     stored = None if tiling_file is None else read_one(tiling_file, index)
     shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
     steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
-    problem = files.problem(stored, dtype, shapes, steps)
+    problem = files.problem(stored, dtype, shapes, steps, groups, hf32)
     soc = soc or (stored.setting if stored else {}).get("soc", "A2")
     tiling = tiling_for("conv3d", problem, stored.tiling if stored else None, soc)
     check = aj.check_tiling(tiling, problem, soc=soc)
@@ -66,11 +70,13 @@ def conv3d(
         x, taps = files.tensor("input", problem, seed), files.tensor("weight", problem, seed)
         blocked = (
             aj.convert_format(x, "NCDHW", "NDC1HWC0"),
-            aj.convert_format(taps, "NCDHW", "FRACTAL_Z_3D"),
+            aj.convert_format(taps, "NCDHW", "FRACTAL_Z_3D", groups=problem.groups),
         )
         jax.block_until_ready(blocked)
         stage("Compiling")
-        jitted = jax.jit(lambda x, w, b: aj.conv3d(x, w, tiling, b, saturate=saturate))
+        jitted = jax.jit(
+            lambda x, w, b: aj.conv3d(x, w, tiling, b, saturate=saturate, hf32=problem.hf32)
+        )
         compiled, compile_s = _timed(lambda: jitted.lower(*blocked, start).compile())
         stage(f"Convolving {problem.flops / 1e9:.1f} GFLOP")
         result, run_s = _timed(lambda: compiled(*blocked, start).block_until_ready())
@@ -89,6 +95,7 @@ def conv3d(
         "problem": tiling_report.problem_figures(problem),
         "seeded": seeded,
         "tiling_is_legal": bool(check.ok),
+        "needs_operator": bool(check.needs_operator),
         "buffers": tiling_report.buffer_figures(check),
         "backend": jax.default_backend(),
         "compile_seconds": compile_s,
@@ -104,7 +111,7 @@ def conv3d(
     rows = [
         *tiling_report.problem_rows(problem),
         ("", check.setting.describe("dtype", "bias") + data),
-        *tiling_report.tiling_rows(tiling, problem.batch, check.setting.soc.cube_cores),
+        *tiling_report.tiling_rows(tiling, check.setting),
         *tiling_report.buffer_rows(check),
         *(("Warning", report.verdict(False, reason)) for reason in check.reasons()),
         (

@@ -32,6 +32,7 @@ def convert(
     ] = False,
     soc: SocName = "A2",
     as_json: AsJson = False,
+    groups: Annotated[int, typer.Option(min=1, help="Of a weight in FRACTAL_Z_3D.")] = 1,
 ) -> None:
     """Convert a tensor file from one data format to another."""
     import ascendjax as aj
@@ -39,7 +40,8 @@ def convert(
     from ascendjax.core.words import Tensor, described
     from ascendjax.io.tensors.file import agreed_dtype, open_tensor, require_size, write_tensor
     from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch
-    from ascendjax.layout.convert import require_same_axes
+    from ascendjax.layout.convert import checked_groups, require_same_axes
+    from ascendjax.layout.formats import default_c0
     from ascendjax.layout.stored import StoredTensor
     from ascendjax.verification.measurement import count_nonzero
 
@@ -51,14 +53,19 @@ def convert(
         raise AscendError(f"--pad-hw runs TransData, whose C0 is 16, not {c0}; drop one option.")
     element = agreed_dtype(dtype, file)
     batch, logical = split_batch(file, src, None if shape is None else parse_ints(shape, "--shape"))
-    before, after = (StoredTensor(f, batch, logical, element, c0, pad_hw) for f in (src, dst))
+    if pad_hw and groups > 1:
+        raise AscendError("--pad-hw runs TransData, which knows no groups; drop one option.")
+    checked_groups("convert", groups, (src, dst), logical, c0 or default_c0(element))
+    before, after = (
+        StoredTensor(f, batch, logical, element, c0, pad_hw, groups) for f in (src, dst)
+    )
     require_size("the result", after.shape, element)
     data = read_stored_tensor(file, before)
     result: Tensor
     if pad_hw:
         result = aj.trans_data(data, src, dst, logical, soc=chip)
     else:
-        result = aj.convert_format(data, src, dst, shape=logical, c0=c0)
+        result = aj.convert_format(data, src, dst, shape=logical, c0=c0, groups=groups)
     write_tensor(target, result)
     has_padding = data.size > math.prod(batch + logical)
     dropped = int(count_nonzero(data)) - int(count_nonzero(result)) if has_padding else 0

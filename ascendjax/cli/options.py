@@ -26,7 +26,8 @@ Dtype = Annotated[
 Out = Annotated[Path | None, typer.Option(help="Save the result: .npy, or else a headerless dump.")]
 InputShape = Annotated[str | None, typer.Option(metavar="N,C,D,H,W", help="The input's shape.")]
 WeightShape = Annotated[
-    str | None, typer.Option(metavar="COUT,CIN,KD,KH,KW", help="The weight's shape.")
+    str | None,
+    typer.Option(metavar="COUT,CIN,KD,KH,KW", help="The weight's shape; CIN of one group."),
 ]
 Stride = Annotated[str | None, typer.Option(help="One number, or D,H,W.", show_default="1")]
 Dilation = Stride
@@ -37,6 +38,13 @@ Padding = Annotated[
 DeviceLayout = Annotated[
     bool,
     typer.Option("--device-layout", help="Files are NDC1HWC0 and FRACTAL_Z_3D, not NCDHW."),
+]
+Groups = Annotated[
+    int | None, typer.Option(min=1, help="Independent parts of the channels.", show_default="1")
+]
+Hf32 = Annotated[
+    bool | None,
+    typer.Option("--hf32/--no-hf32", help="Round float32 operands as HF32; else as in the tiling."),
 ]
 Saturate = Annotated[
     bool, typer.Option("--saturate", help="Clamp infinities to the finite limits, and NaN to 0.")

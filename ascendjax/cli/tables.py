@@ -11,7 +11,7 @@ import ascendjax as aj
 from ascendjax.cli import options, report
 from ascendjax.core.errors import AscendError
 
-_Table = Annotated[Path, typer.Argument(help="The test kit's kernel CSV.")]
+_Table = Annotated[Path, typer.Argument(help="The kit's kernel, aclnn or e2e CSV, or ATK's JSON.")]
 _Seed = Annotated[int, typer.Option(min=0)]
 _Workers = Annotated[
     int | None,
@@ -52,6 +52,9 @@ def cases(
         bool, typer.Option("--device-layout", help="Blocked rows, as the A2 operator takes them.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a table that exists.")] = False,
+    operator: Annotated[
+        bool, typer.Option("--operator", help="Give conv3d rows float32, HF32 and groups too.")
+    ] = False,
 ) -> None:
     """Write a table of seeded random legal cases, rich in tails and edges."""
     from ascendjax.core.chips import get_soc
@@ -60,11 +63,11 @@ def cases(
     from ascendjax.sweep.ops.record import Wishes
 
     names = [op.strip() for op in ops.split(",")]
-    rows = generate_rows(count, seed, names, Wishes(data, get_soc(soc), device_layout))
+    rows = generate_rows(count, seed, names, Wishes(data, get_soc(soc), device_layout, operator))
     columns = COLUMNS + ORIGINAL_COLUMNS if device_layout else COLUMNS
     write_table(out, columns, report.progress(rows, "Cases", count), force)
     shown: list[report.Row] = [("Cases", str(count))]
-    if "conv3d" in names and not device_layout:
+    if any(name.startswith("conv3d") for name in names) and not device_layout:
         shown.append(("Note", "Rows are NCDHW. The operator on A2 and A3 needs --device-layout."))
     report.show(as_json, {"cases": count, "out": str(out)}, shown + report.saved_row(out))
 

@@ -11,7 +11,7 @@ from ascendjax.core.errors import AscendError
 
 if TYPE_CHECKING:
     from ascendjax.conv.tiling.check import TilingCheck
-    from ascendjax.io.tilings.document import StoredTiling
+    from ascendjax.io.tilings.fields import StoredTiling
     from ascendjax.search.cost import Estimate
 
 _File = Annotated[Path, typer.Argument(help="JSON, the 312-byte struct, or a pasted log.")]
@@ -27,13 +27,18 @@ def check(
     batch: _Batch = None,
     soc: options.SocOverride = None,
     as_json: options.AsJson = False,
+    hf32: options.Hf32 = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Allow only what the API takes.")
+    ] = False,
 ) -> None:
     """Show each tiling's buffer use, broken rules and estimated time."""
     from ascendjax.cli import tiling_report
     from ascendjax.io.tilings.file import read_stored
 
     judged = [
-        _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch) for stored in read_stored(file)
+        _judge(stored, strict, soc=soc, dtype=dtype, bias=bias, batch=batch, hf32=hf32)
+        for stored in read_stored(file)
     ]
     rows: list[report.Row] = []
     for index, (verdict, cost) in enumerate(judged):
@@ -57,6 +62,7 @@ def plot(
     batch: _Batch = None,
     soc: options.SocOverride = None,
     as_json: options.AsJson = False,
+    hf32: options.Hf32 = None,
 ) -> None:
     """Draw a tiling's cores, walk order, buffer use and time per pipe."""
     from ascendjax.conv.tiling.check import runnable
@@ -65,7 +71,7 @@ def plot(
     from ascendjax.plot.tiling import tiling_figure
 
     stored = read_one(file, index)
-    verdict, cost = _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch)
+    verdict, cost = _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch, hf32=hf32)
     runnable("tiling plot", stored.tiling, verdict.setting.precision)
     if cost is None:
         raise AscendError(f"tiling plot: {file} is too large to price.")
@@ -73,7 +79,9 @@ def plot(
     report.show(as_json, {"out": str(out)}, report.saved_row(out))
 
 
-def _judge(stored: "StoredTiling", **given: object) -> "tuple[TilingCheck, Estimate | None]":
+def _judge(
+    stored: "StoredTiling", strict: bool = False, **given: object
+) -> "tuple[TilingCheck, Estimate | None]":
     """The verdict, and the estimate unless the sizes make no sense. Options override the file."""
     from ascendjax.conv.tiling.check import check_in
     from ascendjax.conv.tiling.setting import resolve_setting
@@ -82,7 +90,7 @@ def _judge(stored: "StoredTiling", **given: object) -> "tuple[TilingCheck, Estim
     keywords: dict[str, Any] = (
         {"soc": "A2"} | stored.setting | {k: v for k, v in given.items() if v is not None}
     )
-    verdict = check_in(resolve_setting("tiling", None, **keywords), stored.tiling)
+    verdict = check_in(resolve_setting("tiling", None, **keywords, strict=strict), stored.tiling)
     with contextlib.suppress(AscendError):
         return verdict, estimate(stored.tiling, **keywords)
     return verdict, None

@@ -7,8 +7,9 @@ from rich.filesize import decimal
 from ascendjax.cli.report import Row, verdict
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
-from ascendjax.conv.tiling.check import TilingCheck
+from ascendjax.conv.tiling.check import NEEDS_OPERATOR, TilingCheck
 from ascendjax.conv.tiling.problem_fields import problem_of
+from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tilings.document import tiling_document
@@ -22,17 +23,21 @@ def problem_figures(problem: Conv3DProblem) -> dict[str, object]:
 def problem_rows(problem: Conv3DProblem) -> list[Row]:
     shapes = (problem.input_shape, problem.weight_shape, problem.output_shape)
     steps = ((name, getattr(problem, name)) for name in ("stride", "padding", "dilation"))
+    groups = f"  groups {problem.groups}" if problem.groups > 1 else ""
     return [
         ("Conv3D", "{} * {} -> {}".format(*map(_commas, shapes))),
-        ("", "  ".join(f"{name} {_commas(sizes)}" for name, sizes in steps)),
+        ("", "  ".join(f"{name} {_commas(sizes)}" for name, sizes in steps) + groups),
     ]
 
 
-def tiling_rows(t: TConv3DApiTiling, batch: int, cores: int) -> list[Row]:
+def tiling_rows(t: TConv3DApiTiling, setting: Setting) -> list[Row]:
     def fields(*names: str) -> str:
         return " ".join(f"{name}={getattr(t, name)}" for name in names)
 
-    (d, n, m), blocks = geometry.core_splits(t), geometry.core_blocks(t, batch)
+    p, batch, cores = setting.precision, setting.batch, setting.soc.cube_cores
+    (d, n, m), blocks = geometry.core_splits(t, p), geometry.core_blocks(t, p, batch)
+    merged = f" x merged groups {geometry.merging(t, p).count}" if t.groups > 1 else ""
+    parts = f"batch {batch}{merged} x Dout {d} x Cout {n} x M {m}"
     doubled = [buffer.name for buffer in geometry.Buffer if geometry.copies(t, buffer) == 2]
     bypass = " (weights bypass L1)" if geometry.bypasses_l1(t) else ""
     return [
@@ -42,8 +47,9 @@ def tiling_rows(t: TConv3DApiTiling, batch: int, cores: int) -> list[Row]:
         ("", f"{fields('pBufferFlag')} (double-buffered: {', '.join(doubled) or 'none'})"),
         (
             "Cores",
-            f"{blocks} blocks (batch {batch} x Dout {d} x Cout {n} x M {m}) on {cores} cores",
+            f"{blocks} blocks ({parts}) on {cores} cores",
         ),
+        *[("Note", f"It {NEEDS_OPERATOR}.")] * bool(geometry.needs_operator(t, p)),
     ]
 
 
@@ -72,6 +78,7 @@ def judged_figures(check: TilingCheck, cost: Estimate | None) -> dict[str, objec
     return tiling_document(check.tiling, check.setting) | {
         "assumed": check.setting.assumed,
         "ok": bool(check.ok),
+        "needs_operator": bool(check.needs_operator),
         "violations": [{"rule": rule, "message": text} for rule, text in check.violations],
         "buffers": buffer_figures(check),
         "estimate": cost
@@ -94,7 +101,7 @@ def judged_rows(check: TilingCheck, cost: Estimate | None) -> list[Row]:
         rows += problem_rows(problem_of(t, setting.batch, setting.dtype, setting.bias))
     rows.append(("Chip", setting.describe("batch", "dtype", "bias")))
     if cost is not None:
-        rows += tiling_rows(t, setting.batch, setting.soc.cube_cores)
+        rows += tiling_rows(t, setting)
     rows += buffer_rows(check)
     if cost is not None:
         moved = cost.traffic

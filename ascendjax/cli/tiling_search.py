@@ -20,7 +20,7 @@ def search(
     stride: options.Stride = None,
     padding: options.Padding = None,
     dilation: options.Dilation = None,
-    dtype: Annotated[str, typer.Option(help="float16 or bfloat16.")] = "float16",
+    dtype: Annotated[str, typer.Option(help="float16, bfloat16 or float32.")] = "float16",
     bias: Annotated[bool, typer.Option("--bias", help="The layer has a bias.")] = False,
     layers: Annotated[Path | None, typer.Option(help="A network's layers, as JSON.")] = None,
     pin: Annotated[
@@ -33,6 +33,8 @@ def search(
     out: Annotated[Path | None, typer.Option(help="Save as JSON; .bin saves the struct.")] = None,
     soc: options.SocName = "A2",
     as_json: options.AsJson = False,
+    groups: options.Groups = None,
+    hf32: options.Hf32 = None,
 ) -> None:
     """Find the tiling with the least modelled time, for one layer or a whole network."""
     import ascendjax as aj
@@ -45,11 +47,11 @@ def search(
     keywords = {"soc": aj.get_soc(soc), "pin": _parse_pins(pin), "preset": preset}
     steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
     if layers is not None:
-        if input_shape or weight_shape or steps or bias or top_k > 1:
+        if input_shape or weight_shape or steps or bias or groups or top_k > 1:
             raise AscendError("--layers gives every shape, stride and bias, and takes no --top-k.")
         if out is not None and is_binary(out):
             raise AscendError("the binary struct holds one tiling; save a network's as .json.")
-        figures, rows = _search_network(read_layers(layers, dtype), keywords, out)
+        figures, rows = _search_network(read_layers(layers, dtype, bool(hf32)), keywords, out)
     elif input_shape is None or weight_shape is None:
         raise AscendError("give --input-shape and --weight-shape, or --layers.")
     else:
@@ -61,6 +63,8 @@ def search(
             steps.get("dilation", 1),
             dtype=dtype,
             bias=bias,
+            groups=groups or 1,
+            hf32=bool(hf32),
         )
         figures, rows = _search_layer(problem, keywords | {"top_k": top_k}, out)
     report.show(as_json, figures, [*rows, ("Note", _CAVEAT), *report.saved_row(out)])

@@ -58,6 +58,8 @@ def verify(
     saturate: options.Saturate = False,
     soc: options.SocOverride = None,
     as_json: options.AsJson = False,
+    groups: options.Groups = None,
+    hf32: options.Hf32 = None,
 ) -> None:
     """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
     from ascendjax.io.tensors.convolution import ConvFiles
@@ -69,7 +71,7 @@ def verify(
     thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()
     of_a_convolution = (input, weight, bias, input_shape, weight_shape, stride, padding, dilation)
     if golden is not None:
-        if any(of_a_convolution) or saturate:
+        if any(of_a_convolution) or saturate or groups or hf32:
             raise AscendError("give either a golden, or a convolution's --input and --weight.")
         storage = file_jobs.StorageOptions(
             data_format or ("NDC1HWC0" if device_layout else None),
@@ -90,7 +92,7 @@ def verify(
         files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias, output=actual)
         shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
         steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
-        problem = files.problem(stored, dtype, shapes, steps)
+        problem = files.problem(stored, dtype, shapes, steps, groups, hf32)
         job = file_jobs.against_inputs(
             files, problem, stored, stack, standard, thresholds, saturate
         )

@@ -7,9 +7,9 @@ import functools
 import jax
 
 from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
-from ascendjax.conv.operands import Operands, checked_operands, operands_of, precision_for
-from ascendjax.conv.precision import saturated
-from ascendjax.conv.problem import Conv3DProblem, PerAxis
+from ascendjax.conv.operands import Operands, checked_operands, operands_of
+from ascendjax.conv.precision import precision_for, saturated
+from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis
 from ascendjax.conv.tiling.check import runnable
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
@@ -24,26 +24,32 @@ def conv3d(
     bias: ArrayLike | None = None,
     *,
     saturate: bool = False,
+    hf32: bool = False,
+    strict: bool = False,
 ) -> jax.Array:
     """Convolve tensors in the device's layouts, as the tiling directs.
 
     Sums are float32. They start from the bias, take K in blocks of `kAL1`, in order, and are
     rounded once, to nearest even. The result is bit-exact wherever those sums are. Channel pad
-    lanes are ignored, and zero in the result.
+    lanes are ignored, and zero in the result. As on the cube, an input that is not finite spoils
+    the other groups that are merged with its own.
 
     Args:
-        x: the input in NDC1HWC0, as float16 or bfloat16.
-        weight: in FRACTAL_Z_3D, of the same type.
+        x: the input in NDC1HWC0, as float16, bfloat16 or float32.
+        weight: in FRACTAL_Z_3D for the tiling's groups, of the same type.
         tiling: a static one that obeys R1 to R7. It need not fit a chip's buffers.
-        bias: one value per output channel; float16 for float16 data, float32 for bfloat16.
+        bias: one value per output channel; float16 for float16 data, else float32.
         saturate: turn infinities into the finite limits and NaN into 0, where by default they stay.
+        hf32: round float32 operands to 11 mantissa bits first, as PyTorch on an NPU does.
+        strict: refuse float32 and groups, which the operator takes and the API does not.
 
     Returns:
         The output in NDC1HWC0, of the type of `x`.
     """
     x = as_array(x, "conv3d: x")
-    tiling = runnable("conv3d", tiling, precision_for(x))
-    return _conv3d(checked_operands("conv3d", x, weight, bias, tiling), tiling, bool(saturate))
+    tiling = runnable("conv3d", tiling, precision_for(x.dtype), strict)
+    operands = checked_operands("conv3d", x, weight, bias, tiling, hf32)
+    return _conv3d(operands, tiling, bool(saturate))
 
 
 def conv3d_ncdhw(
@@ -52,24 +58,28 @@ def conv3d_ncdhw(
     bias: ArrayLike | None = None,
     *,
     stride: PerAxis = 1,
-    padding: PerAxis = 0,
+    padding: Padding = 0,
     dilation: PerAxis = 1,
     tiling: TConv3DApiTiling | None = None,
     saturate: bool = False,
     soc: SocLike = "A2",
+    groups: int = 1,
+    hf32: bool = False,
 ) -> jax.Array:
     """`conv3d` on tensors in PyTorch's layouts.
 
     Args:
-        x: (N, Cin, D, H, W), as float16 or bfloat16.
-        weight: (Cout, Cin, KD, KH, KW), of the same type.
-        bias: one value per output channel; float16 for float16 data, float32 for bfloat16.
+        x: (N, Cin, D, H, W), as float16, bfloat16 or float32.
+        weight: (Cout, Cin / groups, KD, KH, KW), of the same type.
+        bias: one value per output channel; float16 for float16 data, else float32.
         stride: an int, or (D, H, W).
-        padding: an int, (D, H, W), or (head, tail, up, down, left, right).
+        padding: an int, (D, H, W), or another of the forms that `Conv3DProblem` takes.
         dilation: an int, or (D, H, W).
         tiling: for the same shapes, stride, padding and dilation. By default, `get_tiling`'s.
         saturate: turn infinities into the finite limits and NaN into 0.
         soc: the chip for which the default tiling is picked.
+        groups: into how many independent parts the channels are split.
+        hf32: round float32 operands to 11 mantissa bits first.
 
     Returns:
         The output as (N, Cout, Do, Ho, Wo), of the type of `x`.
@@ -82,7 +92,15 @@ def conv3d_ncdhw(
     api = "conv3d_ncdhw"
     x, weight = as_array(x, f"{api}: x"), as_array(weight, f"{api}: weight")
     problem = Conv3DProblem(
-        x.shape, weight.shape, stride, padding, dilation, x.dtype, bias is not None
+        x.shape,
+        weight.shape,
+        stride,
+        padding,
+        dilation,
+        x.dtype,
+        bias is not None,
+        groups=groups,
+        hf32=hf32,
     )
     operands = operands_of(api, x, weight, bias, problem)
     return _conv3d_ncdhw(operands, tiling_for(api, problem, tiling, soc), bool(saturate))

@@ -6,14 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ascendjax.conv.precision import FLOAT16, PRECISIONS, Precision
-from ascendjax.conv.problem import Conv3DProblem, device_shapes
+from ascendjax.conv.problem import Conv3DProblem, device_shapes, storage_of
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
-from ascendjax.layout.formats import DataFormat, stored_shapes
 
 MAX_ELEMENTS = 2**31 - 1
 """Per tensor, since indices are 32-bit."""
@@ -39,13 +37,8 @@ class Operands(NamedTuple):
         return jnp.asarray(self.x), weight, self.start()
 
 
-def precision_for(x: AnyArray) -> Precision:
-    """The mode in which to check a tiling. A type that has none is refused with the operands."""
-    return PRECISIONS.get(x.dtype, FLOAT16)
-
-
 def checked_operands(
-    api: str, x: AnyArray, weight: ArrayLike, bias: ArrayLike | None, t: Tiling
+    api: str, x: AnyArray, weight: ArrayLike, bias: ArrayLike | None, t: Tiling, hf32: bool
 ) -> Operands:
     """For tensors in the device's layouts."""
     weight = as_array(weight, f"{api}: weight")
@@ -54,14 +47,14 @@ def checked_operands(
             f"{api}: x has shape {x.shape}, but NDC1HWC0 has six axes; convert it with "
             "convert_format, or call conv3d_ncdhw."
         )
-    problem = problem_of(t, x.shape[0], x.dtype, bias is not None)
+    problem = problem_of(t, x.shape[0], x.dtype, bias is not None, hf32)
     shapes = device_shapes(problem)
     if x.shape != shapes["input"]:
         raise AscendError(
             f"{api}: x has shape {x.shape}, but the tiling's input {problem.input_shape} is "
             f"{shapes['input']} in NDC1HWC0."
         )
-    fractals = stored_shapes(DataFormat.FRACTAL_Z_3D, problem.weight_shape, problem.precision.c0)
+    fractals = storage_of(problem, "weight").shapes
     if weight.shape not in fractals:
         raise AscendError(
             f"{api}: weight has shape {weight.shape}, but the tiling's weight "

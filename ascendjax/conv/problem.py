@@ -5,20 +5,24 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import numpy as np
 
 from ascendjax.conv.axis import Axis
-from ascendjax.conv.precision import PRECISIONS, Precision
+from ascendjax.conv.precision import HF32, PRECISIONS, Precision, precision_of
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints, as_shape
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import PRODUCTS, require_dtype
-from ascendjax.layout.formats import LAYOUTS, DataFormat
+from ascendjax.core.words import Tree
+from ascendjax.layout.formats import DataFormat
+from ascendjax.layout.groups import MAX_GROUPS
+from ascendjax.layout.stored import StoredTensor
 
 PerAxis = int | Sequence[int]
+Padding = PerAxis | Sequence[Sequence[int]] | str
 
 DEVICE_FORMATS = {
     "input": DataFormat.NDC1HWC0,
@@ -34,13 +38,15 @@ class Conv3DProblem:
 
     Args:
         input_shape: (N, Cin, D, H, W).
-        weight_shape: (Cout, Cin, KD, KH, KW).
+        weight_shape: (Cout, Cin / groups, KD, KH, KW).
         stride: an int, or (D, H, W).
-        padding: an int, (D, H, W), or (head, tail, up, down, left, right).
+        padding: an int, (D, H, W), (head, tail, up, down, left, right), a pair for each axis,
+            "SAME", "SAME_LOWER" or "VALID".
         dilation: an int, or (D, H, W).
-        dtype: float16 or bfloat16.
+        dtype: float16, bfloat16 or float32.
         bias: whether there is one.
-        groups: only 1, as on the device.
+        groups: into how many independent parts the channels are split.
+        hf32: whether the cube rounds float32 operands to 11 mantissa bits, which doubles its rate.
 
     >>> Conv3DProblem((1, 3, 16, 112, 112), (64, 3, 3, 7, 7), (1, 2, 2), (1, 3, 3)).output_shape
     (1, 64, 16, 56, 56)
@@ -53,42 +59,57 @@ class Conv3DProblem:
     dilation: Shape
     dtype: np.dtype
     bias: bool
+    groups: int = 1
+    hf32: bool = False
 
     def __init__(
         self,
         input_shape: Sequence[int],
         weight_shape: Sequence[int],
         stride: PerAxis = 1,
-        padding: PerAxis = 0,
+        padding: Padding = 0,
         dilation: PerAxis = 1,
         dtype: DTypeLike = "float16",
         bias: bool = False,
         *,
         groups: int = 1,
+        hf32: bool = False,
     ) -> None:
-        if groups != 1:
-            raise AscendError(f"Conv3D: groups={groups!r} is not supported; the API takes only 1.")
         vars(self).update(
             input_shape=as_shape(input_shape, "Conv3D: input_shape", "NCDHW"),
             weight_shape=as_shape(
                 weight_shape, "Conv3D: weight_shape", ("Cout", "Cin", "KD", "KH", "KW")
             ),
-            stride=_per_axis(stride, "stride", low=1),
-            padding=_per_axis(padding, "padding", low=0, sides=2),
-            dilation=_per_axis(dilation, "dilation", low=1),
+            stride=per_axis(stride, "stride", low=1),
+            dilation=per_axis(dilation, "dilation", low=1),
             dtype=as_dtype(dtype, "Conv3D: dtype"),
             bias=as_flag(bias, "Conv3D: bias"),
+            groups=as_int(groups, "Conv3D: groups", 1, MAX_GROUPS),
+            hf32=as_flag(hf32, "Conv3D: hf32"),
         )
+        pads = self._named_padding(padding) if isinstance(padding, str) else padding
+        vars(self).update(padding=six_sides(pads))
         self._check()
 
+    def _named_padding(self, name: str) -> list[tuple[int, int]]:
+        if name.upper() not in ("SAME", "SAME_LOWER", "VALID"):
+            raise AscendError(f"Conv3D: padding={name!r} must be SAME, SAME_LOWER, VALID or sizes.")
+        spans = [(k - 1) * d + 1 for k, d in zip(self.weight_shape[2:], self.dilation, strict=True)]
+        return jax.lax.padtype_to_pads(self.input_shape[2:], spans, self.stride, name.upper())
+
     def _check(self) -> None:
-        require_dtype("Conv3D", PRODUCTS["A2"], self.dtype, lambda p: p.conv3d)
+        precision_of("Conv3D", self.dtype, self.hf32)
         channels, weight_channels = self.input_shape[1], self.weight_shape[1]
-        if channels != weight_channels:
+        if channels % self.groups or self.weight_shape[0] % self.groups:
+            raise AscendError(
+                f"Conv3D: groups={self.groups} must divide the {channels} input channels and the "
+                f"{self.weight_shape[0]} output channels."
+            )
+        if channels != weight_channels * self.groups:
             raise AscendError(
                 f"Conv3D: the input has {channels} channels and the weight takes "
-                f"{weight_channels}; they must be equal. Channels are axis 1, and groups other "
-                "than 1 are refused."
+                f"{weight_channels}; with groups={self.groups} it must take "
+                f"{channels // self.groups}. Channels are axis 1."
             )
         for name, axis in zip("DHW", self.axes, strict=True):
             if axis.span > axis.padded:
@@ -115,11 +136,11 @@ class Conv3DProblem:
     @property
     def precision(self) -> Precision:
         """The mode in which the cube runs this layer."""
-        return PRECISIONS[self.dtype]
+        return HF32 if self.hf32 else PRECISIONS[self.dtype]
 
     @property
     def bias_dtype(self) -> np.dtype:
-        """float16 for float16 data, and float32 for bfloat16."""
+        """float16 for float16 data, and otherwise float32."""
         return self.precision.bias_dtype
 
     @property
@@ -135,13 +156,57 @@ def _axes_and_output(p: Conv3DProblem) -> tuple[tuple[Axis, ...], Shape]:
     return axes, (p.batch, p.weight_shape[0], *(axis.out for axis in axes))
 
 
+def transposed_problem(
+    x_shape: Sequence[int],
+    weight_shape: Sequence[int],
+    stride: PerAxis,
+    padding: Padding,
+    output_padding: PerAxis,
+    dilation: PerAxis,
+    dtype: DTypeLike,
+    groups: int,
+    hf32: bool,
+) -> Conv3DProblem:
+    """The convolution whose input gradient a transposed one is. Its input is that one's output."""
+    what, groups = "transposed Conv3D", as_int(groups, "Conv3D: groups", 1, MAX_GROUPS)
+    n, channels, *sizes = as_shape(x_shape, f"{what}: the input's shape", "NCDHW")
+    axes = ("Cin", "Cout / groups", "KD", "KH", "KW")
+    taken, given, *kernel = as_shape(weight_shape, f"{what}: the weight's shape", axes)
+    if channels != taken:
+        raise AscendError(
+            f"{what}: the input has {channels} channels and the weight takes {taken} (axis 0)."
+        )
+    steps = per_axis(stride, "stride", low=1), per_axis(dilation, "dilation", low=1)
+    pads, extras, volume = six_sides(padding), per_axis(output_padding, "output_padding", low=0), []
+    for axis, extra in zip(
+        map(Axis, sizes, kernel, *steps, pads[::2], pads[1::2]), extras, strict=True
+    ):
+        if extra >= max(axis.stride, axis.dilation):
+            raise AscendError(
+                f"{what}: output_padding={extras} must be below the stride or dilation."
+            )
+        volume.append(axis.reach(axis.size) - axis.before - axis.after + extra)
+    if min(volume) < 1:
+        raise AscendError(f"{what}: padding={pads} cuts off the whole output; use less.")
+    shape = (n, given * groups, *volume)
+    return Conv3DProblem(
+        shape, weight_shape, stride, pads, dilation, dtype, groups=groups, hf32=hf32
+    )
+
+
 def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
     """The tensors' shapes in the device's layouts."""
-    c0 = problem.precision.c0
-    return {
-        name: LAYOUTS[data_format].stored_shape(getattr(problem, f"{name}_shape"), c0)
-        for name, data_format in DEVICE_FORMATS.items()
-    }
+    return {name: storage_of(problem, name).shape for name in DEVICE_FORMATS}
+
+
+def storage_of(
+    problem: Conv3DProblem, tensor: str, blocked: bool = True, cases: Shape = ()
+) -> StoredTensor:
+    """Of the "input", "weight" or "output": in the device's layout, or else in NCDHW."""
+    data_format = DEVICE_FORMATS[tensor] if blocked else DataFormat.NCDHW
+    groups = problem.groups if tensor == "weight" else 1
+    shape = getattr(problem, f"{tensor}_shape")
+    return StoredTensor(data_format, cases, shape, problem.dtype, groups=groups)
 
 
 def require_problem(api: str, problem: object) -> Conv3DProblem:
@@ -152,7 +217,14 @@ def require_problem(api: str, problem: object) -> Conv3DProblem:
     return problem
 
 
-def _per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
+def six_sides(padding: Padding) -> Shape:
+    """(head, tail, up, down, left, right), from any form of sizes."""
+    if isinstance(padding, Sequence | np.ndarray) and np.shape(np.array(padding, object)) == (3, 2):
+        padding = np.ravel(padding).tolist()
+    return per_axis(cast(PerAxis, padding), "padding", low=0, sides=2)
+
+
+def per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
     what = f"Conv3D: {name}"
     is_one = not isinstance(value, Sequence) and np.ndim(value) == 0
     values = (as_int(value, what),) * 3 if is_one else as_ints(value, what)
@@ -164,3 +236,19 @@ def _per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
             f"{what}={value!r} must be one integer or (D, H, W){per_side}, each at least {low}."
         )
     return values
+
+
+def over_groups(
+    convolve: Callable[..., Tree], x: jax.Array, weight: jax.Array, problem: Conv3DProblem
+) -> Tree:
+    """`convolve(x, weight, problem)` for every group at once, with all tensors in NCDHW."""
+    (n, _, *volume), (co, ci, *kernel), groups = x.shape, weight.shape, problem.groups
+    if groups == 1:
+        return convolve(x, weight, problem)
+    one = dataclasses.replace(
+        problem, input_shape=(n, ci, *volume), weight_shape=(co // groups, ci, *kernel), groups=1
+    )
+    results = jax.vmap(lambda x, weight: convolve(x, weight, one), (1, 0), 1)(
+        x.reshape(n, groups, ci, *volume), weight.reshape(groups, *one.weight_shape)
+    )
+    return jax.tree.map(lambda result: result.reshape(problem.output_shape), results)

@@ -77,9 +77,9 @@ def call_keeping_rule(function: Callable[..., jax.Array], *arguments: object) ->
     return shield(shield(function))(*arguments)
 
 
-def straight_through(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+def straight_through(function: Callable[[jax.Array], AnyArray], x: jax.Array) -> jax.Array:
     """`function(x)`, with the derivative of the identity."""
-    rounded = jax.custom_jvp(function)
+    rounded = jax.custom_jvp(cast(Callable[[jax.Array], jax.Array], function))
 
     @rounded.defjvp
     def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:

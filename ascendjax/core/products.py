@@ -20,6 +20,8 @@ class Product:
     default_soc: str
     trans_data: Types = ()
     conv3d: Types = ()
+    """Of the operator. The API takes only the 16-bit ones."""
+    hf32_mantissa_bits: int = 11
     pack: Types = ()
     compare: Types = ()
     """Types that every mode takes, in every form."""
@@ -92,7 +94,7 @@ _A2 = Product(
     "A2",
     "Ascend910B1",
     trans_data=_16_BIT,
-    conv3d=("float16", "bfloat16"),
+    conv3d=("float16", "bfloat16", "float32"),
     compare=_FLOATS,
     compare_eq_only=("int32",),
     nan_is_unequal=False,
@@ -118,6 +120,7 @@ PRODUCTS = {
             compare_unstrided_only=("int8", "uint8", "int64", "uint64", "float64"),
             compare_mask_acts=True,
             compare_write_granules=((8, 8),),
+            hf32_mantissa_bits=10,
             compares=(*_FLOATS, "bfloat16", *_INTEGERS),
             compares_eq_only=("float64",),
             scalar_may_come_first=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import cast
 
@@ -15,6 +16,7 @@ from ascendjax.core.bits import move_bits
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, map_words
 from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
+from ascendjax.layout.groups import MAX_GROUPS, GroupedWeight
 
 FormatLike = DataFormat | str | int
 
@@ -28,32 +30,47 @@ class Conversion:
     batch: Shape
     shape: Shape
     c0: int
+    groups: int = 1
+    """Of a weight. Only FRACTAL_Z_3D depends on them."""
 
     @property
     def only_reorders(self) -> bool:
-        sides = self.src, self.dst
-        return all(side.padded_shape(self.shape, self.c0) == self.shape for side in sides)
+        is_padded = (
+            side.padded_shape(self.shape, self.c0) != self.shape for side in (self.src, self.dst)
+        )
+        return self.groups == 1 and not any(is_padded)
 
     def __call__(self, x: ArrayKind) -> ArrayKind:
         return cast(ArrayKind, self._move(x))
 
     def _move(self, x: AnyArray) -> AnyArray:
-        return self._store(self._load(x))
+        grouped, cases = GroupedWeight(self.shape, self.groups, self.c0), math.prod(self.batch)
+        if self._merges_groups(self.src):
+            x = grouped.gather(self._load(x, grouped.dense_shape).reshape(cases, -1))
+            x = x.reshape(*self.batch, *self.shape)
+        else:
+            x = self._load(x, self.shape)
+        if self._merges_groups(self.dst):
+            x = grouped.spread(x.reshape(cases, -1)).reshape(*self.batch, *grouped.dense_shape)
+        return self._store(x, x.shape[len(self.batch) :])
 
-    def _load(self, x: AnyArray) -> AnyArray:
-        sizes = self.src.part_sizes(self.shape, self.c0)
+    def _merges_groups(self, layout: Layout) -> bool:
+        return self.groups > 1 and layout == LAYOUTS[DataFormat.FRACTAL_Z_3D]
+
+    def _load(self, x: AnyArray, shape: Shape) -> AnyArray:
+        sizes = self.src.part_sizes(shape, self.c0)
         x = x.reshape(*self.batch, *(sizes[part] for part in self.src.parts))
         x = self._reorder(x, self.src.parts, list(sizes))
-        x = x.reshape(*self.batch, *self.src.padded_shape(self.shape, self.c0))
-        return x[tuple(map(slice, (*self.batch, *self.shape)))]
+        x = x.reshape(*self.batch, *self.src.padded_shape(shape, self.c0))
+        return x[tuple(map(slice, (*self.batch, *shape)))]
 
-    def _store(self, x: AnyArray) -> AnyArray:
-        sizes = self.dst.part_sizes(self.shape, self.c0)
-        padded = (*self.batch, *self.dst.padded_shape(self.shape, self.c0))
+    def _store(self, x: AnyArray, shape: Shape) -> AnyArray:
+        sizes = self.dst.part_sizes(shape, self.c0)
+        padded = (*self.batch, *self.dst.padded_shape(shape, self.c0))
         widths = [(0, full - size) for full, size in zip(padded, x.shape, strict=True)]
         x = array_module(x).pad(x, widths)
         x = self._reorder(x.reshape(*self.batch, *sizes.values()), list(sizes), self.dst.parts)
-        return x.reshape(*self.batch, *self.dst.stored_shape(self.shape, self.c0))
+        return x.reshape(*self.batch, *self.dst.stored_shape(shape, self.c0))
 
     def _reorder(self, x: AnyArray, old: list[str], new: list[str]) -> AnyArray:
         lead = len(self.batch)
@@ -67,6 +84,7 @@ def convert_format(
     *,
     shape: Sequence[int] | None = None,
     c0: int | None = None,
+    groups: int = 1,
 ) -> jax.Array | Words64:
     """Store `x` in another format. Leading axes beyond the format's own are a batch.
 
@@ -80,6 +98,8 @@ def convert_format(
         shape: the logical shape without batch axes: (rows, columns), (N, C, H, W) or
             (N, C, D, H, W), whatever the stored order. Needed to leave a blocked format.
         c0: lanes per block, on both sides; by default as many as fill 32 bytes.
+        groups: of a convolution, whose weight (Cout, Cin / groups, KD, KH, KW) enters or leaves
+            FRACTAL_Z_3D. That then holds the merged groups one after another, along its first axis.
 
     Returns:
         The tensor in `dst_format`: a `Words64` for NumPy 64-bit input, else a JAX array.
@@ -97,8 +117,23 @@ def convert_format(
         shape = logical_shape("convert_format", x.shape, src)
     else:
         shape = as_shape(shape, "convert_format: shape", LAYOUTS[src].axes)
-    batch = batch_axes("convert_format", x.shape, src, shape, c0)
-    return move(x, Conversion(LAYOUTS[src], LAYOUTS[dst], batch, shape, c0))
+    groups = checked_groups("convert_format", groups, (src, dst), shape, c0)
+    batch = batch_axes("convert_format", x.shape, src, shape, c0, groups)
+    return move(x, Conversion(LAYOUTS[src], LAYOUTS[dst], batch, shape, c0, groups))
+
+
+def checked_groups(
+    api: str, groups: int, formats: Sequence[DataFormat], shape: Shape, c0: int
+) -> int:
+    if (groups := as_int(groups, f"{api}: groups", 1, MAX_GROUPS)) == 1:
+        return groups
+    if DataFormat.FRACTAL_Z_3D not in formats:
+        raise AscendError(f"{api}: groups={groups} is only for a weight in FRACTAL_Z_3D; drop it.")
+    if shape[0] % groups:
+        raise AscendError(f"{api}: groups={groups} must divide the {shape[0]} output channels.")
+    if c0.bit_count() != 1:
+        raise AscendError(f"{api}: with groups, c0={c0} must be a power of two.")
+    return groups
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -133,9 +168,11 @@ def logical_shape(api: str, array_shape: Shape, src: DataFormat) -> Shape:
     return tuple(sizes[axis] for axis in layout.axes)
 
 
-def batch_axes(api: str, array_shape: Shape, src: DataFormat, shape: Shape, c0: int) -> Shape:
+def batch_axes(
+    api: str, array_shape: Shape, src: DataFormat, shape: Shape, c0: int, groups: int = 1
+) -> Shape:
     """The axes in front of the stored shape, which the array must end with."""
-    stored, *unbatched = stored_shapes(src, shape, c0)
+    stored, *unbatched = stored_shapes(src, shape, c0, groups)
     if array_shape[-len(stored) :] == stored:
         return array_shape[: -len(stored)]
     if array_shape in unbatched:

@@ -9,9 +9,7 @@ import numpy as np
 
 from ascendjax.core.args import Shape
 from ascendjax.core.dtypes import BLOCK_BYTES, bit_width
-
-N0 = 16
-"""Rows of a fractal, whatever the dtype."""
+from ascendjax.layout.groups import N0, GroupedWeight
 
 
 class DataFormat(IntEnum):
@@ -109,9 +107,9 @@ def default_c0(dtype: np.dtype) -> int:
     return BLOCK_BYTES * 8 // bit_width(dtype)
 
 
-def stored_shapes(data_format: DataFormat, shape: Shape, c0: int) -> list[Shape]:
+def stored_shapes(data_format: DataFormat, shape: Shape, c0: int, groups: int = 1) -> list[Shape]:
     """The format's array shape, then any other that an unbatched input may have."""
-    stored = LAYOUTS[data_format].stored_shape(shape, c0)
-    if data_format is DataFormat.FRACTAL_Z_3D:
-        return [stored, (math.prod(stored[:4]), *stored[4:])]
-    return [stored]
+    if data_format is not DataFormat.FRACTAL_Z_3D:
+        return [LAYOUTS[data_format].stored_shape(shape, c0)]
+    stored = LAYOUTS[data_format].stored_shape(GroupedWeight(shape, groups, c0).dense_shape, c0)
+    return [stored, (math.prod(stored[:4]), *stored[4:])]

@@ -24,11 +24,18 @@ class StoredTensor:
     c0: int | None = None
     pads_hw: bool = False
     """Whether NCDHW is TransData's buffer, with H*W padded."""
+    groups: int = 1
+    """Of a weight."""
+
+    @property
+    def lanes(self) -> int:
+        """C0, whether or not it was given."""
+        return self.c0 or default_c0(self.dtype)
 
     @property
     def shapes(self) -> list[Shape]:
         """The array's shape, then others that users give the same data."""
-        shapes = stored_shapes(self.data_format, self.logical, self.c0 or default_c0(self.dtype))
+        shapes = stored_shapes(self.data_format, self.logical, self.lanes, self.groups)
         if self.has_tail:
             shapes.insert(0, padded_buffer_shape(self.logical))
         return [self.batch + shape for shape in shapes]
@@ -70,8 +77,9 @@ class StoredTensor:
     def _convert(self, tensor: TensorKind, src: DataFormat, dst: DataFormat) -> TensorKind:
         if src is dst is self.kin[0]:
             return map_words(lambda part: part.reshape(self.batch + self.logical), tensor)
-        c0 = self.c0 or default_c0(self.dtype)
-        move = Conversion(LAYOUTS[src], LAYOUTS[dst], self.batch, self.logical, c0)
+        move = Conversion(
+            LAYOUTS[src], LAYOUTS[dst], self.batch, self.logical, self.lanes, self.groups
+        )
         return map_words(
             lambda a: move(a) if isinstance(a, np.ndarray) else move_bits(move, a), tensor
         )
@@ -88,6 +96,8 @@ class StoredTensor:
             cause = "H*W unpadded" if self.pads_hw else "H*W padded to 32 bytes, as by TransData"
             others[cause] = dataclasses.replace(self, pads_hw=not self.pads_hw)
         if LAYOUTS[self.data_format].is_blocked:
+            if self.groups > 1:
+                others["no groups"] = dataclasses.replace(self, groups=1)
             others |= {f"C0={c0}": dataclasses.replace(self, c0=c0) for c0 in (4, 8, 16, 32)}
         for other in self.kin:
             plain = StoredTensor(other, self.batch, self.logical, self.dtype)

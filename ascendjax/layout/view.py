@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ascendjax.core.boxes import Box, box_shape, boxes
-from ascendjax.layout.formats import LAYOUTS, default_c0
+from ascendjax.layout.formats import LAYOUTS, DataFormat
+from ascendjax.layout.groups import GroupedWeight
 from ascendjax.layout.stored import StoredTensor
 
 
@@ -29,6 +30,7 @@ class TensorView:
         self.size = math.prod(self.shape)
         self._parts, self._lanes = stored, [0] * len(self.shape)
         self._order = list(range(len(self.shape)))
+        self._grouped: GroupedWeight | None = None
         if storage is not None:
             self._unfold(storage)
 
@@ -42,7 +44,10 @@ class TensorView:
     def _unfold(self, storage: StoredTensor) -> None:
         """View the axes in logical order, with each blocked one as two: its block and its lane."""
         layout, lead = LAYOUTS[storage.data_format], len(storage.batch)
-        sizes = layout.part_sizes(storage.logical, storage.c0 or default_c0(storage.dtype))
+        if storage.groups > 1 and storage.data_format is DataFormat.FRACTAL_Z_3D:
+            self._grouped = GroupedWeight(storage.logical, storage.groups, storage.lanes)
+        held = self._grouped.dense_shape if self._grouped else storage.logical
+        sizes = layout.part_sizes(held, storage.lanes)
         parts = self.stored
         if storage.has_tail:
             parts = parts.reshape(storage.shape)[..., : math.prod(storage.logical[-2:])]
@@ -66,6 +71,8 @@ class TensorView:
     def __getitem__(self, box: Box) -> np.ndarray:
         if not any(self._lanes):
             return self._parts[box] if box else self._parts
+        if self._grouped:
+            return self._parts[self._index(np.ogrid[box])]
         piece = np.empty(box_shape(box), self.dtype)
         for in_memory, in_piece in self._rectangles(box, piece):
             in_piece[...] = in_memory
@@ -74,20 +81,26 @@ class TensorView:
     def __setitem__(self, box: Box, piece: np.ndarray) -> None:
         if not any(self._lanes):
             self._parts[box] = piece
-            return
-        for in_memory, in_piece in self._rectangles(box, piece):
-            in_memory[...] = in_piece
+        elif self._grouped:
+            self._parts[self._index(np.ogrid[box])] = piece
+        else:
+            for in_memory, in_piece in self._rectangles(box, piece):
+                in_memory[...] = in_piece
 
     def take(self, points: np.ndarray) -> np.ndarray:
         """The element at each row of logical indices."""
-        return np.broadcast_to(self._parts[self._index(points)], len(points))
+        return np.broadcast_to(self._parts[self._index(points.T)], len(points))
 
     def put(self, points: np.ndarray, values: np.ndarray) -> None:
-        self._parts[self._index(points)] = values
+        self._parts[self._index(points.T)] = values
 
-    def _index(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _index(self, columns: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """From an index for each logical axis to one for each part."""
+        columns = tuple(columns)
+        if self._grouped:
+            columns = columns[:-5] + self._grouped.dense_index(columns[-5:])
         index: list[np.ndarray] = []
-        for positions, lanes in zip(points.T, self._lanes, strict=True):
+        for positions, lanes in zip(columns, self._lanes, strict=True):
             index += np.divmod(positions, lanes) if lanes else [positions]
         return tuple(index)
 

@@ -8,11 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
 from ascendjax.conv.operands import require_indexable
-from ascendjax.conv.precision import FLOAT16, PRECISIONS
+from ascendjax.conv.precision import FLOAT16, FLOAT32, PRECISIONS
 from ascendjax.conv.problem import Conv3DProblem, PerAxis
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
@@ -31,7 +30,7 @@ _convolve = jax.jit(differentiable_conv, static_argnums=0)
 
 
 class Conv3d(eqx.Module):
-    """`eqx.nn.Conv3d`, computed by the tiled `conv3d` on operands rounded to 16 bits.
+    """`eqx.nn.Conv3d`, computed by the tiled `conv3d` on operands rounded as on the chip.
 
     It takes Equinox's arguments, and one key gives the same `weight` and `bias`. They are float32
     unless `dtype` says otherwise. The result is rounded to `compute_dtype` and returned in the
@@ -44,15 +43,16 @@ class Conv3d(eqx.Module):
         stride: an int, or (D, H, W).
         padding: an int, (D, H, W), a pair for each axis, "SAME", "SAME_LOWER" or "VALID".
         dilation: an int, or (D, H, W).
-        groups: only 1, as on the device.
+        groups: into how many independent parts the channels are split.
         use_bias: whether to add one.
         padding_mode: only "ZEROS", as on the device.
         dtype: of the parameters.
         key: for their initial values.
-        compute_dtype: float16 or bfloat16.
+        compute_dtype: float16, bfloat16 or float32.
         tiling: fixes the input's size. Without one, `get_tiling` picks for each size.
         soc: the chip for which it picks.
-        data_format: of input and result. NCDHW is (C, D, H, W); NDC1HWC0 is (D, C1, H, W, 16).
+        data_format: of input and result. NCDHW is (C, D, H, W); NDC1HWC0 is (D, C1, H, W, C0).
+        hf32: with a `compute_dtype` of float32, round the operands to 11 mantissa bits.
 
     >>> layer = Conv3d(3, 8, 3, padding="SAME", key=jax.random.key(0))
     >>> layer(jnp.ones((3, 4, 5, 6))).shape
@@ -75,6 +75,7 @@ class Conv3d(eqx.Module):
     tiling: TConv3DApiTiling | None = eqx.field(static=True)
     soc: Soc = eqx.field(static=True, repr=False)
     data_format: DataFormat = eqx.field(static=True)
+    hf32: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -94,9 +95,9 @@ class Conv3d(eqx.Module):
         tiling: TConv3DApiTiling | None = None,
         soc: SocLike = "A2",
         data_format: FormatLike = "NCDHW",
+        hf32: bool = False,
     ) -> None:
-        if groups != 1:
-            raise AscendError(f"Conv3d: groups={groups!r} is not supported; the API takes only 1.")
+        groups, self.hf32 = as_int(groups, "Conv3d: groups", low=1), hf32
         shape = (in_channels, out_channels, kernel_size, stride, padding, dilation)
         master = as_dtype("float32" if dtype is None else dtype, "Conv3d: dtype")
         try:
@@ -107,7 +108,7 @@ class Conv3d(eqx.Module):
         self.in_channels, self.out_channels = plain.in_channels, plain.out_channels
         self.kernel_size, self.stride = plain.kernel_size, plain.stride
         self.dilation, self.padding_mode = plain.dilation, plain.padding_mode
-        self.num_spatial_dims, self.groups = 3, 1
+        self.num_spatial_dims, self.groups = 3, groups
         pads = plain.padding
         self.padding = pads if isinstance(pads, str) else tuple((low, high) for low, high in pads)
         self.compute_dtype = as_dtype(compute_dtype, "Conv3d: compute_dtype")
@@ -183,48 +184,48 @@ class Conv3d(eqx.Module):
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True))
 
     def _problem(self, volume: Shape, batch: int) -> Conv3DProblem:
-        if isinstance(self.padding, str):
-            pads = lax.padtype_to_pads(volume, self._spans(), self.stride, self.padding)
-        else:
-            pads = list(self.padding)
         return Conv3DProblem(
             (batch, self.in_channels, *volume),
-            (self.out_channels, self.in_channels, *self.kernel_size),
+            (self.out_channels, self.in_channels // self.groups, *self.kernel_size),
             self.stride,
-            [side for pair in pads for side in pair],
+            self.padding,
             self.dilation,
             self.compute_dtype,
             self.bias is not None,
+            groups=self.groups,
+            hf32=self.hf32,
         )
 
 
-def to_blocked(x: ArrayLike) -> jax.Array:
+def to_blocked(x: ArrayLike, *, c0: int = 16) -> jax.Array:
     """Store one example as a blocked layer takes it.
 
     Args:
         x: (C, D, H, W), of any type.
+        c0: lanes per block: 16, or 8 for a layer that computes in float32.
 
     Returns:
-        (D, C1, H, W, 16), with zeros in the pad lanes.
+        (D, C1, H, W, c0), with zeros in the pad lanes.
     """
     example = _example("to_blocked", x, 4)
-    return jnp.asarray(convert_format(example, PLAIN, BLOCKED, c0=FLOAT16.c0))[0]
+    return jnp.asarray(convert_format(example, PLAIN, BLOCKED, c0=c0))[0]
 
 
 def from_blocked(x: ArrayLike, channels: int) -> jax.Array:
     """Undo `to_blocked`.
 
     Args:
-        x: one example, as (D, C1, H, W, 16).
+        x: one example, as (D, C1, H, W, C0).
         channels: how many of its lanes are real.
 
     Returns:
         (channels, D, H, W).
     """
     example = _example("from_blocked", x, 5)
-    _, d, _, h, w, _ = example.shape
+    _, d, _, h, w, lanes = example.shape
     shape = (1, as_int(channels, "from_blocked: channels", low=1), d, h, w)
-    return jnp.asarray(convert_format(example, BLOCKED, PLAIN, shape=shape, c0=FLOAT16.c0))[0]
+    c0 = FLOAT32.c0 if lanes == FLOAT32.c0 else FLOAT16.c0
+    return jnp.asarray(convert_format(example, BLOCKED, PLAIN, shape=shape, c0=c0))[0]
 
 
 def _example(api: str, x: ArrayLike, axes: int) -> jax.Array:

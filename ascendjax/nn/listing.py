@@ -12,6 +12,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.args import as_int
@@ -49,9 +50,10 @@ class ListedConvolution:
 
     @property
     def padding_waste(self) -> float:
-        """The share of the cube's products that only fill channels up to whole blocks."""
-        co, ci = self.problem.weight_shape[:2]
-        return 1 - ci * co / (round_up(ci, self.problem.precision.c0) * round_up(co, GRANULE))
+        """The share of the cube's products that only fill up blocks, or merged groups."""
+        (co, ci), p = self.problem.weight_shape[:2], self.problem.precision
+        inputs = geometry.c1(self.tiling, p) * p.c0
+        return 1 - ci * co / (inputs * round_up(co, GRANULE))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

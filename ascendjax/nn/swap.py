@@ -39,24 +39,27 @@ class Swapped(NamedTuple, Generic[Model]):
 
 
 def swap_convolutions(
-    model: Model, *, compute_dtype: DTypeLike = "float16", soc: SocLike = "A2"
+    model: Model, *, compute_dtype: DTypeLike = "float16", soc: SocLike = "A2", hf32: bool = False
 ) -> Swapped[Model]:
     """Replace every `eqx.nn.Conv3d` that the chip can run by a `Conv3d` with the same parameters.
 
     Args:
         model: an Equinox module, or any pytree of them.
-        compute_dtype: float16 or bfloat16.
+        compute_dtype: float16, bfloat16 or float32.
         soc: the chip for which the layers pick their tilings.
+        hf32: with float32, round the operands to 11 mantissa bits.
 
     Returns:
         The new `.model`, and the reason for each convolution that was `.left`.
 
-    >>> layers = [eqx.nn.Conv3d(4, 4, 3, groups=g, key=jax.random.key(0)) for g in (1, 2)]
+    >>> layers = [eqx.nn.Conv(axes, 4, 4, 3, key=jax.random.key(0)) for axes in (3, 2)]
     >>> model, left = swap_convolutions(eqx.nn.Sequential(layers))
     >>> left
-    {'layers[1]': 'groups=2 is not supported; the API takes only 1.'}
+    {'layers[1]': 'it is 2-D, and only Conv3D is modelled.'}
     """
-    build = functools.partial(Conv3d, key=jax.random.key(0), compute_dtype=compute_dtype, soc=soc)
+    build = functools.partial(
+        Conv3d, key=jax.random.key(0), compute_dtype=compute_dtype, soc=soc, hf32=hf32
+    )
     # Bad options are the caller's mistake, and no reason to leave a layer.
     eqx.filter_eval_shape(lambda: build(1, 1, 1))
     left, seen = {}, []

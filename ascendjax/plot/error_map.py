@@ -2,9 +2,13 @@
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ascendjax.conv.precision import Precision, precision_for
+from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
+from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.places import can_locate
 
@@ -50,20 +54,20 @@ def error_map(result: Diagnosis) -> Figure:
             axes.scatter(x + 0.5, y + 0.5, 90, "none", edgecolors="red", clip_on=False)
         axes.set(title=f"{title}{image.sum()} wrong", xlabel=labels[0], ylabel=labels[1])
         if t is not None and has_grid:
-            for draw, starts, core, end in (
-                (axes.vlines, m_edges(t)[:-1], t.singleCoreM, rows),
-                (axes.hlines, n_edges(t)[:-1], t.singleCoreCo, columns),
-            ):
-                if len(starts) <= _MOST_LINES:
-                    draw(starts[1:], 0, end, colors="grey", linewidths=0.7)
-                draw(
-                    [s for s in starts[1:].tolist() if s % core == 0],
-                    0,
-                    end,
-                    colors="#1f77b4",
-                    linewidths=2,
-                )
+            _draw_grid(axes, t, precision_for(result.errors.actual.dtype))
     return figure
+
+
+def _draw_grid(axes: Axes, t: Tiling, p: Precision) -> None:
+    m, n = m_edges(t), n_edges(t, p)
+    if len(m) <= _MOST_LINES:
+        axes.vlines(m[1:-1], 0, n[-1], colors="grey", linewidths=0.7)
+    if len(n) <= _MOST_LINES:
+        axes.hlines(n[1:-1], 0, m[-1], colors="grey", linewidths=0.7)
+    core_m = [edge for edge in m[1:-1].tolist() if edge % t.singleCoreM == 0]
+    core_n = [e for e in n[1:-1].tolist() if e % geometry.n_total(t, p) % t.singleCoreCo == 0]
+    axes.vlines(core_m, 0, n[-1], colors="#1f77b4", linewidths=2)
+    axes.hlines(core_n, 0, m[-1], colors="#1f77b4", linewidths=2)
 
 
 def _pooled(image: np.ndarray) -> np.ndarray:

@@ -44,17 +44,20 @@ def _box(axes: Axes, x: Span, y: Span, **style: object) -> tuple[float, float]:
 
 
 def _draw_cores(axes: Axes, t: Tiling, cost: Estimate) -> None:
-    _, n_parts, m_parts = geometry.core_splits(t)
+    p = cost.setting.precision
+    _, n_parts, m_parts = geometry.core_splits(t, p)
+    splits_channels = n_parts * geometry.merging(t, p).count > 1
     rows = int(cost.core_blocks) // m_parts
     shown_rows, shown_columns = min(rows, 2 * _MOST_DOWN), min(m_parts, 2 * _MOST_ACROSS)
     labels = []
     for row in range(shown_rows):
         for number in range(row * m_parts, row * m_parts + shown_columns):
-            block, core = core_block(t, number), core_of(number, cost.setting.soc.cube_cores)
+            block, core = core_block(t, p, number), core_of(number, cost.setting.soc.cube_cores)
             middle = _box(axes, block.positions, Span(row, 1), fc=_core_colour(core), ec="white")
             axes.text(*middle, str(core), ha="center", va="center", size=8)
         item = f"item {block.item}, " if cost.setting.batch > 1 else ""
-        channels = f", Co {block.channels.label('-')}" if n_parts > 1 else ""
+        own = block.channels.label("-") if block.channels.size else "none"
+        channels = f", Co {own}" if splits_channels else ""
         labels.append(f"{item}Do {block.planes.label('-')}{channels}")
     axes.set_yticks(np.arange(shown_rows) + 0.5, labels, size=8)
     shown = shown_rows * shown_columns
@@ -68,7 +71,7 @@ def _draw_cores(axes: Axes, t: Tiling, cost: Estimate) -> None:
 
 
 def _draw_walk(axes: Axes, t: Tiling, p: Precision) -> None:
-    block = core_block(t, 0)
+    block = core_block(t, p, 0)
     corner = block._replace(
         planes=Span(0, 1),
         positions=Span(0, min(block.positions.size, _MOST_ACROSS * t.mL0)),

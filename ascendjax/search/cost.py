@@ -29,6 +29,7 @@ from ascendjax.core.arith import (
     array_module,
     as_real,
     is_static,
+    maximum,
 )
 from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.chips import Soc, SocLike
@@ -127,6 +128,7 @@ def estimate(
     batch: int | None = None,
     dtype: DTypeLike | None = None,
     bias: bool | None = None,
+    hf32: bool | None = None,
 ) -> Estimate:
     """Price a tiling, legal or not: legality is `check_tiling`'s job.
 
@@ -140,11 +142,12 @@ def estimate(
         batch: the number of items, which the struct does not hold. With no problem, 1 by default.
         dtype: the data's type; likewise float16.
         bias: whether there is one; likewise not.
+        hf32: whether float32 runs as HF32; likewise not.
 
     Returns:
         The modelled `.microseconds`, each pipe's cycles, the `.bottleneck` and the `.traffic`.
     """
-    setting = resolve_setting("estimate", problem, soc, batch, dtype, bias)
+    setting = resolve_setting("estimate", problem, soc, batch, dtype, bias, hf32)
     if not is_static(*vars(require_tiling("estimate", tiling)).values()):
         return _estimate_arrays(tiling, problem, setting)
     t = cast(Tiling, tiling)
@@ -188,7 +191,8 @@ class Price(NamedTuple):
 def price(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real, soc: Soc) -> Price:
     """Every round over the cores is priced as if it held the largest block."""
     one, everything = count_work(t, p, batch, bias_bytes)
-    blocks = as_real(batch) * math.prod(map(as_real, geometry.core_splits(t)))
+    merged_groups = as_real(geometry.merging(t, p).count)
+    blocks = as_real(batch) * merged_groups * math.prod(map(as_real, geometry.core_splits(t, p)))
     rounds, layer = rounds_of(blocks, soc), layer_of(t, p, batch)
     doubled = {buffer: geometry.copies(t, buffer) == 2 for buffer in Buffer}
     cycles = block_cycles(one, doubled, geometry.bypasses_l1(t), blocks, layer, soc)
@@ -199,7 +203,7 @@ def _estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
     soc, p = setting.soc, setting.precision
     cycles, work, blocks, rounds = price(t, p, batch, setting.bias_bytes, soc)
     sizes = (batch, t.orgDo, t.orgHo, t.orgWo, t.orgCo, t.orgCi, t.kernelD, t.kernelH, t.kernelW)
-    useful_products = math.prod(map(as_real, sizes))
+    useful_products = math.prod(map(as_real, sizes)) / as_real(maximum(t.groups, 1))
     return Estimate(
         cycles=cycles.total,
         microseconds=cycles.total / soc.mhz,

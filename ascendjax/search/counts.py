@@ -20,6 +20,7 @@ from ascendjax.core.arith import (
     Truth,
     as_real,
     ceil_div,
+    is_static,
     maximum,
     minimum,
     round_up,
@@ -167,12 +168,23 @@ def count_work(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real) -> 
     def cut_n(size: Size) -> Cut:
         return _cut(size, geometry.n_block(t), t.nL0, channels_read, p.c0)
 
+    merged = geometry.merging(t, p)
     m_one, m_sum = _over_cores(m_all, m_core, cut_m)
-    n_one, n_sum = _over_cores(t.orgCo, t.singleCoreCo, cut_n)
+    n_one, n_sum = _over_cores(merged.outputs, t.singleCoreCo, cut_n)
     largest = _Blocks(1, as_real(minimum(t.singleCoreDo, t.orgDo)), m_one, n_one)
-    d_parts = as_real(batch) * as_real(geometry.core_splits(t)[0])
+    d_parts = as_real(batch) * as_real(geometry.core_splits(t, p)[0])
     every = _Blocks(d_parts, as_real(batch) * as_real(t.orgDo), m_sum, n_sum)
-    return _work(t, p, rows, bias_bytes, largest), _work(t, p, rows, bias_bytes, every)
+    one, of_a_group = (_work(t, p, rows, bias_bytes, blocks) for blocks in (largest, every))
+    if is_static(merged.count) and merged.count == 1:
+        return one, of_a_group
+
+    # The last merged group may be short of channels, on both sides.
+    others, c1 = merged.count - 1, geometry.c1(t, p)
+    _, n_last = _over_cores(t.orgCo - others * merged.outputs, t.singleCoreCo, cut_n)
+    share_loaded = as_real(ceil_div(t.orgCi, p.c0) - others * c1) / as_real(c1)
+    last_rows = rows._replace(bytes=rows.bytes * share_loaded)
+    of_the_last = _work(t, p, last_rows, bias_bytes, every._replace(n=n_last))
+    return one, jax.tree.map(lambda a, b: as_real(others) * a + b, of_a_group, of_the_last)
 
 
 class _Blocks(NamedTuple):

@@ -21,6 +21,7 @@ class Facts(NamedTuple):
     """Run-time numbers, so that another layer compiles nothing."""
 
     batch: Real
+    merged_groups: Real
     planes: Real
     channels: Real
     m: Real
@@ -43,8 +44,9 @@ def facts_of(t: Tiling, setting: Setting, pins: Mapping[str, int]) -> Facts:
     p, height = setting.precision, geometry.axes(t)[1]
     facts = Facts(
         batch=setting.batch,
+        merged_groups=geometry.merging(t, p).count,
         planes=t.orgDo,
-        channels=t.orgCo,
+        channels=geometry.n_total(t, p),
         m=geometry.m_total(t),
         k=geometry.k_total(t, p),
         unit=geometry.k_unit(t, p),

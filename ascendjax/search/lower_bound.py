@@ -19,7 +19,7 @@ from ascendjax.search.timing import block_cycles, rounds_of
 def lower_bound(box: NarrowedBox) -> jax.Array:
     f, soc = box.facts, box.soc
     d_parts, n_parts = ceil_ratio(f.planes, box.planes), ceil_ratio(f.channels, box.n)
-    blocks = f.batch * (d_parts * n_parts * ceil_ratio(f.m, box.m))
+    blocks = f.batch * f.merged_groups * (d_parts * n_parts * ceil_ratio(f.m, box.m))
     doubled = {buffer: box.high[name] > 0 for name, buffer in DOUBLE_BUFFERS.items()}
 
     work = _LeastWork(box).work()

@@ -56,7 +56,7 @@ def _require_possible(base: Tiling, setting: Setting, sizes: dict[str, int]) -> 
         if rule.sole_field in sizes and not rule.holds:
             choices = ""
             if rule.name == "R2":
-                most = rules.MAX_KAL1 if rule.sole_field == "kAL1" else MAX_SIZE
+                most = rules.max_kal1(t, p) if rule.sole_field == "kAL1" else MAX_SIZE
                 choices = f"; use one of {listed(geometry.k_block_sizes(t, p, most), 'or')}"
             raise AscendError(
                 f"search_tiling: the pinned {rule.message(t)} ({rule.name}){choices}."

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from ascendjax.conv.precision import PRECISIONS, Precision
+from ascendjax.conv.precision import FLOAT16, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.rules import structure_rules
 from ascendjax.conv.tiling.setting import Setting
@@ -30,7 +30,7 @@ class Scorer:
 
     def __init__(self, base: Tiling, setting: Setting, pins: Mapping[str, int]) -> None:
         self.soc, self.facts = setting.soc, facts_of(base, setting, pins)
-        self.base, self.precision = as_arrays(base), _first_priced_alike(setting.precision)
+        self.base, self.precision = as_arrays(base), _priced_alike(setting.precision)
         self.evaluated = 0
 
     def bounds(self, parents: Boxes, choices: Boxes) -> np.ndarray:
@@ -55,10 +55,10 @@ class Scorer:
         return np.concatenate(jax.device_get(parts), axis=1)[0, : points.shape[-1]]
 
 
-def _first_priced_alike(precision: Precision) -> Precision:
+def _priced_alike(precision: Precision) -> Precision:
     """So that float16 and bfloat16 share their compiled programs. The bias is run-time data."""
     figures = operator.attrgetter("c0", "item_bytes", "k_per_cycle")
-    return next(other for other in PRECISIONS.values() if figures(other) == figures(precision))
+    return FLOAT16 if figures(precision) == figures(FLOAT16) else precision
 
 
 def _chunks(candidates: Boxes, size: int) -> list[Boxes]:

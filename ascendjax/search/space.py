@@ -10,7 +10,7 @@ import numpy as np
 from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.geometry import Buffer
-from ascendjax.conv.tiling.rules import MAX_KAL1
+from ascendjax.conv.tiling.rules import max_kal1
 from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import Size, ceil_div, round_up
@@ -101,7 +101,8 @@ def build_space(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> Spac
 
 def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> dict[str, np.ndarray]:
     """What each variable may be, whatever the others are."""
-    soc, p, m, co = setting.soc, setting.precision, geometry.m_total(base), base.orgCo
+    soc, p = setting.soc, setting.precision
+    m, co = geometry.m_total(base), geometry.n_total(base, p)
     if (largest := max(m, co, base.orgDo, setting.batch, geometry.k_total(base, p))) > MAX_SIZE:
         raise AscendError(
             f"search_tiling: the batch, Dout, M, N and K must each be at most {MAX_SIZE}, but "
@@ -127,7 +128,7 @@ def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> di
         "kL0": multiples(l0_elements // GRANULE, p.c0),
         "mAL1": np.union1d(m_blocks, [pins.get("mL0", GRANULE)]),
         "nBL1": np.append(0, multiples(max(co, pins.get("nL0", 0)))),
-        "kAL1": k_blocks[k_blocks <= MAX_KAL1],
+        "kAL1": k_blocks[k_blocks <= max_kal1(base, p)],
         "kBL1": np.append(0, k_blocks),
         **{name: np.arange(2) for name in FLAGS},
         **{name: np.arange(1) for name in FULL_LOADS},

@@ -67,7 +67,12 @@ def validate_batch(
 
     rule = Rule(standard or operation.standard, keywords)
     judge = Partial(_judge_operation, operation, shared, rule)
-    result = judge_stacks(judge, [*_outputs(operation, actual), *sources], chunk)
+    result = judge_stacks(
+        judge,
+        [*_outputs(operation, actual), *sources],
+        chunk,
+        on_the_host=operation.judges_on_the_host,
+    )
 
     def diagnose(verdict: Diagnosis, index: int) -> Diagnosis:
         case = [stack[index] for stack in sources]
@@ -100,8 +105,9 @@ def _resolve(op: str | Callable[..., object] | None) -> tuple[Operation | None, 
     if op is None:
         return _GOLDENS, {}
     if isinstance(op, str):
-        if op not in operations():
-            known = listed(operations(), "or")
+        names = [name for name, operation in operations().items() if operation.tensors]
+        if op not in names:
+            known = listed(names, "or")
             raise AscendError(f"validate_batch: op={op!r} is unknown; use {known}.")
         return operations()[op], {}
     call = functools.partial(op)  # merges with a partial that is given

@@ -9,12 +9,15 @@ import numpy as np
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
 from ascendjax.io.runs.replay_folder import ReplayFolder, golden_name, input_name
+from ascendjax.io.tables.dialects import dialect_of
 from ascendjax.io.tables.rows import Row
 from ascendjax.io.tensors.file import map_raw
 from ascendjax.layout.view import TensorView
 from ascendjax.sweep.cases import read_case
 from ascendjax.sweep.drawing import draw
 from ascendjax.sweep.ops.record import Arguments
+
+NO_OUTPUT = "the row asks for no output, so there is nothing to judge"
 
 
 class CaseFiles:
@@ -23,15 +26,19 @@ class CaseFiles:
         self.folder = ReplayFolder(root, row.name)
         numbered = list(enumerate(self.case.slots))
         self.slots = {input_name(i, slot.dtype): (i, slot) for i, slot in numbered if slot}
-        self.outputs = {
-            golden_name(i, output.dtype, output.shapes[0]): output
-            for i, output in enumerate(self.case.outputs)
-        }
+        wanted = {i: output for i, output in enumerate(self.case.outputs) if output}
+        self.golden_names = {i: golden_name(i, o.dtype, o.shapes[0]) for i, o in wanted.items()}
+        self.outputs = {self.golden_names[i]: output for i, output in wanted.items()}
         self.sizes = {input_name(i, None): 0 for i, slot in numbered if not slot}
         self.sizes |= {k: math.prod(s.shape) * s.dtype.itemsize for k, (_, s) in self.slots.items()}
         self.sizes |= {
             k: math.prod(o.shapes[0]) * o.dtype.itemsize for k, o in self.outputs.items()
         }
+
+    @property
+    def data_digest(self) -> str:
+        """Changes just with what affects the case's data."""
+        return self.row.digest_of(dialect_of(self.row).data_columns) + self.case.variant
 
     def draw(self, name: str, seed: int, attempt: int = 0) -> TensorView:
         index, slot = self.slots[name]
@@ -55,7 +62,8 @@ class CaseFiles:
         operation, outputs = self.operation, self.outputs.values()
         views = [TensorView.zeros(o.shapes[0], o.dtype, o.storage) for o in outputs]
         if operation.references is not None:
-            for view, reference in zip(views, operation.references(arguments), strict=True):
+            references = filter(None, operation.references(arguments))
+            for view, reference in zip(views, references, strict=True):
                 for box, piece in reference.golden():
                     view[box] = piece
         elif operation.golden is not None:

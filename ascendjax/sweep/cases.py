@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import require_api
-from ascendjax.io.tables import kernel
 from ascendjax.io.tables.cells import require_enabled
 from ascendjax.io.tables.description import CaseDescription, Unmodelled
+from ascendjax.io.tables.dialects import dialect_of
 from ascendjax.io.tables.rows import Row
 from ascendjax.sweep.ops import table_operations
 from ascendjax.sweep.ops.random_rows import DATA_MODES
@@ -44,18 +44,17 @@ def read_case(row: Row, soc: Soc) -> tuple[TableOperation, Case]:
     if row.fault:
         raise AscendError(row.fault)
     require_enabled(row, soc)
-    name = kernel.operation_name(row)
+    dialect = dialect_of(row)
+    name = dialect.operation_name(row)
     if (operation := table_operations().get(name)) is None:
         raise Unmodelled(f"the operator {name!r} is not modelled")
-    description = kernel.describe(row)
+    description = dataclasses.replace(dialect.describe(row), soc=soc)
     case = operation.parse(operation, description)
-    outputs = [_as_described(description, *numbered) for numbered in enumerate(case.outputs)]
+    outputs = [
+        output and _as_described(description, index, output)
+        for index, output in enumerate(case.outputs)
+    ]
     return operation, dataclasses.replace(case, outputs=outputs)
-
-
-def data_digest(row: Row) -> str:
-    """Changes just with the cells that affect a case's data."""
-    return row.digest_of(kernel.DATA_COLUMNS)
 
 
 def _as_described(description: CaseDescription, index: int, output: Output) -> Output:
@@ -76,7 +75,7 @@ def generate_rows(count: int, seed: int, names: Sequence[str], wishes: Wishes) -
     """
     if wishes.data not in DATA_MODES:
         raise AscendError(f"--data {wishes.data!r} is unknown; use {listed(DATA_MODES, 'or')}.")
-    known = {operation.name: operation for operation in table_operations().values()}
+    known = {op.name: op for op in table_operations().values() if op.generate}
     for name in names:
         if name not in known:
             raise AscendError(f"--ops {name!r} is unknown; use {listed(known, 'or')}.")
@@ -84,6 +83,7 @@ def generate_rows(count: int, seed: int, names: Sequence[str], wishes: Wishes) -
 
     def row(index: int) -> Cells:
         operation = known[names[index % len(names)]]
+        assert operation.generate is not None
         return {
             "testcase_name": f"{operation.name}_{index:05d}",
             "op_name": (*operation.op_names, operation.name)[0],

@@ -21,6 +21,8 @@ _EDGE_SHARE, _OUTLIER_SHARE, _OUTLIER_SCALE = 0.1, 0.001, 1000
 
 def draw(slot: Slot, seed: int, name: str, index: int, attempt: int = 0) -> TensorView:
     """As its file holds it. Values are drawn in logical order, so its format does not matter."""
+    if slot.contents is not None:
+        return TensorView(np.array(slot.contents, slot.dtype))
     digest = hashlib.sha256(f"{seed}/{index}/{name}{'/' * attempt}".encode()).digest()
     rng = np.random.Generator(np.random.PCG64(int.from_bytes(digest[:16])))
     low, high, distribution, required = slot.values

@@ -21,7 +21,7 @@ from ascendjax.core.words import Tensor
 from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch, view_peer
-from ascendjax.io.tilings.document import StoredTiling
+from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView

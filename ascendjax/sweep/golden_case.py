@@ -13,8 +13,7 @@ from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
 from ascendjax.io.tables.rows import Row
-from ascendjax.sweep.case_files import CaseFiles
-from ascendjax.sweep.cases import data_digest
+from ascendjax.sweep.case_files import NO_OUTPUT, CaseFiles
 from ascendjax.sweep.provenance import Provenance, provenance_of
 
 _DISK_BLOCK = 4096
@@ -56,7 +55,7 @@ def write_case(row: Row, root: Path, seed: int, soc: Soc, changed: str | None) -
     if at_risk and (record is None or changed is None):
         raise _refusal(files, found, at_risk)
     with writing(folder.path):
-        new = Record(row.digest, seed, files.sizes, data_digest(row), sums, adopted)
+        new = Record(row.digest, seed, files.sizes, files.data_digest, sums, adopted)
         folder.write(new, contents, adopted)
     return _outcome(files, "written", adopted)
 
@@ -90,7 +89,7 @@ def _contents(files: CaseFiles, seed: int, adopted: tuple[str, ...]) -> dict[str
             k: files.read(k) if k in adopted else files.draw(k, seed, attempt) for k in files.slots
         }
         goldens = files.compute_goldens(files.case.arguments(list(inputs.values())))
-        if not may_redraw or _can_fail(next(iter(goldens.values()))):
+        if not (may_redraw and goldens) or _can_fail(next(iter(goldens.values()))):
             break
     tensors = {name: view.stored for name, view in inputs.items() if name not in adopted} | goldens
     absent = {name: memoryview(b"") for name, size in files.sizes.items() if not size}
@@ -118,6 +117,8 @@ def _refusal(files: CaseFiles, found: Provenance, names: list[str]) -> AscendErr
 
 def _outcome(files: CaseFiles, status: str, adopted: tuple[str, ...]) -> CaseRecord:
     warnings = ["the golden is for inputs that were not drawn from the seed"] * bool(adopted)
+    if not files.outputs:
+        warnings.append(NO_OUTPUT)
     if files.folder.path.name != files.folder.safe_name:
         warnings.append(
             "the kit will not look in a folder of that name; remove it to get a new one"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
 from ascendjax.sweep.case_files import CaseFiles
-from ascendjax.sweep.cases import data_digest
 from ascendjax.verification.pieces import against_inputs
 
 _CLOCK_SLACK_SECONDS = 2
@@ -31,7 +30,7 @@ def provenance_of(files: CaseFiles, present: set[str]) -> Provenance:
         record = _with_checksums(files, record, present)
     return Provenance(
         record,
-        record.data == data_digest(files.row) and record.files == files.sizes,
+        record.data == files.data_digest and record.files == files.sizes,
         sorted(record.files.keys() - present),
         sorted(name for name in present if not files.folder.is_intact(record, name)),
     )
@@ -52,13 +51,11 @@ def _with_checksums(files: CaseFiles, record: Record, present: set[str]) -> Reco
         is_whole = sums.keys() == files.sizes.keys()
         is_same_row = record.row == files.row.digest
         if (is_same_row or not others) and is_whole and _goldens_agree(files):
-            return Record(
-                record.row, record.seed, record.files, data_digest(files.row), sums, others
-            )
+            return Record(record.row, record.seed, record.files, files.data_digest, sums, others)
         if is_same_row:
             doubted = others or (tuple(files.outputs) if is_whole else ())
             sums = {name: digest for name, digest in sums.items() if name not in doubted}
-            return dataclasses.replace(record, data=data_digest(files.row), checksums=sums)
+            return dataclasses.replace(record, data=files.data_digest, checksums=sums)
     # The row that they were drawn for is unknown, so only their age can speak for them.
     written = folder.record_path.stat().st_mtime + _CLOCK_SLACK_SECONDS
     sums = {name: digest for name, digest in sums.items() if stats[name].st_mtime <= written}
@@ -73,5 +70,5 @@ def _goldens_agree(files: CaseFiles) -> bool:
         return all(
             bytes_of(a.stored) == bytes_of(b) for a, b in zip(goldens, computed, strict=True)
         )
-    pairs = zip(goldens, files.operation.references(arguments), strict=True)
+    pairs = zip(goldens, filter(None, files.operation.references(arguments)), strict=True)
     return all(against_inputs(g, r, math.sqrt(r.terms) + 1, False).passed for g, r in pairs)

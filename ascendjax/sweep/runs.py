@@ -53,7 +53,7 @@ def write_goldens(
     malformed or not modelled does not stop the rest.
 
     Args:
-        table: the test kit's kernel CSV.
+        table: the test kit's kernel, aclnn or e2e CSV, or ATK's JSON.
         out: gets a replay folder for each case.
         seed: a case's data depends only on this and its name.
         workers: processes to use on this machine; None for one per 500 rows, up to 8. With more
@@ -67,7 +67,7 @@ def write_goldens(
         changed: what to do with a file that is not as it was written, and so may be the user's.
             "adopt" keeps such inputs and computes their golden; "redraw" replaces them. By default
             the case is an error, and its folder is left as it is.
-        soc: the chip, for rows that name theirs in `soc_series`.
+        soc: the chip, for rows that name theirs in `soc_series`, and for its HF32.
         announce: called before anything is written, with a sentence on the disk that is needed.
 
     Returns:
@@ -154,7 +154,7 @@ def validate_table(
     """Judge the device's outputs for every case, and say where and why any is wrong.
 
     Args:
-        table: the test kit's kernel CSV.
+        table: the test kit's kernel, aclnn or e2e CSV, or ATK's JSON.
         goldens: the folder that `write_goldens` filled for it.
         outputs: the folder of the device's dumps.
         report: a folder for summary.txt, results.json and junit.xml, which also lets a run that
@@ -164,7 +164,7 @@ def validate_table(
         thresholds: overrides for that rule's own, or the bound's `slack`.
         saturate: whether the device turns a convolution's infinities into the finite limits, and
             NaN into 0.
-        soc: the chip, for its number of cores.
+        soc: the chip, as for `write_goldens`, and for its number of cores.
         workers: processes to use on this machine; None for one per 500 rows, up to 8. With more
             than one, a script needs an `if __name__ == "__main__":` guard.
         distributed: share the rows with processes on other machines, found as under Slurm.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -117,6 +118,7 @@ def judge_stacks(
     stacks: Sequence[Tensor],
     chunk: int | None = None,
     track: Callable[[range], Iterable[int]] = iter,
+    on_the_host: bool = False,
 ) -> BatchResult:
     counts = {stack.shape[0] if stack.ndim else 0 for stack in stacks}
     if len(counts) > 1 or 0 in counts:
@@ -136,6 +138,10 @@ def judge_stacks(
         return part if len(part) == step else part[np.arange(step).clip(max=len(part) - 1)]
 
     def launch(start: int) -> _Launched:
+        if on_the_host:
+            indices = range(cases)[start : start + step]
+            judged = [_judge_one(judge, *(stack[index] for stack in stacks)) for index in indices]
+            return _Launched(start, *jax.tree.map(lambda *each: np.stack(each), *judged))
         parts = [as_tensor(stack[start : start + step], "validate_batch") for stack in stacks]
         on_devices = jax.device_put(map_words(filled, parts), sharding)
         return _Launched(start, *_judge_chunk(judge, on_devices, sharding))
@@ -182,17 +188,18 @@ def _one_ahead(launches: Iterable[_Launched]) -> Iterator[_Launched]:
     yield from pending
 
 
+def _judge_one(judge: Judge, *case: Tensor) -> _Judged:
+    results = judge(*case)
+    passed = jnp.all(jnp.stack([result.passed for result in results]))
+    first = results[0].figures
+    counts = {text: passed & applies for text, applies in emptiness(first).items()}
+    counts["finite_compared"] = jnp.stack([r.figures["finite_compared"] for r in results]).sum()
+    return passed, [result.wrong for result in results], counts
+
+
 @eqx.filter_jit
 def _judge_chunk(judge: Judge, parts: list[Tensor], sharding: NamedSharding) -> _Judged:
-    def one(*case: Tensor) -> _Judged:
-        results = judge(*case)
-        passed = jnp.all(jnp.stack([result.passed for result in results]))
-        first = results[0].figures
-        counts = {text: passed & applies for text, applies in emptiness(first).items()}
-        counts["finite_compared"] = jnp.stack([r.figures["finite_compared"] for r in results]).sum()
-        return passed, [result.wrong for result in results], counts
-
-    spec = sharding.spec
-    return jax.shard_map(
-        jax.vmap(one), mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False
-    )(*parts)
+    each, spec = jax.vmap(functools.partial(_judge_one, judge)), sharding.spec
+    return jax.shard_map(each, mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)(
+        *parts
+    )

@@ -15,12 +15,13 @@ from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
 from ascendjax.io.runs.replay_folder import Record, ReplayFolder
 from ascendjax.io.tables import cells
+from ascendjax.io.tables.description import Unmodelled
 from ascendjax.io.tables.rows import Row
 from ascendjax.io.tensors.file import MissingReader, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
 from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
-from ascendjax.sweep.case_files import CaseFiles
+from ascendjax.sweep.case_files import NO_OUTPUT, CaseFiles
 from ascendjax.sweep.ops.record import Output
 from ascendjax.sweep.provenance import provenance_of
 from ascendjax.verification import standards
@@ -64,6 +65,8 @@ class Validator:
 
     def judge(self, row: Row) -> CaseRecord:
         files = CaseFiles(row, self.goldens, self.soc)
+        if not files.outputs:
+            raise Unmodelled(NO_OUTPUT)
         record = _require_sound(files)
         return _record(row, list(self._findings(files, record)))
 
@@ -72,11 +75,11 @@ class Validator:
 
     def _findings(self, files: CaseFiles, record: Record | None) -> Iterator[Finding]:
         """Every mode that dumped one output must have dumped them all."""
-        numbers = list(range(len(files.outputs)))
-        dumps = self._dumps(files.row, numbers)
+        numbers = list(files.golden_names)
+        dumps, names = self._dumps(files.row, numbers), files.operation.outputs
         for mode in dict.fromkeys(dump.mode for dump in dumps) or ["dyn"]:
             for number in numbers:
-                name = f"output {number} ({files.operation.outputs[number]}): " * (len(numbers) > 1)
+                name = f"output {number} ({names[number]}): " * (len(names) > 1)
                 found = [dump for dump in dumps if (dump.mode, dump.output) == (mode, number)]
                 if not found:
                     path = usual_path(self.outputs, _dump_names(files.row)[0], mode, number)
@@ -86,7 +89,8 @@ class Validator:
                     yield label, self._judge_dump(files, record, dump)
 
     def _judge_dump(self, files: CaseFiles, record: Record | None, dump: Dump) -> Diagnosis | str:
-        name, output = list(files.outputs.items())[dump.output]
+        name = files.golden_names[dump.output]
+        output = files.outputs[name]
         try:
             actual = _read_dump(dump, output)
         except MissingReader:
@@ -111,6 +115,7 @@ class Validator:
                 )
             else:
                 reference = operation.references(files.stored_arguments)[dump.output]
+                assert reference is not None
                 diagnosis = against_inputs(actual, reference, of_sums, self.saturate)
         return operation.diagnose(self._located(diagnosis, dump), lambda: files.stored_arguments)
 
@@ -141,6 +146,13 @@ def _require_sound(files: CaseFiles) -> Record | None:
         for name in files.slots:
             files.read(name)
     elif not found.is_for_this_row:
+        if (
+            str(found.record.data).partition("/")[0] == files.data_digest.partition("/")[0]
+            and found.record.files == files.sizes
+        ):
+            raise AscendError(
+                "its golden is for another chip's HF32; give `golden` the same --soc."
+            )
         raise AscendError("the row has changed since its golden was written; run `golden` again.")
     elif found.missing:
         raise AscendError(f"{path} lacks {listed(found.missing)}; run `golden` to restore it.")
@@ -160,9 +172,9 @@ def _read_dump(dump: Dump, output: Output) -> TensorView:
                 f"{dump.path} is named as {named}, but the case gives {output.dtype}."
             )
     file = open_tensor(dump.path)
-    if output.storage is not None:
+    if output.storage is not None and file.shape not in output.shapes:
         return TensorView(read_stored_tensor(file, output.storage), output.storage)
-    return TensorView(file.read(output.dtype, *output.shapes))
+    return TensorView(file.read(output.dtype, *output.shapes), output.storage)
 
 
 def _record(row: Row, findings: list[Finding]) -> CaseRecord:

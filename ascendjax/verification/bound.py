@@ -1,7 +1,9 @@
 """The bound: how far a correct float32 accumulation may stray from the true sum."""
 
 import functools
+import itertools
 import operator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
 import equinox as eqx
@@ -78,51 +80,73 @@ class Bounds(eqx.Module):
         return Outcome(figures["wrong"] == 0, figures)
 
 
-def bounds_of(sums: Sums, reference: Reference, slack: float, saturate: bool) -> Bounds:
+def bounds_of(
+    sums: Sums, reference: Reference, slack: float, saturate: bool, dtype: np.dtype
+) -> Bounds:
     """Rounding errors of either sign grow as the root of their number, far below the worst case.
 
     A slack of 0 is for sums that are exact in any order. Otherwise the reference's own error always
-    fits, and subnormal products may be flushed to zero.
+    fits, and subnormal products may be flushed to zero. `dtype` is the result's.
     """
-    terms, dtype = reference.terms, reference.problem.dtype
-    share = max(slack * terms**0.5 * _UNIT_ROUNDOFF, sums.own_error) if slack else 0.0
+    terms, xp = reference.terms, array_module(sums.sizes)
+    # Each float32 product errs by a roundoff of its own size, so all of them by one of the sizes.
+    roundoffs = slack * terms**0.5 + any(p.rounds_products for p in reference.precisions)
+    share = max(roundoffs * _UNIT_ROUNDOFF, sums.own_error) if slack else 0.0
     flushed = terms * _SMALLEST_NORMAL if slack else 0.0
-    xp, exact = array_module(sums.sizes), sums.readings[0]
     with np.errstate(all="ignore"):
         # In float16 the sizes are spoilt only where the sum is, which then needs no allowance.
         spread = share * xp.where(xp.isfinite(sums.sizes), sums.sizes, 0)
-        ranges = [
-            _range(
-                sums.grown(v - spread) - flushed, sums.grown(v + spread) + flushed, dtype, saturate
-            )
-            for v in sums.readings
-        ]
-        if sums.may_overflow:
-            ranges += _overflows(sums, share, dtype, saturate)
+        ranges = []
+        for values, rounding in itertools.product(
+            sums.readings, _roundings(sums, reference, saturate)
+        ):
+            low, high = sums.grown(values - spread) - flushed, sums.grown(values + spread) + flushed
+            ranges.append(_range(rounding(low), rounding(high), dtype, saturate))
+        specials = _overflows(sums, share) if sums.may_overflow else []
+        if sums.may_be_nan is not None:
+            specials.append((np.nan, sums.may_be_nan))
+        for special, is_possible in specials:
+            rank = int(_range(np.array(special), np.array(special), dtype, saturate).low)
+            low = xp.full_like(is_possible, rank, f"i{dtype.itemsize}")
+            ranges.append(Range(low, xp.where(is_possible, low, low - 1)))
         standard = Standard(BOUND, (("slack", slack), ("K", terms - 1)))
         allowed = sums.grown(spread) + flushed
-        return Bounds(sums.grown(exact), allowed, tuple(ranges), standard, saturate)
+        return Bounds(sums.grown(sums.readings[0]), allowed, tuple(ranges), standard, saturate)
 
 
-def _overflows(sums: Sums, share: float, dtype: np.dtype, saturate: bool) -> list[Range]:
+def _roundings(
+    sums: Sums, reference: Reference, saturate: bool
+) -> Iterator[Callable[[AnyArray], AnyArray]]:
+    """Each way in which the device may round a sum. None puts a larger sum below a smaller one."""
+
+    def once(dtype: np.dtype, values: AnyArray) -> AnyArray:
+        rounded = narrowed(values, dtype)
+        return saturated(rounded) if saturate else rounded
+
+    def twice(dtype: np.dtype, bias: AnyArray, values: AnyArray) -> AnyArray:
+        return once(dtype, once(dtype, values - bias).astype(np.float32) + bias)
+
+    for dtype in reference.types:
+        yield functools.partial(once, dtype)
+        if sums.late_bias is not None:
+            yield functools.partial(twice, dtype, sums.late_bias)
+
+
+def _overflows(sums: Sums, share: float) -> list[tuple[float, AnyArray]]:
     """Where the terms of one sign pass float32's limit, the order of addition decides."""
     xp = array_module(sums.sizes)
-    ranges = []
+    possible: list[tuple[float, AnyArray]] = []
     for values in sums.readings:
         signed = xp.where(xp.isfinite(values), values, sums.sizes)
         rises = sums.grown((sums.sizes + signed) / 2 * (1 + share)) > _LARGEST
         signed = xp.where(xp.isfinite(values), values, -sums.sizes)
         falls = sums.grown((sums.sizes - signed) / 2 * (1 + share)) > _LARGEST
-        possible = {
-            np.inf: rises & (values > -np.inf),
-            -np.inf: falls & (values < np.inf),
-            np.nan: (rises | (values == np.inf)) & (falls | (values == -np.inf)),
-        }
-        for special, is_possible in possible.items():
-            rank = int(_range(np.array(special), np.array(special), dtype, saturate).low)
-            low = xp.full_like(is_possible, rank, f"i{dtype.itemsize}")
-            ranges.append(Range(low, xp.where(is_possible, low, low - 1)))
-    return ranges
+        possible += [
+            (np.inf, rises & (values > -np.inf)),
+            (-np.inf, falls & (values < np.inf)),
+            (np.nan, (rises | (values == np.inf)) & (falls | (values == -np.inf))),
+        ]
+    return possible
 
 
 def _range(low: AnyArray, high: AnyArray, dtype: np.dtype, saturate: bool) -> Range:

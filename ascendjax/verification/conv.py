@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import cast
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from ascendjax.conv.api import conv3d_ncdhw
 from ascendjax.conv.operands import Operands, operands_of
 from ascendjax.conv.precision import saturated
-from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, storage_of
 from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.rules import structure_rules
@@ -53,12 +52,14 @@ def verify_conv3d(
     data_format: FormatLike = "NDC1HWC0",
     slack: float = DEFAULT_SLACK,
     standard: str | None = None,
+    hf32: bool | None = None,
     **thresholds: float | str,
 ) -> Verification:
     """Pass just if every output is the rounding of a value near its sum, as float32 would add it.
 
-    Near is within `slack * sqrt(K) * 2**-24 * sum(|x| |w|)`, with the bias as one more term. NaN
-    must meet NaN. It works under `jit` and `vmap`.
+    Near is within `slack * sqrt(K) * 2**-24 * sum(|x| |w|)`, with the bias as one more term. In
+    float32, the products' rounding adds 1 to `slack * sqrt(K)`. NaN must meet NaN. It works under
+    `jit` and `vmap`.
 
     Args:
         actual: the output to judge.
@@ -73,6 +74,7 @@ def verify_conv3d(
         slack: scales the bound.
         standard: one of `verify`'s rules, in place of the bound. The golden is then `conv3d`'s
             result under the tiling, if that obeys R1 to R7, and else the rounded reference sums.
+        hf32: whether float32 ran as HF32. By default as in the problem, else not.
         **thresholds: overrides for that rule's own.
 
     Returns:
@@ -87,9 +89,13 @@ def verify_conv3d(
         problem, t = tiling, None
         if problem.bias and bias is None:
             raise AscendError(f"{_API}: the problem has bias=True; give the bias.")
+        if hf32 not in (None, problem.hf32):
+            raise AscendError(f"{_API}: hf32={hf32} contradicts the problem's; drop it.")
     else:
         t = as_static(_API, tiling)
-        problem = problem_of(t, x.shape[0] if x.ndim else 1, x.dtype, bias is not None)
+        problem = problem_of(
+            t, x.shape[0] if x.ndim else 1, x.dtype, bias is not None, hf32 or False
+        )
     tensors = {"input": x, "weight": weight, "output": actual}
     storages = {name: _storage(name, tensor, problem, layout) for name, tensor in tensors.items()}
     operands = operands_of(_API, x, weight, bias, problem)
@@ -104,19 +110,19 @@ def verify_conv3d(
     elif is_traced((actual, operands)) or jax.default_backend() != "cpu":
         result = _in_jax(actual, operands, storages, rule, bool(saturate))
     else:
-        result = _on_the_host(actual, operands, storages, rule, bool(saturate))
+        reference = _reference(jax.tree.map(np.asarray, operands), storages)
+        result = verify_on_the_host(actual, storages["output"], reference, rule, bool(saturate))
     return result if t is None else result.with_tiling(t, soc)
 
 
 def _storage(
     name: str, tensor: AnyArray, problem: Conv3DProblem, layout: DataFormat
 ) -> StoredTensor:
-    stored_as = DEVICE_FORMATS[name] if layout is DataFormat.NDC1HWC0 else layout
-    stored = StoredTensor(stored_as, (), getattr(problem, f"{name}_shape"), problem.dtype)
+    stored = storage_of(problem, name, blocked=layout is DataFormat.NDC1HWC0)
     if tensor.shape not in stored.shapes or tensor.dtype != problem.dtype:
         raise AscendError(
             f"{_API}: the {name} is {described(tensor)}, but should be "
-            f"{problem.dtype}{list(stored.shape)} in {stored_as.name}."
+            f"{problem.dtype}{list(stored.shape)} in {stored.data_format.name}."
         )
     return stored
 
@@ -135,11 +141,12 @@ def sets_the_order(t: Tiling, problem: Conv3DProblem) -> bool:
 def tiled_golden(
     operands: Operands, storages: dict[str, StoredTensor], t: Tiling, saturate: bool
 ) -> jax.Array:
-    x, weight, bias, problem = _reference(operands, storages)
-    steps = {name: getattr(problem, name) for name in ("stride", "padding", "dilation")}
-    return conv3d_ncdhw(
-        cast(AnyArray, x), cast(AnyArray, weight), bias, **steps, tiling=t, saturate=saturate
-    )
+    x, weight = storages["input"].load(operands.x), storages["weight"].load(operands.weight)
+    bias, problem = operands.bias, operands.problem
+    steps = {
+        name: getattr(problem, name) for name in ("stride", "padding", "dilation", "groups", "hf32")
+    }
+    return conv3d_ncdhw(x, weight, bias, **steps, tiling=t, saturate=saturate)
 
 
 _verify_on_device = jax.jit(verification_of)
@@ -160,27 +167,26 @@ def _in_jax(
         golden = narrowed(sums.grown(sums.readings[0]), actual.dtype)
         expected = Golden(saturated(golden) if saturate else golden, rule)
     else:
-        expected = bounds_of(sums, reference, rule, saturate)
+        expected = bounds_of(sums, reference, rule, saturate, actual.dtype)
     bias = None if operands.bias is None else reference.start
     return verification_of(Evidence(actual, storages["output"], expected, bias))
 
 
-def _on_the_host(
+def verify_on_the_host(
     actual: AnyArray,
-    operands: Operands,
-    storages: dict[str, StoredTensor],
+    storage: StoredTensor,
+    reference: Reference,
     rule: Standard | float,
     saturate: bool,
 ) -> Verification:
     """A CPU has float64, which is quicker than short runs and needs no compiling."""
-    reference = _reference(jax.tree.map(np.asarray, operands), storages)
-    shape, expected = reference.problem.output_shape, None
-    for box, piece in expectations(reference, rule, saturate):
+    shape, expected = reference.shape, None
+    for box, piece in expectations(reference, rule, saturate, actual.dtype):
         expected = expected or jax.tree.map(lambda part: np.empty(shape, part.dtype), piece)
         for whole, part in zip(jax.tree.leaves(expected), jax.tree.leaves(piece), strict=True):
             whole[box] = part
     assert expected is not None
-    bias = None if operands.bias is None else reference.start
-    result = verification_of(Evidence(np.asarray(actual), storages["output"], expected, bias))
+    bias = None if reference.bias is None else reference.start
+    result = verification_of(Evidence(np.asarray(actual), storage, expected, bias))
     passed, figures, wrong = jax.device_put((result.passed, result.figures, result.wrong))
     return Verification(passed, figures, wrong, result.evidence)

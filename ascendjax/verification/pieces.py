@@ -51,16 +51,20 @@ def against_inputs(
     actual: TensorView, reference: Reference, rule: Standard | float, saturate: bool
 ) -> Diagnosis:
     bias = None if reference.bias is None else np.asarray(reference.start)
-    return Diagnosis(*_judge(actual, lambda: expectations(reference, rule, saturate)), bias=bias)
+    return Diagnosis(
+        *_judge(actual, lambda: expectations(reference, rule, saturate, actual.dtype)), bias=bias
+    )
 
 
 def expectations(
-    reference: Reference, rule: Standard | float, saturate: bool
+    reference: Reference, rule: Standard | float, saturate: bool, dtype: np.dtype
 ) -> Iterator[tuple[Box, Expectation]]:
-    """`rule` is a named one, or the bound's slack."""
+    """`rule` is a named one, or the bound's slack. `dtype` is the result's."""
     if isinstance(rule, Standard):
         return ((box, Golden(out, rule)) for box, out in reference.golden(saturate))
-    return ((box, bounds_of(sums, reference, rule, saturate)) for box, sums in reference.pieces())
+    return (
+        (box, bounds_of(sums, reference, rule, saturate, dtype)) for box, sums in reference.pieces()
+    )
 
 
 def _judge(actual: TensorView, pieces: Pieces) -> tuple[Outcome, Standard, ErrorMap]:

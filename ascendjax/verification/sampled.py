@@ -31,7 +31,7 @@ def sampled_error(
 ) -> SampledError:
     """Judge the corners of an NCDHW result by the bound, and random outputs besides."""
     points = _sample_points(actual.shape, samples, seed)
-    bounds = bounds_of(reference.at(points), reference, DEFAULT_SLACK, saturate)
+    bounds = bounds_of(reference.at(points), reference, DEFAULT_SLACK, saturate, actual.dtype)
     figures = judge(actual[tuple(points.T)], bounds).figures
     names = ("wrong", "finite_compared", "max_abs_error", "max_share_of_bound")
     return SampledError(len(points), *(figures[name].item() for name in names))

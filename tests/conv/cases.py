@@ -29,7 +29,9 @@ def random_problem(rng, most_channels=50):
 def random_tiling(rng, problem):
     pick = lambda options: int(rng.choice(list(options)))
     (co, ci, kd, kh, kw), (_, _, do, ho, wo) = problem.weight_shape, problem.output_shape
-    c1, unit = _up(ci) // 16, kh * kw * 16
+    c0, co = 32 // problem.dtype.itemsize, co // problem.groups
+    together, _ = layouts.merged_groups(ci, co, problem.groups, c0)
+    co, c1, unit = together * co, -(-together * ci // c0), kh * kw * c0
     k_blocks = [c * unit for c in range(1, kd * c1 + 1) if c1 % c == 0 or c % c1 == 0]
     core_m, core_co = pick([ho * wo, pick(range(1, ho * wo + 1))]), pick([*range(16, co, 16), co])
     m, n, k_a, k_b = pick([16, 32, 48]), pick([16, 32]), pick(k_blocks), pick([0, *k_blocks])
@@ -42,7 +44,7 @@ def random_tiling(rng, problem):
         singleCoreM=core_m,
         mL0=m,
         nL0=n,
-        kL0=pick(k for k in range(16, 257, 16) if k_a % k == k_b % k == 0),
+        kL0=pick(k for k in range(c0, 257, c0) if k_a % k == k_b % k == 0),
         kAL1=k_a,
         kBL1=k_b,
         mAL1=m_block,
@@ -61,6 +63,23 @@ def random_case(seed, **limits):
     return problem, random_tiling(rng, problem)
 
 
+def operator_problem(rng, most_channels=20):
+    """One that the API cannot run: float32, HF32, groups or depthwise."""
+    dtype, hf32 = [("float16", 0), ("bfloat16", 0), ("float32", 0), ("float32", 1)][rng.integers(4)]
+    groups = int(rng.choice([1, 1, 2, 3, 5, 20][0 if dtype == "float32" else 2 :]))
+    is_depthwise = groups > 1 and rng.random() < 0.3
+    one = random_problem(rng, 1 if is_depthwise else 4 if groups > 5 else most_channels)
+    (n, ci, *sizes), (co, _, *kernel) = one.input_shape, one.weight_shape
+    shapes = {"input_shape": (n, groups * ci, *sizes), "weight_shape": (groups * co, ci, *kernel)}
+    return dataclasses.replace(one, **shapes, dtype=dtype, groups=groups, hf32=bool(hf32))
+
+
+def operator_case(seed, **limits):
+    rng = np.random.default_rng(seed)
+    problem = operator_problem(rng, **limits)
+    return problem, random_tiling(rng, problem)
+
+
 tiled_problems = st.integers(0, 2**32).map(random_case)
 
 
@@ -73,14 +92,18 @@ def integer_data(problem, seed=0):
 
 
 def blocked(x, weight, fill=0):
-    return layouts.store(x, "NDC1HWC0", fill=fill), layouts.store(weight, "FRACTAL_Z_3D", fill=fill)
+    groups, c0 = x.shape[1] // weight.shape[1], 32 // x.dtype.itemsize
+    return layouts.store(x, "NDC1HWC0", c0, fill), layouts.store_weight(weight, groups, c0, fill)
 
 
 def exact(problem, x, weight, bias):
+    if problem.hf32:
+        x, weight = conv.hf32(x), conv.hf32(weight)
     return conv.conv3d(x, weight, bias, problem.stride, problem.padding, problem.dilation)
 
 
 def golden(problem, x, weight, bias):
     """The float64 result, rounded once, in NDC1HWC0."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return layouts.store(exact(problem, x, weight, bias).astype(problem.dtype), "NDC1HWC0")
+        out = exact(problem, x, weight, bias).astype(problem.dtype)
+    return layouts.store(out, "NDC1HWC0", 32 // out.dtype.itemsize)

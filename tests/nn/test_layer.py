@@ -144,12 +144,13 @@ TILING = aj.get_tiling(aj.Conv3DProblem((1, 4, 5, 5, 5), (6, 4, 3, 3, 3)))
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"groups": 2}, "groups=2 is not supported"),
+        ({"groups": 7}, "divisible|divide"),
         ({"padding_mode": "reflect"}, "pads with zeros only"),
         ({"padding": "FULL"}, "padding"),
         ({"padding": -1}, "each at least 0"),
         ({"stride": 64}, "no tiling exists"),
-        ({"compute_dtype": "float32"}, "float32 is not supported"),
+        ({"compute_dtype": "int8"}, "int8 is not supported"),
+        ({"hf32": True}, "hf32=True is for float32"),
         ({"data_format": "NDHWC"}, "must be NCDHW or NDC1HWC0"),
         ({"soc": "200I"}, "A2"),
         ({"tiling": TILING, "stride": 2}, "strideD=1 disagrees"),
@@ -173,3 +174,20 @@ def test_refused_layers(keywords, message):
 def test_refused_inputs(keywords, x, message):
     with refused(message):
         aj.nn.Conv3d(4, 6, 3, key=KEY, **keywords)(x)
+
+
+@pytest.mark.parametrize(("groups", "hf32"), [(3, False), (6, True)])
+@pytest.mark.slow
+def test_a_grouped_float32_layer_in_both_formats(groups, hf32):
+    keywords = {
+        "groups": groups,
+        "compute_dtype": "float32",
+        "hf32": hf32,
+        "key": jax.random.key(0),
+    }
+    layer, x = aj.nn.Conv3d(6, 6, 2, **keywords), jax.random.normal(jax.random.key(1), (6, 3, 4, 4))
+    problem, weight, bias = layer.problem(x.shape), layer.weight, layer.bias.ravel()
+    assert (problem.groups, problem.hf32) == (groups, hf32)
+    assert aj.verify_conv3d(layer(x)[None], x[None], weight, problem, bias, data_format="NCDHW")
+    blocked = aj.nn.Conv3d(6, 6, 2, **keywords, data_format="NDC1HWC0")(aj.nn.to_blocked(x, c0=8))
+    np.testing.assert_array_equal(aj.nn.from_blocked(blocked, 6), layer(x))

@@ -40,9 +40,9 @@ class Net(eqx.Module):
 def test_a_swapped_model_keeps_its_parameters_and_nearly_its_result():
     net, x = Net(), np.random.default_rng(0).standard_normal((3, 4, 12, 12), np.float32)
     swapped, left = aj.nn.swap_convolutions(net, compute_dtype="bf16")
-    assert left == {"blocks[0]": "groups=4 is not supported; the API takes only 1."}
-    ours = swapped.stem, swapped.blocks[1], swapped.head["twice"]
-    assert [(type(c), c.compute_dtype) for c in ours] == [(aj.nn.Conv3d, BF16)] * 3
+    assert left == {}
+    ours = swapped.stem, *swapped.blocks, swapped.head["twice"]
+    assert [(type(c), c.compute_dtype) for c in ours] == [(aj.nn.Conv3d, BF16)] * 4
     leaves = zip(jax.tree.leaves(swapped), jax.tree.leaves(net), strict=True)
     assert all(a is b for a, b in leaves)
     assert 0 < np.abs(swapped(x) - net(x)).max() < 2**-6 * np.abs(net(x)).max()
@@ -69,8 +69,8 @@ def test_what_cannot_be_modelled_is_left_with_its_reason(make, reason):
 
 
 def test_bad_options_are_refused_and_not_reported_as_layers_left():
-    with refused("float32 is not supported"):
-        aj.nn.swap_convolutions(Net(), compute_dtype="float32")
+    with refused("int8 is not supported"):
+        aj.nn.swap_convolutions(Net(), compute_dtype="int8")
 
 
 def test_the_list_prices_every_call():
@@ -78,6 +78,7 @@ def test_the_list_prices_every_call():
     listing = aj.nn.list_convolutions(Net(), x, scale=2.0, batch=4, soc="Ascend910B3")
     assert [(c.path, c.problem.input_shape, c.padding_waste) for c in listing.layers] == [
         ("stem", (4, 3, 8, 32, 32), 1 - 3 * 24 / (16 * 32)),
+        ("blocks[0]", (4, 24, 8, 16, 16), 1 - 6 * 24 / (32 * 32)),
         ("blocks[1]", (4, 24, 8, 16, 16), 0.25),
         ("head['twice']", (4, 32, 8, 16, 16), 0),
         ("head['twice']", (4, 32, 7, 15, 15), 0),
@@ -90,7 +91,6 @@ def test_the_list_prices_every_call():
     assert listing.layers[0].cost.cycles == aj.estimate(tiling, stem, soc="Ascend910B3").cycles
     total = sum(float(c.cost.microseconds) for c in listing.layers)
     assert f"{total:.1f} us on Ascend910B3" in listing.explain()
-    assert "Not counted: blocks[0]: groups=4" in listing.explain()
 
 
 def test_the_list_shows_a_layers_own_tiling_and_chip():

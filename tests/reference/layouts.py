@@ -1,5 +1,7 @@
 """Every format by its index law: where the element at a logical index is stored."""
 
+import math
+
 import numpy as np
 
 MATRIX = ["ND", "NZ", "ZZ", "ZN"]
@@ -65,3 +67,22 @@ def pad_hw(logical, fill=0):
     buffer = np.full((N, C, D, 16 * _blocks(H * W, 16)), fill, logical.dtype)
     buffer[n, c, d, h * W + w] = logical
     return buffer
+
+
+def merged_groups(ci, co, groups, c0):
+    """How many groups go together, and how many such there are. The channels are one group's."""
+    together = min(groups, math.lcm(math.lcm(ci, c0) // ci, math.lcm(co, 16) // co))
+    return together, _blocks(groups, together)
+
+
+def store_weight(weight, groups, c0=16, fill=0):
+    """FRACTAL_Z_3D with groups. `fill` goes in the pad lanes, and between the groups."""
+    (outputs, ci, KD, KH, KW), (o, i, kd, kh, kw) = weight.shape, np.indices(weight.shape)
+    co = outputs // groups
+    together, count = merged_groups(ci, co, groups, c0)
+    shape = (count * KD, _blocks(together * ci, c0), KH, KW, _blocks(together * co, 16), 16, c0)
+    merged, place = divmod(o // co, together)
+    lane, row = place * ci + i, place * co + o % co
+    stored = np.full(shape, fill, weight.dtype)
+    stored[merged * KD + kd, lane // c0, kh, kw, row // 16, row % 16, lane % c0] = weight
+    return stored

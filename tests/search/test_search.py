@@ -15,7 +15,8 @@ from ascendjax.conv.tiling.heuristic import smallest_tiling
 from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.search import space
 from ascendjax.search.scoring import Scorer
-from tests.conv.cases import blocked, golden, integer_data, random_problem
+from tests.conv.cases import blocked, golden, integer_data, operator_problem, random_problem
+from tests.reference.layouts import merged_groups
 from tests.support import assert_same_bits, published_tiling, refused, workloads
 
 # Buffers this small make every capacity bind on problems that brute force can cover.
@@ -35,6 +36,9 @@ SMALL = [
         (2, 16, 3, 9, 6), (32, 16, 2, 1, 1), stride=(1, 2, 1), padding=(1, 0, 0, 0, 0, 0)
     ),
     aj.Conv3DProblem((1, 64, 1, 11, 4), (20, 64, 1, 1, 1), dtype="bf16", bias=True),
+    aj.Conv3DProblem((1, 20, 2, 5, 8), (24, 20, 1, 1, 1), dtype="float32", bias=True),
+    aj.Conv3DProblem((1, 40, 2, 6, 7), (80, 8, 2, 1, 1), groups=5),
+    aj.Conv3DProblem((2, 20, 1, 7, 6), (20, 1, 1, 2, 1), dtype="float32", groups=20, hf32=True),
 ]
 LAYER = workloads()[1]
 
@@ -45,8 +49,10 @@ def every_tiling(problem):
     even = lambda whole: {math.ceil(whole / parts) for parts in range(1, whole + 1)}
     aligned = lambda whole: {min(16 * size, whole) for size in even(math.ceil(whole / 16))}
     fractals = lambda most: range(16, most + 16, 16)
-    unit = kh * kw * 16
-    k_blocks = range(unit, kd * math.ceil(ci / 16) * unit + 1, unit)
+    c0, co = 32 // problem.dtype.itemsize, co // problem.groups
+    together, _ = merged_groups(ci, co, problem.groups, c0)
+    co, unit = together * co, kh * kw * c0
+    k_blocks = range(unit, kd * math.ceil(together * ci / c0) * unit + 1, unit)
     groups = {
         ("singleCoreDo",): [(size,) for size in even(do)],
         ("singleCoreCo",): [(size,) for size in aligned(co)],
@@ -54,7 +60,9 @@ def every_tiling(problem):
         ("mL0", "mAL1"): list(itertools.combinations_with_replacement(fractals(ho * wo), 2)),
         ("kL0", "kAL1", "kBL1", "nL0", "nBL1"): [
             (k, k_a, k_b, n, n_b)
-            for k_a, k, n in itertools.product(k_blocks, fractals(k_blocks[-1]), fractals(co))
+            for k_a, k, n in itertools.product(
+                k_blocks, range(c0, k_blocks[-1] + 1, c0), fractals(co)
+            )
             for k_b, n_b in [(0, 0), *itertools.product(k_blocks, fractals(co))]
             if k_a % k == k_b % k == 0 and (n_b == 0 or n <= n_b)
         ],
@@ -97,10 +105,11 @@ def test_it_finds_what_brute_force_finds(problem, soc):
         assert vars(result.best).items() >= keywords.get("pin", {}).items()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(18))
 def test_no_bound_exceeds_the_cost_of_a_tiling_under_it(seed):
     rng = np.random.default_rng(seed)
     problem = random_problem(rng, 200) if seed % 2 else workloads()[rng.integers(20)]
+    problem = operator_problem(rng, 100) if seed >= 12 else problem
     setting = resolve_setting("test", problem, "A2")
     base = smallest_tiling("test", problem, setting)
     scorer, tree = Scorer(base, setting, {}), space.build_space(base, setting, {})

@@ -1,1 +1,1 @@
-"""Derivatives of the convolution."""
+"""Derivatives of the convolution, the chip's two gradient operators, and the transposed one."""

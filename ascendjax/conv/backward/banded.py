@@ -6,6 +6,7 @@ backward pass gathers that band's patches again.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +15,44 @@ from jax import lax
 from jaxtyping import Array, Float32
 
 from ascendjax.conv.axis import Axis, live_taps, under_taps
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, over_groups
 from ascendjax.core.arith import ceil_div, counting, varying_zeros
 
 WORKING_SET = 8 * 2**20
 """Bytes for one band's patches and sums, unless a single row takes more."""
+_MOST_UNROLLED_TAPS = 128
 
 
 def banded_conv(
     x: Float32[Array, "n ci d h w"],
-    weight: Float32[Array, "co ci kd kh kw"],
+    weight: Float32[Array, "co ci_of_group kd kh kw"],
     problem: Conv3DProblem,
     working_set: int = WORKING_SET,
 ) -> Float32[Array, "n co do ho wo"]:
     """Linear in each of the two tensors."""
+    if problem.groups == 1:
+        return _one_group(x, weight, problem, working_set)
+    if weight.shape[1] == 1 and math.prod(weight.shape[2:]) <= _MOST_UNROLLED_TAPS:
+        return _channel_by_channel(x, weight, problem)
+    share = max(working_set // problem.groups, working_set // 16)
+    return over_groups(functools.partial(_one_group, working_set=share), x, weight, problem)
+
+
+def _channel_by_channel(x: Array, weight: Array, problem: Conv3DProblem) -> Array:
+    """With one input channel in each group, there is no matrix to multiply."""
+    depth, height, width = problem.axes
+    padded = jnp.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in problem.axes)])
+    taps = weight.reshape(1, problem.groups, -1, *weight.shape[2:], 1, 1, 1)
+    products = [
+        window[:, :, None] * taps[:, :, :, kd, kh, kw]
+        for kd, planes in enumerate(under_taps(padded, depth, 2))
+        for kh, rows in enumerate(under_taps(planes, height, 3))
+        for kw, window in enumerate(under_taps(rows, width, 4))
+    ]
+    return functools.reduce(jnp.add, products).reshape(problem.output_shape)
+
+
+def _one_group(x: Array, weight: Array, problem: Conv3DProblem, working_set: int) -> Array:
     (batch, co, do, ho, wo), (depth, height, width) = problem.output_shape, problem.axes
     taps = live_taps(depth) or range(depth.kernel)
     weight = weight[:, :, taps.start : taps.stop]

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
+from ascendjax.conv.backward.gradients import as_multiplied
 from ascendjax.conv.backward.specials import change_of_products
 from ascendjax.conv.forward.executor import tiled_conv
-from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem
+from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, storage_of
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.bits import call_keeping_rule, move_bits, narrowed, straight_through
+from ascendjax.core.bits import call_keeping_rule, move_bits, narrowed
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -32,8 +33,10 @@ class ConvPlan:
         """From the caller's format to `other`, or for the output from `other` to the caller's."""
         held = self.weight_format if tensor == "weight" else self.data_format
         src, dst = (other, held) if tensor == "output" else (held, other)
-        shape = getattr(self.problem, f"{tensor}_shape")
-        return Conversion(LAYOUTS[src], LAYOUTS[dst], (), shape, self.problem.precision.c0)
+        stored = storage_of(self.problem, tensor)
+        return Conversion(
+            LAYOUTS[src], LAYOUTS[dst], (), stored.logical, stored.lanes, stored.groups
+        )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -68,14 +71,10 @@ def _tangent(
     def in_ncdhw(tensor: str, array: Array) -> Array:
         return plan.conversion(tensor, PLAIN)(array.astype(jnp.float32))
 
-    def as_multiplied(operand: Array) -> Array:
-        """The values that the cube multiplies, in float32."""
-        round_operand = problem.precision.round_operand
-        return straight_through(lambda a: round_operand(a).astype(jnp.float32), operand)
-
+    rounded = functools.partial(as_multiplied, precision=problem.precision)
     values, changes = {}, {}
     for name, value, change in zip(("input", "weight"), primals, tangents, strict=False):
-        values[name] = in_ncdhw(name, call_keeping_rule(as_multiplied, value))
+        values[name] = in_ncdhw(name, call_keeping_rule(rounded, value))
         # Leaving out what is held constant spares its half of the work.
         if not isinstance(change, SymbolicZero):
             changes[name] = in_ncdhw(name, change)

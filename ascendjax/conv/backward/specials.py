@@ -5,6 +5,7 @@ zero. That would turn an infinity into NaN, in gradients that it has no part in.
 taken out of its operands, and convolved here, slowly, and only if there are any.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -14,7 +15,7 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.backward.banded import banded_conv
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, over_groups
 from ascendjax.core.arith import varying_zeros
 from ascendjax.core.batches import any_in_batch
 
@@ -37,7 +38,7 @@ def change_of_products(
 
     def with_specials(total: Array) -> Array:
         specials = {name: jnp.where(jnp.isfinite(v), 0, v) for name, v in values.items()}
-        return total + change(_tap_by_tap, specials)
+        return total + change(functools.partial(over_groups, _tap_by_tap), specials)
 
     return lax.cond(has_specials, with_specials, lambda total: total, change(banded_conv, finite))
 

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Float32
 
 from ascendjax.conv.axis import over_arrays
+from ascendjax.conv.forward.groups import grouped_conv
 from ascendjax.conv.forward.lowering import Lowering, choose_lowering, real_channels
 from ascendjax.conv.forward.walk import ACCELERATOR, CPU, Backend, KRun, Walk, plan_walk
 from ascendjax.conv.operands import MAX_ELEMENTS
@@ -23,14 +24,21 @@ from ascendjax.core.bits import from_bits, to_bits
 
 def tiled_conv(
     x: Float[Array, "n d c1 h w c0"],
-    weight: Float[Array, "kd c1 kh kw n1 16 c0"],
+    weight: Float[Array, "kd c1_of_group kh kw n1 16 c0"],
     bias: Float32[Array, " co"],
     t: Tiling,
     p: Precision,
-    rounded: bool = True,
 ) -> Float[Array, "n do co1 ho wo c0"]:
-    """The convolution, in the dtype of `x` or else in float32. Pad lanes are ignored, and zero."""
-    run = functools.partial(run_walk, t=t, p=p, rounded=rounded)
+    """The convolution, in the dtype of `x`. Pad lanes are ignored, and zero."""
+
+    def run(x: Array, weight: Array, bias: Array, backend: Backend) -> Array:
+        dense = functools.partial(run_walk, p=p, backend=backend)
+        return (
+            dense(x, weight, bias, t)
+            if t.groups == 1
+            else grouped_conv(dense, x, weight, bias, t, p)
+        )
+
     return lax.platform_dependent(
         x,
         weight,
@@ -62,9 +70,8 @@ def run_walk(
     t: Tiling,
     p: Precision,
     backend: Backend,
-    rounded: bool = True,
 ) -> Array:
-    """`tiled_conv`, in the blocks that suit one kind of processor."""
+    """One group, in the blocks that suit one kind of processor."""
     batch, n1 = x.shape[0], weight.shape[4]
     walk = plan_walk(t, p, batch, backend)
     lowering = choose_lowering(t, weight, walk, backend)
@@ -80,7 +87,7 @@ def run_walk(
         return block.store(out, block.sum(start)), None
 
     # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
-    dtype = x.dtype if rounded else jnp.dtype("float32")
+    dtype = x.dtype
     as_bits = dtype == jnp.bfloat16
     shape = (batch * t.orgDo, n1 * GRANULE // p.c0, t.orgHo, t.orgWo, p.c0)
     out = varying_zeros((x, weight, bias), shape, np.uint16 if as_bits else dtype)

@@ -80,7 +80,7 @@ def plan_walk(t: Tiling, p: Precision, batch: int, backend: Backend) -> Walk:
     """Merge neighbouring tiles until a block fills the backend's working set."""
     taps = live_taps(geometry.axes(t)[0])
     k_runs = _k_runs(t, p, taps, backend.step_depth)
-    channel_blocks = _cover(n_edges(t), GRANULE, _MOST_CHANNELS // GRANULE)
+    channel_blocks = _cover(n_edges(t, p), GRANULE, _MOST_CHANNELS // GRANULE)
     depth = max((_depth(t, p, run.planes, run.c1) for run in k_runs), default=0)
     # One patch, the block's sums, and a step's sums, all in float32.
     bytes_per_position = 4 * (depth + 2 * GRANULE * channel_blocks.size)

@@ -1,103 +1,184 @@
 """`Reference`: a convolution's sums, from the engine that suits where its tensors are."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.precision import saturated
+from ascendjax.conv.precision import Precision, saturated
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.reference.host import ForwardSums, Widening
+from ascendjax.conv.reference.host import ENGINES, Engine
+from ascendjax.conv.reference.patches import Widening
 from ascendjax.conv.reference.points import sums_at
+from ascendjax.conv.reference.spills import Spills, traced_spills
 from ascendjax.conv.reference.sums import Sums
 from ascendjax.conv.reference.traced import traced_sums
-from ascendjax.core.arith import AnyArray, array_module
+from ascendjax.core.args import Shape
+from ascendjax.core.arith import AnyArray, array_module, ceil_div
 from ascendjax.core.bits import float32_pattern, narrowed
 from ascendjax.core.boxes import Box
 from ascendjax.layout.view import TensorView
 
 _SMALLEST_NORMAL = 2.0**-126
 _SCANNED_AT_ONCE = 2**22
+_Index = tuple[slice | np.ndarray | None, ...]
 
 
-class Reference(NamedTuple):
-    """A convolution's tensors, with NCDHW as their logical order.
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """Two of a convolution's tensors, with NCDHW as their logical order, that give the third.
 
     Only `traced` takes JAX arrays. The rest works on the host, where a tensor may be a view.
     """
 
-    x: AnyArray | TensorView
-    weight: AnyArray | TensorView
+    left: AnyArray | TensorView
+    """The input; or for the input's gradient, the output's."""
+    right: AnyArray | TensorView
+    """The weight; or for the weight's gradient, the output's."""
     bias: AnyArray | None
     problem: Conv3DProblem
+    wanted: str = "output"
+    """Or the gradient of the "input" or the "weight". The first is the transposed convolution."""
+    precisions: tuple[Precision, ...] = ()
+    """The modes in which the device may have run, if not just the problem's."""
+    types: tuple[np.dtype, ...] = ()
+    """Those to which it may have rounded the sums, if not just the operator's own."""
+    shape: Shape = ()
+    """Of the result, if that leaves out some of the problem's last outputs."""
+
+    def __post_init__(self) -> None:
+        """Where there are several choices, the golden follows the first."""
+        own_type = np.dtype(np.float32) if self.wanted == "weight" else self.problem.dtype
+        vars(self).update(
+            precisions=self.precisions or (self.problem.precision,),
+            types=self.types or (own_type,),
+            shape=self.shape or getattr(self.problem, f"{self.wanted}_shape"),
+        )
 
     @property
     def terms(self) -> int:
-        """In one output's sum: its products, and the bias."""
-        return math.prod(self.problem.weight_shape[1:]) + 1
+        """In one element's sum, at most: its products, and the bias."""
+        problem = self.problem
+        if self.wanted == "output":
+            return math.prod(problem.weight_shape[1:]) + 1
+        if self.wanted == "weight":
+            return math.prod(self.right.shape) // self.right.shape[1] + 1
+        # The taps that meet one input lie a whole number of strides apart.
+        taps = (ceil_div(a.kernel * math.gcd(a.stride, a.dilation), a.stride) for a in problem.axes)
+        return problem.weight_shape[0] // problem.groups * math.prod(taps) + 1
 
     @property
     def start(self) -> AnyArray:
         """The bias as float32, or zeros."""
         if self.bias is None:
-            return array_module(self.x).zeros(self.problem.weight_shape[0], np.float32)
-        return self.bias.astype(np.float32)
+            return array_module(self.left).zeros(self.shape[1], np.float32)
+        bias, precision = self.bias.astype(np.float32), self.precisions[0]
+        is_cast = precision.dtype != self.problem.dtype
+        return precision.round_operand(bias).astype(np.float32) if is_cast else bias
 
     def traced(self) -> Sums:
-        """Every output, in JAX."""
-        assert not isinstance(self.x, TensorView)
-        assert not isinstance(self.weight, TensorView)
-        return traced_sums(self.x, self.weight, self.start, self.problem)
+        """Every output of the forward pass, in JAX."""
+        assert self.wanted == "output"
+        (precision,) = self.precisions
+        x, weight = map(precision.round_operand, (self.left, self.right))
+        sums = traced_sums(x, weight, self.start, self.problem)
+        sums = self._with_other_biases(sums, (slice(None), None, None, None))
+        return sums._replace(may_be_nan=traced_spills(x, self.problem, precision))
 
     def pieces(self) -> Iterator[tuple[Box, Sums]]:
-        """Every output, in float64."""
-        engine, (widenings, may_overflow) = self._engine(), self._hazards()
+        """Every element, in float64."""
+        engine = self._engine()
+        spills = (
+            None if self.wanted == "weight" else Spills(engine, self.wanted, self.precisions[0])
+        )
         for box in engine.boxes():
-            readings = tuple(self._sums(engine, box, widen) for widen in widenings)
-            sizes = self._sums(engine, box, _finite_sizes)
-            yield box, Sums(readings, sizes, self.terms * 2.0**-53, may_overflow)
+            sums = self._sums(functools.partial(engine.sums, box), (box[1], None, None, None))
+            yield box, sums._replace(may_be_nan=spills.within(box) if spills else None)
 
     def golden(self, saturate: bool = False) -> Iterator[tuple[Box, np.ndarray]]:
-        """The true sums, rounded."""
-        engine = self._engine()
+        """The true sums, rounded once."""
+        engine, start = self._engine(), np.asarray(self.start)
+        widen = _Widening(self.precisions[0], _exactly)
         for box in engine.boxes():
-            out = narrowed(self._sums(engine, box, _exactly), self.problem.dtype)
+            with np.errstate(invalid="ignore"):
+                sums = engine.sums(box, widen)
+                # Even with no bias, since the accumulator's +0 turns a sum of -0 into +0.
+                sums += start[box[1], None, None, None]
+            out = narrowed(sums, self.types[0])
             yield box, saturated(out) if saturate else out
 
     def at(self, points: np.ndarray) -> Sums:
-        """The outputs at each row (item, channel, d, h, w) of `points`, in float64."""
-        x, weight, start = map(np.asarray, (self.x, self.weight, self.start))
-        widenings, may_overflow = self._hazards()
-        *readings, sizes = (
-            sums_at(points, x, weight, start, self.problem, widen)
-            for widen in (*widenings, _finite_sizes)
+        """The forward outputs at each row (item, channel, d, h, w) of `points`, in float64."""
+        x, weight = np.asarray(self.left), np.asarray(self.right)
+        sums = self._sums(
+            functools.partial(sums_at, points, x, weight, self.problem), (points[:, 1],)
         )
-        return Sums(tuple(readings), sizes, self.terms * 2.0**-53, may_overflow)
+        spills = Spills(self._engine(), self.wanted, self.precisions[0])
+        found = (
+            [spills.within(tuple(slice(at, at + 1) for at in point)) for point in points.tolist()]
+            if spills.are_possible
+            else []
+        )
+        return sums._replace(may_be_nan=np.array(found).ravel() if found else None)
 
-    def _hazards(self) -> tuple[list[Widening], bool]:
+    def _sums(self, products: Callable[[Widening], np.ndarray], channels: _Index) -> Sums:
+        """`channels` spreads the bias over the elements that `products` gives."""
+        (widenings, may_overflow), start = self._hazards, np.asarray(self.start)[channels]
+        with np.errstate(invalid="ignore"):
+            readings = tuple(products(widen) + widen.read(start) for widen in widenings)
+            sizes = products(_Widening(self.precisions[0], _finite_sizes)) + _finite_sizes(start)
+        sums = Sums(readings, sizes, self.terms * 2.0**-53, may_overflow)
+        if self.wanted == "input" and self.bias is not None:
+            sums = sums._replace(late_bias=np.where(np.isfinite(start), start, 0))
+        return self._with_other_biases(sums, channels)
+
+    def _with_other_biases(self, sums: Sums, channels: _Index) -> Sums:
+        """Where the cube shortens float32 operands, some paths shorten the bias too."""
+        shortening = [p for p in self.precisions if p.is_hf32 or p.dtype != self.problem.dtype]
+        if self.bias is None or not shortening:
+            return sums
+        whole, xp = self.bias.astype(np.float32), array_module(self.bias)
+        other = shortening[0].round_operand(whole) if shortening[0].is_hf32 else whole
+        with np.errstate(invalid="ignore"):
+            change = (other - self.start)[channels]
+        change = xp.where(xp.isfinite(change), change, 0)
+        if sums.growth is not None:
+            change = change / sums.growth / sums.growth
+        return sums._replace(readings=(*sums.readings, *(each + change for each in sums.readings)))
+
+    @functools.cached_property
+    def _hazards(self) -> tuple[list["_Widening"], bool]:
         """The ways to read the operands that differ on this data, and whether it may overflow."""
-        if not self.problem.precision.spans_float32:
-            return [_exactly], False
-        x, weight, start = map(_extremes, (*self._views(), TensorView(np.asarray(self.start))))
-        largest = self.terms * x.largest * weight.largest + start.largest
-        flushes = x.has_subnormals or weight.has_subnormals
-        return [_exactly, _flushed] if flushes else [_exactly], largest > 2.0**126
+        exact = [_Widening(precision, _exactly) for precision in self.precisions]
+        if not self.precisions[0].spans_float32:
+            return exact, False
+        left, right, start = map(_extremes, (*self._views(), TensorView(np.asarray(self.start))))
+        largest = self.terms * left.largest * right.largest + start.largest
+        flushes = left.has_subnormals or right.has_subnormals
+        flushed = [_Widening(precision, _flushed) for precision in self.precisions if flushes]
+        return exact + flushed, largest > 2.0**126
 
     def _views(self) -> list[TensorView]:
-        tensors = self.x, self.weight
+        tensors = self.left, self.right
         return [t if isinstance(t, TensorView) else TensorView(np.asarray(t)) for t in tensors]
 
-    def _engine(self) -> ForwardSums:
-        x, weight = self._views()
-        return ForwardSums(x, weight, self.problem)
+    def _engine(self) -> Engine:
+        left, right = self._views()
+        return ENGINES[self.wanted](left, right, self.problem, self.shape)
 
-    def _sums(self, engine: ForwardSums, box: Box, widen: Widening) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            sums = engine.sums(box, widen)
-            # Even with no bias, since the accumulator's +0 turns a sum of -0 into +0.
-            sums += widen(np.asarray(self.start)[box[1], None, None, None])
-        return sums
+
+@dataclasses.dataclass(frozen=True)
+class _Widening:
+    """Engines keep their weights for as long as this stays equal."""
+
+    precision: Precision
+    read: Widening
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self.read(self.precision.round_operand(values))
 
 
 def _exactly(values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, over_groups
 from ascendjax.conv.reference.sums import Sums
 from ascendjax.core.arith import AnyArray, ceil_div, counting, round_up, varying_zeros
 from ascendjax.core.batches import any_in_batch
@@ -47,6 +47,10 @@ def _run_length(problem: Conv3DProblem) -> int:
 
 def _in_runs(x: jax.Array, weight: jax.Array, problem: Conv3DProblem) -> _Pair:
     """The sums of the products, and of their absolute values."""
+    return over_groups(_one_group_in_runs, x, weight, problem)
+
+
+def _one_group_in_runs(x: jax.Array, weight: jax.Array, problem: Conv3DProblem) -> _Pair:
     (n, co, *volume), run = problem.output_shape, _run_length(problem)
     matrix = weight.reshape(co, -1)
     runs = ceil_div(matrix.shape[1], run)

@@ -56,7 +56,7 @@ class CubeCore:
     x: Array
     """NDC1HWC0."""
     weight: Array
-    """As a (K, N) matrix."""
+    """As a matrix of K by all of the output channels."""
     bias: Array
     bias_bytes: int
     p: Precision
@@ -113,7 +113,7 @@ class CubeCore:
         b_block = all_of_k.part(k.start // weight_step, weight_step)
         state = lax.cond(
             tile.loads_input & (k.start == a_block.start),
-            lambda: self._load_input(state, block.item, tile, a_block),
+            lambda: self._load_input(state, block, tile, a_block),
             lambda: state,
         )
         state = lax.cond(
@@ -145,17 +145,21 @@ class CubeCore:
         bottom = jnp.clip(height.source(last, 0) + height.span, 0, height.size)
         return Span(top, bottom - top)
 
-    def _load_input(self, state: State, item: Array, tile: Tile[Array], k: Span[Array]) -> State:
+    def _load_input(
+        self, state: State, block: CoreBlock[Array], tile: Tile[Array], k: Span[Array]
+    ) -> State:
         depth, rows = over_arrays(geometry.axes(self.bounds)[0]), self._input_rows(tile)
         unit, row = self._lanes(state.al1)
-        kd, c1 = jnp.divmod(k.start // self.unit + unit, geometry.c1(self.bounds, self.p))
+        per_group = geometry.c1(self.bounds, self.p)
+        kd, c1 = jnp.divmod(k.start // self.unit + unit, per_group)
+        c1 += block.group * per_group
         di = depth.source(tile.plane, kd)
         in_block = (unit < k.size // self.unit) & (row < rows.size)
-        copied = in_block & depth.holds(di)
+        copied = in_block & depth.holds(di) & (c1 < self.x.shape[2])
         row_bytes = self.bounds.orgWi * self.p.block_bytes
         state = state.moved(gm_to_l1_input=copied.sum(dtype=jnp.int32) * row_bytes)
         held = in_block.sum(dtype=jnp.int32) * row_bytes * geometry.copies(self.t, Buffer.AL1)
-        al1 = _read(self.x, item, di, c1, rows.start + row, valid=copied)
+        al1 = _read(self.x, block.item, di, c1, rows.start + row, valid=copied)
         return state.holding(AL1=held)._replace(al1=al1)
 
     def _load_weight(self, state: State, tile: Tile[Array], k: Span[Array]) -> State:

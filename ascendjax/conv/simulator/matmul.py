@@ -1,4 +1,4 @@
-"""The cube's matrix product, for kernels that hold 16-bit values widened to float32."""
+"""The cube's matrix product, for kernels that hold their operands widened to float32."""
 
 import functools
 

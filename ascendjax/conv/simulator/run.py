@@ -53,10 +53,10 @@ def run_blocks(
     t, idle = core.t, core.idle()
     steps = -(-core.k // t.kL0)
     # Reverse-mode derivatives need static trip counts, so every block loops as long as the first.
-    most_tiles = core_block(t, cast(Array, 0)).tile_count(t)
+    most_tiles = core_block(t, core.p, cast(Array, 0)).tile_count(t)
 
     def run_tile(number: Array, index: Array, progress: _Progress) -> _Progress:
-        block = core_block(t, number)
+        block = core_block(t, core.p, number)
         tile = tile_of(t, core.p, block, jnp.minimum(index, block.tile_count(t) - 1))
         allowed = steps
         if stop_after is not None:

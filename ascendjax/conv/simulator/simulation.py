@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.conv.operands import Operands, checked_operands, precision_for
-from ascendjax.conv.precision import GRANULE, saturated
+from ascendjax.conv.operands import Operands, checked_operands
+from ascendjax.conv.precision import GRANULE, precision_for, saturated
 from ascendjax.conv.simulator.cube_core import CubeCore
 from ascendjax.conv.simulator.run import run_blocks
 from ascendjax.conv.tiling import geometry
@@ -99,6 +99,7 @@ def simulate_conv3d(
     bounds: TConv3DApiTiling | None = None,
     block: int | jax.Array | None = None,
     stop_after: int | jax.Array | None = None,
+    hf32: bool = False,
 ) -> Simulation:
     """`conv3d` as the cores do it, one `mL0 x kL0 x nL0` step at a time, counting as it goes.
 
@@ -106,16 +107,17 @@ def simulate_conv3d(
     tiling and no `stop_after`, it is differentiable.
 
     Args:
-        x: the input in NDC1HWC0, as float16 or bfloat16.
+        x: the input in NDC1HWC0, as float16, bfloat16 or float32.
         weight: in FRACTAL_Z_3D, of the same type.
         tiling: static, or with `bounds` also traced.
-        bias: one value per output channel; float16 for float16 data, float32 for bfloat16.
+        bias: one value per output channel; float16 for float16 data, else float32.
         saturate: turn infinities into the finite limits and NaN into 0.
         soc: the chip, which must have Conv3D.
         bounds: makes `tiling` run-time data. A static tiling of the same problem, whose tile sizes
             and `singleCoreM` are upper bounds; `bounding_tiling` makes one.
         block: run only this core block, numbered as in `tile_schedule`.
         stop_after: stop after so many cube steps.
+        hf32: round float32 operands to 11 mantissa bits first.
 
     Returns:
         The `.output`, the `.traffic`, each buffer's `.peak_bytes`, and what L0 last held.
@@ -131,15 +133,19 @@ def simulate_conv3d(
             f"{api}: a traced or batched tiling needs vmap and bounds=bounding_tiling(...)."
         )
     else:
-        t = limits = runnable(api, tiling, precision_for(x))
+        t = limits = runnable(api, tiling, precision_for(x.dtype))
     if is_batch:
         raise AscendError(f"{api}: takes one tiling; run a batch under jax.vmap.")
-    operands = checked_operands(api, x, weight, bias, limits)
+    operands = checked_operands(api, x, weight, bias, limits, hf32)
     setting = resolve_setting(api, operands.problem, soc)
     if (largest := max(geometry.occupancy(limits, setting.precision, 0))) > _MAX_BUFFER_BYTES:
         raise AscendError(f"{api}: a buffer takes {largest} B; the limit is {_MAX_BUFFER_BYTES}.")
     if block is not None and not isinstance(block, jax.Array):
-        last = geometry.core_blocks(limits, setting.batch) - 1 if bounds is None else 2**31 - 1
+        last = (
+            geometry.core_blocks(limits, setting.precision, setting.batch) - 1
+            if bounds is None
+            else 2**31 - 1
+        )
         block = as_int(block, f"{api}: block", 0, last)
     if stop_after is not None and not isinstance(stop_after, jax.Array):
         stop_after = as_int(stop_after, f"{api}: stop_after", 0, 2**31 - 1)
@@ -166,13 +172,14 @@ def _simulate(
 
     x, weight, bias = operands.for_the_cube()
     x, weight = p.round_operand(x), p.round_operand(weight)
-    matrix = jnp.moveaxis(weight, 6, 4).reshape(geometry.k_total(bounds, p), -1)
+    per_group = weight.reshape(-1, bounds.kernelD, *weight.shape[1:])
+    matrix = per_group.transpose(1, 2, 3, 4, 7, 0, 5, 6).reshape(geometry.k_total(bounds, p), -1)
     bias = jnp.pad(bias, (0, -bias.size % GRANULE))
     # Under `shard_map`, both sides of a branch must vary alike.
     zero = varying_zeros(jax.tree.leaves((operands, t, block, stop_after)), (), np.float32)
     x, matrix, bias = (tensor.astype(jnp.float32) - zero for tensor in (x, matrix, bias))
     core = CubeCore(t, bounds, x, matrix, bias, bias_bytes, p)
-    blocks = where(ok, geometry.core_blocks(t, problem.batch), 0)
+    blocks = where(ok, geometry.core_blocks(t, p, problem.batch), 0)
     sums, state, traffic = run_blocks(core, blocks, block, stop_after)
 
     n, co, do, ho, wo = problem.output_shape

@@ -20,13 +20,14 @@ from ascendjax.conv.tiling.struct import (
     as_static,
     require_tiling,
 )
-from ascendjax.core.arith import Size, all_of
+from ascendjax.core.arith import Size, Truth, all_of
 from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
 
 _EXPLAINED_PER_BATCH = 5
+NEEDS_OPERATOR = "needs the Conv3DV2 operator, as the API takes only 16-bit data in one group"
 
 
 class TilingCheck(Batched, eqx.Module, Generic[Size]):
@@ -61,9 +62,14 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
 
     @property
     def violations(self) -> list[tuple[str, str]]:
-        """(rule, message) pairs. A rule is R1 to R7, "host", "problem" or a buffer's name."""
+        """(rule, message) pairs. A rule is R1 to R7, "host", "api", "problem" or a buffer."""
         tiling = as_static("TilingCheck.violations", self.tiling)
         return rules.complaints(tiling, rules.all_rules(tiling, self.problem, self.setting))
+
+    @property
+    def needs_operator(self) -> Truth:
+        """Whether only the operator can run it, as the API takes 16-bit data in one group."""
+        return geometry.needs_operator(self.tiling, self.setting.precision)
 
     def __bool__(self) -> bool:
         return bool(self.ok)
@@ -98,6 +104,8 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
             return "\n".join(lines)
         used = (f"{k} {int(self.buffers[k])} of {size} B" for k, size in self.capacities.items())
         lines += [f"  {line}" for line in self.reasons()]
+        if self.needs_operator:
+            lines.append(f"It {NEEDS_OPERATOR}.")
         return "\n".join([*lines, f"Buffers: {', '.join(used)}."])
 
     def reasons(self) -> list[str]:
@@ -118,6 +126,8 @@ def check_tiling(
     soc: SocLike = "A2",
     dtype: DTypeLike | None = None,
     bias: bool | None = None,
+    hf32: bool | None = None,
+    strict: bool = False,
 ) -> TilingCheck[Size]:
     """Check rules R1 to R7, the host's limits, the five buffers, and agreement with `problem`.
 
@@ -130,6 +140,8 @@ def check_tiling(
         dtype: the data's type, which the struct does not hold. By default the problem's, else
             float16.
         bias: whether there is one. By default as in the problem, else not.
+        hf32: whether float32 runs as HF32; likewise.
+        strict: also hold it to the API's limits: 16-bit data, in one group.
 
     Returns:
         The verdict as `.ok`, with `.explain()`, `.violations` and `.buffers`.
@@ -140,7 +152,7 @@ def check_tiling(
     >>> check_tiling(dataclasses.replace(tiling, **big)).reasons()
     ['L0B needs 131072 B of 65536; halve kL0 or nL0']
     """
-    setting = resolve_setting("check_tiling", problem, soc, dtype=dtype, bias=bias)
+    setting = resolve_setting("check_tiling", problem, soc, None, dtype, bias, hf32, strict)
     return check_in(setting, require_tiling("check_tiling", tiling), problem)
 
 
@@ -151,12 +163,14 @@ def check_in(
     return TilingCheck(jnp.asarray(ok), tiling, problem, setting)
 
 
-def runnable(api: str, tiling: Tiling[Size], precision: Precision) -> Tiling:
+def runnable(api: str, tiling: Tiling[Size], precision: Precision, strict: bool = False) -> Tiling:
     """The tiling in Python ints, unless it breaks one of R1 to R7."""
     t = as_static(api, tiling)
     if broken := rules.complaints(t, rules.structure_rules(t, precision)):
         reasons = "; ".join(f"{rule}: {text}" for rule, text in broken)
         raise AscendError(f"{api}: the tiling breaks {reasons}.")
+    if strict and (reasons := rules.joined_complaints(t, rules.api_rules(t, precision))):
+        raise AscendError(f"{api}: {reasons}.")
     return t
 
 

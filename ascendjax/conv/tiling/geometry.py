@@ -1,7 +1,8 @@
 """The tiling's geometry, stated once, for Python ints and traced arrays alike.
 
 M counts the positions of one output plane, N the output channels, and K the products of one
-output, in the order (kd, c1, kh, kw, c0). Throughout, `t` is a tiling and `p` its precision.
+output, in the order (kd, c1, kh, kw, c0). With groups, N and K are those of one merged group.
+Throughout, `t` is a tiling and `p` its precision.
 """
 
 import dataclasses
@@ -28,6 +29,7 @@ from ascendjax.core.arith import (
     where,
 )
 from ascendjax.core.chips import Soc
+from ascendjax.layout.groups import Merging, merge_groups
 
 _SLOWEST_IMG2COL_CYCLES = 16
 
@@ -51,9 +53,28 @@ def axes(t: Tiling[Size]) -> tuple[Axis[Size], Axis[Size], Axis[Size]]:
     )
 
 
+def merging(t: Tiling[Size], p: Precision) -> Merging[Size]:
+    return merge_groups(t.orgCi, t.orgCo, t.groups, p.c0)
+
+
+def one_merged_group(t: Tiling, p: Precision) -> Tiling:
+    """The same tiles, for the ordinary convolution that each merged group is."""
+    merged = merging(t, p)
+    return dataclasses.replace(t, groups=1, orgCi=merged.inputs, orgCo=merged.outputs)
+
+
+def needs_operator(t: Tiling[Size], p: Precision) -> Truth:
+    """Whether the convolution is beyond the API, which takes 16-bit data in one group."""
+    return (t.groups > 1) | (not p.is_in_api)
+
+
 def c1(t: Tiling[Size], p: Precision) -> Size:
-    """The input's blocks of channels."""
-    return ceil_div(t.orgCi, p.c0)
+    """The blocks of input channels along K."""
+    return ceil_div(merging(t, p).inputs, p.c0)
+
+
+def n_total(t: Tiling[Size], p: Precision) -> Size:
+    return merging(t, p).outputs
 
 
 def k_unit(t: Tiling[Size], p: Precision) -> Size:
@@ -79,18 +100,18 @@ def copies(t: Tiling[Size], buffer: Buffer) -> Size:
     return 1 + (t.pBufferFlag >> buffer.value & 1)
 
 
-def core_splits(t: Tiling[Size]) -> tuple[Size, Size, Size]:
-    """Into how many core blocks Dout, Cout and M are cut."""
+def core_splits(t: Tiling[Size], p: Precision) -> tuple[Size, Size, Size]:
+    """Into how many core blocks Dout, N and M are cut."""
     return (
         ceil_div(t.orgDo, t.singleCoreDo),
-        ceil_div(t.orgCo, t.singleCoreCo),
+        ceil_div(n_total(t, p), t.singleCoreCo),
         ceil_div(m_total(t), t.singleCoreM),
     )
 
 
-def core_blocks(t: Tiling[Size], batch: int) -> Size:
-    d_parts, n_parts, m_parts = core_splits(t)
-    return product(d_parts, n_parts, m_parts, batch)
+def core_blocks(t: Tiling[Size], p: Precision, batch: int) -> Size:
+    d_parts, n_parts, m_parts = core_splits(t, p)
+    return product(d_parts, n_parts, m_parts, merging(t, p).count, batch)
 
 
 def n_block(t: Tiling[Size]) -> Size:

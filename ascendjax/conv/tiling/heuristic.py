@@ -19,9 +19,12 @@ from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling
 from ascendjax.core.arith import ceil_div, divisors, round_up
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
+from ascendjax.layout.groups import merge_groups
 
 
-def get_tiling(problem: Conv3DProblem, *, soc: SocLike = "A2") -> TConv3DApiTiling:
+def get_tiling(
+    problem: Conv3DProblem, *, soc: SocLike = "A2", strict: bool = False
+) -> TConv3DApiTiling:
     """Pick a legal tiling that spreads the problem over the chip's cores, or say why none exists.
 
     The heuristic is this project's own: the vendor's GetTiling will choose differently.
@@ -29,11 +32,14 @@ def get_tiling(problem: Conv3DProblem, *, soc: SocLike = "A2") -> TConv3DApiTili
     Args:
         problem: the layer.
         soc: the chip.
+        strict: refuse float32 and groups, which the operator takes and the API does not.
 
     Returns:
         A static tiling.
     """
-    setting = resolve_setting("get_tiling", require_problem("get_tiling", problem), soc)
+    setting = resolve_setting(
+        "get_tiling", require_problem("get_tiling", problem), soc, strict=strict
+    )
     smallest = smallest_tiling("get_tiling", problem, setting)
     return _Planner(smallest, setting).plan()
 
@@ -50,10 +56,11 @@ def tiling_for(api: str, problem: Conv3DProblem, tiling: Tiling | None, soc: Soc
 def plain_tiling(problem: Conv3DProblem) -> Tiling:
     """Single fractals on one core. It is no heuristic, so it never changes."""
     fields, c0 = problem_fields(problem), problem.precision.c0
+    merged = merge_groups(fields["orgCi"], fields["orgCo"], problem.groups, c0)
     return Tiling(
         **fields,
         singleCoreDo=fields["orgDo"],
-        singleCoreCo=fields["orgCo"],
+        singleCoreCo=merged.outputs,
         singleCoreM=fields["orgHo"] * fields["orgWo"],
         mL0=GRANULE,
         kL0=c0,
@@ -104,7 +111,7 @@ class _Planner:
         self.t, self.setting, self.soc = t, setting, setting.soc
         self.precision = p = setting.precision
         self.k, self.unit = geometry.k_total(t, p), geometry.k_unit(t, p)
-        self.k_blocks = geometry.k_block_sizes(t, p, rules.MAX_KAL1)
+        self.k_blocks = geometry.k_block_sizes(t, p, rules.max_kal1(t, p))
         self.row_bytes = self.k // self.unit * t.orgWi * p.block_bytes
         self.span = geometry.axes(t)[1].span
         self.img2col_cycles = float(geometry.img2col_cycles(t))
@@ -130,7 +137,10 @@ class _Planner:
 
     def _splits(self) -> Iterator[tuple[float, _Share]]:
         """Even splits that fill the cores, in one round or in a few, each after its cycles."""
-        cores, batch = self.soc.cube_cores, self.setting.batch
+        cores, batch = (
+            self.soc.cube_cores,
+            self.setting.batch * geometry.merging(self.t, self.precision).count,
+        )
         for blocks_per_item in {cores // math.gcd(cores, batch), max(cores // batch, 1)}:
             for share, blocks in self._shares(blocks_per_item):
                 n_tile = _even_tile(share.channels, 128)
@@ -142,14 +152,14 @@ class _Planner:
 
     def _shares(self, most: int) -> Iterator[tuple[_Share, int]]:
         """Ways to cut one batch item into up to `most` blocks: Dout first, then Cout, then M."""
-        t = self.t
-        m_all, n_granules = geometry.m_total(t), ceil_div(t.orgCo, GRANULE)
+        t, n_all = self.t, geometry.n_total(self.t, self.precision)
+        m_all, n_granules = geometry.m_total(t), ceil_div(n_all, GRANULE)
         for planes in {ceil_div(t.orgDo, parts) for parts in (*divisors(most), min(t.orgDo, most))}:
             d_parts = ceil_div(t.orgDo, planes)
             spare = most // d_parts
             widths = {GRANULE * ceil_div(n_granules, parts) for parts in divisors(spare)}
-            for channels in {min(width, t.orgCo) for width in widths}:
-                n_parts = ceil_div(t.orgCo, channels)
+            for channels in {min(width, n_all) for width in widths}:
+                n_parts = ceil_div(n_all, channels)
                 positions = min(round_up(ceil_div(m_all, spare // n_parts), GRANULE), m_all)
                 blocks = d_parts * n_parts * ceil_div(m_all, positions)
                 yield _Share(planes, positions, channels), blocks

@@ -11,7 +11,7 @@ import numpy as np
 from ascendjax.conv.precision import Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import Size, Truth, ceil_div, minimum, where
+from ascendjax.core.arith import Size, Truth, ceil_div, maximum, minimum, where
 
 
 # mypy misreads `self` in the methods of a NamedTuple whose type variable is constrained.
@@ -37,8 +37,11 @@ class CoreBlock(NamedTuple, Generic[Size]):
     """The part of the output that one core computes in one go."""
 
     item: Size
+    group: Size
+    """The merged group."""
     planes: Span[Size]
     channels: Span[Size]
+    """Counted in the whole layer. In a short last group, a block may have none."""
     positions: Span[Size]
 
     def tile_count(self, t: Tiling[Size]) -> Size:  # type: ignore[misc]
@@ -59,23 +62,32 @@ class Tile(NamedTuple, Generic[Size]):
     loads_weight: Truth
 
 
-def core_block(t: Tiling[Size], number: Size) -> CoreBlock[Size]:
-    """Blocks are numbered over batch x Dout x Cout x M, with M fastest."""
-    d_parts, n_parts, m_parts = geometry.core_splits(t)
+def core_block(t: Tiling[Size], p: Precision, number: Size) -> CoreBlock[Size]:
+    """Blocks are numbered over batch x merged groups x Dout x N x M, with M fastest."""
+    merged, (d_parts, n_parts, m_parts) = geometry.merging(t, p), geometry.core_splits(t, p)
     rest, m = divmod(number, m_parts)
     rest, n = divmod(rest, n_parts)
-    item, d = divmod(rest, d_parts)
+    rest, d = divmod(rest, d_parts)
+    item, group = divmod(rest, merged.count)
+    channels = whole(t.orgCo).part(group, merged.outputs).part(n, t.singleCoreCo)
     return CoreBlock(
         item,
+        group,
         whole(t.orgDo).part(d, t.singleCoreDo),
-        whole(t.orgCo).part(n, t.singleCoreCo),
+        Span(channels.start, maximum(channels.size, 0)),
         whole(geometry.m_total(t)).part(m, t.singleCoreM),
     )
 
 
-def block_numbers(t: Tiling, batch: int) -> np.ndarray:
-    """Every block's number, indexed by its item and its parts of Dout, Cout and M."""
-    return np.arange(geometry.core_blocks(t, batch)).reshape(batch, *geometry.core_splits(t))
+def block_number(
+    t: Tiling, p: Precision, item: Size, channel: Size, plane: Size, position: Size
+) -> Size:
+    """The inverse of `core_block`: the block that holds an output. The tiling need not be legal."""
+    merged, (d_parts, n_parts, m_parts) = geometry.merging(t, p), geometry.core_splits(t, p)
+    group, channel = divmod(channel, merged.outputs)
+    d = (item * merged.count + group) * d_parts + plane // min(t.singleCoreDo, t.orgDo)
+    n = d * n_parts + channel // min(t.singleCoreCo, merged.outputs)
+    return n * m_parts + position // min(t.singleCoreM, geometry.m_total(t))
 
 
 def core_of(number: Size, cores: int) -> Size:
@@ -142,9 +154,10 @@ def m_edges(t: Tiling) -> np.ndarray:
     return _edges(geometry.m_total(t), t.singleCoreM, t.mAL1, t.mL0)
 
 
-def n_edges(t: Tiling) -> np.ndarray:
-    """The same along N."""
-    return _edges(t.orgCo, t.singleCoreCo, t.nBL1 if t.nBL1 > 0 else t.singleCoreCo, t.nL0)
+def n_edges(t: Tiling, p: Precision) -> np.ndarray:
+    """The same along all of the output channels."""
+    l1_block = t.nBL1 if t.nBL1 > 0 else t.singleCoreCo
+    return _edges(t.orgCo, geometry.n_total(t, p), t.singleCoreCo, l1_block, t.nL0)
 
 
 def _edges(size: int, *steps: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.arith import ceil_div
 from ascendjax.core.dtypes import DTypeLike
 
 _STRIDES = ("strideD", "strideH", "strideW")
@@ -23,10 +24,12 @@ def problem_fields(problem: Conv3DProblem) -> dict[str, int]:
         *problem.dilation,
         *problem.padding,
     )
-    return {"groups": 1, **dict(zip((*SIZES, *PADS), values, strict=True))}
+    return {"groups": problem.groups, **dict(zip((*SIZES, *PADS), values, strict=True))}
 
 
-def problem_of(t: Tiling, batch: int, dtype: DTypeLike, bias: bool) -> Conv3DProblem:
+def problem_of(
+    t: Tiling, batch: int, dtype: DTypeLike, bias: bool, hf32: bool = False
+) -> Conv3DProblem:
     """The problem behind a static tiling, given what the struct does not hold."""
 
     def values(names: tuple[str, ...]) -> list[int]:
@@ -34,10 +37,12 @@ def problem_of(t: Tiling, batch: int, dtype: DTypeLike, bias: bool) -> Conv3DPro
 
     return Conv3DProblem(
         input_shape=(batch, *values(_INPUT)),
-        weight_shape=(t.orgCo, t.orgCi, *values(_KERNEL)),
+        weight_shape=(t.orgCo, ceil_div(t.orgCi, max(t.groups, 1)), *values(_KERNEL)),
         stride=values(_STRIDES),
         padding=values(PADS),
         dilation=values(_DILATIONS),
         dtype=dtype,
         bias=bias,
+        groups=t.groups,
+        hf32=hf32,
     )

@@ -24,9 +24,10 @@ from ascendjax.core.arith import (
     maximum,
     round_up,
     total,
+    where,
 )
+from ascendjax.layout.groups import MAX_GROUPS
 
-MAX_KAL1 = 65536
 _FLAGS = ("al1FullLoad", "bl1FullLoad", "iterateMNOrder", "biasFullLoadFlag")
 _CORE_SIZES = ("singleCoreDo", "singleCoreCo", "singleCoreM")
 _HOST_MAXIMA = {
@@ -66,7 +67,7 @@ def structure_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
     yield from _nesting_rules("R4", t, ("mL0", "mAL1", "singleCoreM"), waived=False)
     yield from _nesting_rules("R5", t, ("nL0", "nBL1", "singleCoreCo"), waived=bypass)
     yield from _full_load_rules(t, p)
-    yield from _consistency_rules(t)
+    yield from _consistency_rules(t, p)
 
 
 def _granule_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
@@ -91,7 +92,12 @@ def _k_block_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
         if name == "kBL1":
             holds, template = holds | geometry.bypasses_l1(t), template + _OR_BYPASS
         yield Rule("R2", holds, template, (name, size, unit, p.c0, geometry.c1(t, p)), name)
-    yield Rule("R2", t.kAL1 <= MAX_KAL1, "kAL1={kAL1} must be at most {0}", (MAX_KAL1,), "kAL1")
+    most = max_kal1(t, p)
+    yield Rule("R2", t.kAL1 <= most, "kAL1={kAL1} must be at most {0}", (most,), "kAL1")
+
+
+def max_kal1(t: Tiling[Size], p: Precision) -> Size:
+    return where(geometry.needs_operator(t, p), 65535, 65536)
 
 
 def _nesting_rules(
@@ -127,12 +133,13 @@ def _full_load_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
     )
 
 
-def _consistency_rules(t: Tiling[Size]) -> Iterator[Rule]:
+def _consistency_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+    n = geometry.n_total(t, p)
     yield Rule(
         "R7",
-        (t.singleCoreCo % GRANULE == 0) | (t.singleCoreCo == t.orgCo),
-        "singleCoreCo={singleCoreCo} must be a multiple of {0}, or equal orgCo={orgCo}",
-        (GRANULE,),
+        (t.singleCoreCo % GRANULE == 0) | (t.singleCoreCo == n),
+        "singleCoreCo={singleCoreCo} must be a multiple of {0}, or equal {1}={2}",
+        (GRANULE, "orgCo" if is_static(t.groups) and t.groups == 1 else "coutOpt", n),
         "singleCoreCo",
     )
     for name, axis in zip(("orgDo", "orgHo", "orgWo"), geometry.axes(t), strict=True):
@@ -142,7 +149,12 @@ def _consistency_rules(t: Tiling[Size]) -> Iterator[Rule]:
             "{0}={1} must be {2}, as the input, kernel, stride, dilation and padding give",
             (name, getattr(t, name), axis.out),
         )
-    yield Rule("R7", t.groups == 1, "groups={groups} must be 1")
+    yield Rule(
+        "R7",
+        divides(t.groups, t.orgCi) & divides(t.groups, t.orgCo) & (t.groups <= MAX_GROUPS),
+        "groups={groups} must divide orgCi={orgCi} and orgCo={orgCo}, and be at most {0}",
+        (MAX_GROUPS,),
+    )
     yield from range_rules(t)
 
 
@@ -167,6 +179,8 @@ def host_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
     template = "kernelH x kernelW x {0} = {1} must be at most 65535"
     yield Rule("host", unit <= 65535, template, (p.c0, unit))
     yield from _tensor_size_rules(t, setting)
+    if setting.strict:
+        yield from api_rules(t, p)
     least = total(geometry.l1_input_bytes(t, p, 1, GRANULE), GRANULE * setting.bias_bytes)
     yield Rule(
         "host",
@@ -175,10 +189,18 @@ def host_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
         "of {2}, and W is never tiled; split the input along W",
         (geometry.l1_rows(t, GRANULE), least, l1_bytes),
     )
-    for name, whole in zip(_CORE_SIZES, (t.orgDo, t.orgCo, geometry.m_total(t)), strict=True):
+    wholes = t.orgDo, geometry.n_total(t, p), geometry.m_total(t)
+    for name, whole in zip(_CORE_SIZES, wholes, strict=True):
         part = getattr(t, name)
         template = "{0}={1} must be at most {2}, the whole"
         yield Rule("host", part <= whole, template, (name, part, whole), name)
+
+
+def api_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+    """What the Conv3D API refuses, though the operator takes it."""
+    advice = " needs the operator; drop strict=True"
+    yield Rule("api", t.groups <= 1, "the API takes one group, so groups={groups}" + advice)
+    yield Rule("api", p.is_in_api, "the API takes 16-bit data, so {0}" + advice, (p.name,))
 
 
 def _tensor_size_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
@@ -186,7 +208,14 @@ def _tensor_size_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
     channels_in, channels_out = round_up(t.orgCi, p.c0), round_up(t.orgCo, p.c0)
     tensors: dict[str, tuple[Size | int, ...]] = {
         "input": (setting.batch, channels_in, t.orgDi, t.orgHi, t.orgWi),
-        "weight": (round_up(t.orgCo, GRANULE), channels_in, t.kernelD, t.kernelH, t.kernelW),
+        "weight": (
+            round_up(t.orgCo, GRANULE),
+            geometry.c1(t, p),
+            p.c0,
+            t.kernelD,
+            t.kernelH,
+            t.kernelW,
+        ),
         "output": (setting.batch, channels_out, t.orgDo, t.orgHo, t.orgWo),
     }
     for name, sizes in tensors.items():

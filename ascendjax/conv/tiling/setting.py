@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ascendjax.conv.precision import FLOAT16, PRECISIONS, Precision
+from ascendjax.conv.precision import FLOAT16, HF32, PRECISIONS, Precision, precision_of
 from ascendjax.conv.problem import Conv3DProblem, require_problem
 from ascendjax.core.args import as_flag, as_int
 from ascendjax.core.chips import Soc, SocLike, get_soc
@@ -26,10 +26,13 @@ class Setting:
     bias: bool = False
     assumed: tuple[str, ...] = ()
     """Those of batch, dtype and bias that nobody gave."""
+    hf32: bool = False
+    strict: bool = False
+    """Whether only what the API takes is legal, and not all that the operator does."""
 
     @property
     def precision(self) -> Precision:
-        return PRECISIONS[self.dtype]
+        return HF32 if self.hf32 else PRECISIONS[self.dtype]
 
     @property
     def bias_bytes(self) -> int:
@@ -40,7 +43,7 @@ class Setting:
         """As in "Ascend910B1, float16, no bias (bias assumed)", for the named parts."""
         words = {
             "batch": f"batch {self.batch}",
-            "dtype": self.dtype.name,
+            "dtype": self.precision.name,
             "bias": f"{self.precision.bias_dtype} bias" if self.bias else "no bias",
         }
         assumed = listed(name for name in names if name in self.assumed)
@@ -55,6 +58,8 @@ def resolve_setting(
     batch: int | None = None,
     dtype: DTypeLike | None = None,
     bias: bool | None = None,
+    hf32: bool | None = None,
+    strict: bool = False,
 ) -> Setting:
     """Take each part from its keyword or the problem, else batch 1, float16 and no bias."""
     known: dict[str, Any] = {}
@@ -64,14 +69,17 @@ def resolve_setting(
         known["dtype"] = as_dtype(dtype, f"{api}: dtype")
     if bias is not None:
         known["bias"] = as_flag(bias, f"{api}: bias")
+    if hf32 is not None:
+        known["hf32"] = as_flag(hf32, f"{api}: hf32")
     if problem is not None:
-        for name in _PARTS:
+        for name in (*_PARTS, "hf32"):
             own = getattr(require_problem(api, problem), name)
             if known.setdefault(name, own) != own:
                 raise AscendError(
                     f"{api}: {name}={known[name]} contradicts the problem's {own}; drop one."
                 )
     assumed = tuple(name for name in _PARTS if name not in known)
-    setting = Setting(get_soc(soc), **known, assumed=assumed)
+    setting = Setting(get_soc(soc), **known, assumed=assumed, strict=bool(strict))
     require_dtype(f"{api}: Conv3D", setting.soc.product, setting.dtype, lambda p: p.conv3d)
+    precision_of(api, setting.dtype, setting.hf32)
     return setting

@@ -28,7 +28,7 @@ class TConv3DApiTiling(Batched, Generic[Size]):
     `dataclasses.replace`.
 
     Args:
-        groups: the layer's; only 1.
+        groups: the layer's. With several, K and N are those of one merged group.
         singleCoreDo, singleCoreCo, singleCoreM: the output planes, channels and positions in one
             core's block.
         orgDo, orgCo, orgHo, orgWo: the output's depth, channels, height and width.

@@ -13,7 +13,7 @@ class CaseRecord:
 
     Attributes:
         name: the case's name.
-        line: where it stands in the table.
+        line: where it stands in the table; in a JSON table, its number from 1.
         status: "written" or "kept" for a golden; "passed" or "failed" for a result; "skipped"
             if the case is not modelled; "error" if its row or its files could not be used.
         standard: the pass rule that was applied.

@@ -12,8 +12,9 @@ from ascendjax.core.args import Shape, as_ints
 from ascendjax.core.chips import Soc, is_in_series
 from ascendjax.core.dtypes import as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.io.tables.description import DISTRIBUTIONS, Unmodelled, Values, blaming
+from ascendjax.io.tables.description import DISTRIBUTIONS, Blame, Unmodelled, Values, blaming
 from ascendjax.io.tables.rows import Row
+from ascendjax.io.tensors.file import require_size
 
 ATTRIBUTE_COLUMNS = ("attributes", *(f"attributes{index}" for index in range(1, 10)))
 
@@ -31,6 +32,11 @@ def require_enabled(row: Row, soc: Soc) -> None:
     is_included = not included or any(is_in_series(soc, name) for name in included)
     if not is_included or any(is_in_series(soc, name) for name in excluded):
         raise Unmodelled(f"soc_series leaves out {soc.name}; --soc names another chip")
+
+
+def require_drawn_inputs(row: Row, column: str) -> None:
+    if row.text(column) not in ("", "()", "None"):
+        raise Unmodelled("the row names its own input files; put them in its folder instead")
 
 
 def attributes_of(row: Row) -> dict[str, object]:
@@ -101,6 +107,15 @@ def dtype_named(name: object) -> np.dtype:
     return as_dtype("uint8" if str(name).lower() == "u8" else name)
 
 
+def input_dtype(error: Blame, name: object, shape: Shape) -> np.dtype:
+    """The named type, unless an input of that shape would then be too large."""
+    with blaming(error, "input_dtypes"):
+        dtype = dtype_named(name)
+    with blaming(error, "input_shapes"):
+        require_size("an input", shape, dtype)
+    return dtype
+
+
 def values_of(row: Row, index: int, count: int, dtype: np.dtype) -> Values:
     """For one of a row's `count` tensors."""
     distribution = per_tensor(entries(row, "input_distributions"), count)[index] or "uniform"
@@ -138,6 +153,8 @@ def values_within(limits: object, dtype: np.dtype, distribution: str) -> Values:
             raise AscendError(f"{limits!r} holds no value of {dtype}")
         return Values(*ends, "uniform", required)
     low, high = (min(max(end, least), most) for end in ends)
+    if not is_float(dtype) and low <= high and math.ceil(low) > high:
+        low = high = int(low)  # as a cast does, where a table gives all of its tensors one range
     if is_whole:
         low, high = math.ceil(low), math.floor(high)
     if low > high:

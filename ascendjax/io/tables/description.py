@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ascendjax.core.args import Shape
+from ascendjax.core.chips import Soc, get_soc
 from ascendjax.core.errors import AscendError
 
 DISTRIBUTIONS = ("uniform", "normal", "outliers", "integer", "special")
@@ -19,6 +20,10 @@ class Unmodelled(AscendError):
 
 class Misdescribed(AscendError):
     """A fault in a table, whose message already says where it is."""
+
+
+Blame: TypeAlias = Callable[[str, object], Misdescribed]
+"""Makes an error that points at one part of a case, named as the kernel CSV's column."""
 
 
 class Values(NamedTuple):
@@ -61,8 +66,9 @@ class CaseDescription:
     """As the table numbers them, with None for an absent one."""
     outputs: list[OutputSpec]
     attributes: Mapping[str, object]
-    error: Callable[[str, object], Misdescribed]
-    """Makes an error that points at one part of the case, named as the kernel CSV's column."""
+    error: Blame
+    soc: Soc = dataclasses.field(default_factory=lambda: get_soc("A2"))
+    """The chip that the run is for. Tables do not say."""
 
     def output(self, index: int) -> OutputSpec:
         return self.outputs[index] if index < len(self.outputs) else OutputSpec()
@@ -72,7 +78,7 @@ class CaseDescription:
 
 
 @contextlib.contextmanager
-def blaming(error: Callable[[str, object], Misdescribed], part: str) -> Iterator[None]:
+def blaming(error: Blame, part: str) -> Iterator[None]:
     """Point any refusal in the block at one part of a case."""
     try:
         yield

@@ -7,11 +7,9 @@ from ascendjax.io.tables.description import (
     InputSpec,
     OutputSpec,
     StoredAs,
-    Unmodelled,
     blaming,
 )
 from ascendjax.io.tables.rows import Row
-from ascendjax.io.tensors.file import require_size
 from ascendjax.layout.formats import LAYOUTS
 
 _PARTS = ("dtypes", "shapes", "formats", "ori_shapes", "ori_formats")
@@ -26,22 +24,12 @@ DATA_COLUMNS = (
     *(f"input_{part}" for part in _PARTS),
     *cells.ATTRIBUTE_COLUMNS,
 )
-"""Those that affect a case's data. An output's type and shape show only in its file's name."""
 
 _BLOCKED = {key for f in LAYOUTS if LAYOUTS[f].is_blocked for key in (f.name, str(f.value))}
 
 
-def operation_name(row: Row) -> str:
-    """Read first, so that a row of an unknown operation is skipped whatever else it holds."""
-    if not (name := row.text("op_name").lower()):
-        raise row.error("op_name", "the cell is empty")
-    return name
-
-
 def describe(row: Row) -> CaseDescription:
-    """Raises `Unmodelled` with the reason, or an error that names the line and column."""
-    if row.text("manual_input_binaries") not in ("", "()", "None"):
-        raise Unmodelled("the row names its own input files; put them in its folder instead")
+    cells.require_drawn_inputs(row, "manual_input_binaries")
     attributes = cells.attributes_of(row)
     return CaseDescription(_inputs(row), _outputs(row), attributes, row.error)
 
@@ -70,10 +58,7 @@ def _inputs(row: Row) -> list[InputSpec | None]:
     )
 
     def spec(index: int, shape: Shape) -> InputSpec:
-        with blaming(row.error, "input_dtypes"):
-            dtype = cells.dtype_named(names[index])
-        with blaming(row.error, "input_shapes"):
-            require_size("an input", shape, dtype)
+        dtype = cells.input_dtype(row.error, names[index], shape)
         values = cells.values_of(row, index, len(shapes), dtype)
         return InputSpec(dtype, shape, stored_as[index], values)
 

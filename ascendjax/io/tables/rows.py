@@ -1,4 +1,4 @@
-"""CSV tables as the vendor's test kit has them: one case a row, with Python literals in cells."""
+"""Tables as the vendor's test kits have them: CSV with Python literals in its cells, or JSON."""
 
 import ast
 import csv
@@ -7,8 +7,10 @@ import fnmatch
 import functools
 import hashlib
 import io
+import json
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,12 +18,15 @@ from pathlib import Path
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.atomic import atomic_file
 from ascendjax.io.tables.description import Misdescribed
-from ascendjax.io.text import read_text
+from ascendjax.io.text import Json, parse_json, read_text, whole_numbers
 
 MAX_CELL_CHARS = 4096
 MAX_NAME_BYTES = 200
 _NAME = "testcase_name"
-_REQUIRED = (_NAME, "op_name", "input_shapes", "input_dtypes")
+_KERNEL_COLUMNS = ("op_name", "input_shapes", "input_dtypes")
+_FRAMEWORK_COLUMNS = ("api_name", "tensor_view_shapes", "tensor_dtypes")
+_ATK_COLUMNS = {_NAME: 0, "aclnn_name": 1, "inputs": 2}
+_JSON_START = re.compile(r"\s*(\[\s*)?\{")
 _TITLE_LINES = 50
 _BARE_NUMBERS = {"inf": math.inf, "nan": math.nan}
 
@@ -46,6 +51,8 @@ class Row:
     cells: list[str]
     fault: str = ""
     """What is wrong with the row as a whole, or with its name."""
+    is_json: bool = False
+    """Whether it is an entry of a JSON list. Its `line` is then its number there, from 1."""
 
     @property
     def name(self) -> str:
@@ -81,7 +88,8 @@ class Row:
             raise self.error(column, f"{text[:60]!r} is not a Python literal") from None
 
     def error(self, column: str, message: object) -> Misdescribed:
-        return Misdescribed(f"line {self.line}, column {column}: {str(message).rstrip('.')}.")
+        place = f"entry {self.line}," if self.is_json else f"line {self.line}, column"
+        return Misdescribed(f"{place} {column}: {str(message).rstrip('.')}.")
 
 
 def _digest(cells: list[tuple[str, str]]) -> str:
@@ -103,13 +111,40 @@ def only_rows(rows: list[Row], patterns: str | Iterable[str] | None) -> list[Row
 
 def read_table(path: Path) -> list[Row]:
     """Every row that is not blank. One with a bad name or too many cells carries its `fault`."""
-    lines = io.StringIO(read_text(path), newline="").readlines()
+    text = read_text(path)
+    if path.suffix.lower() == ".json" or _JSON_START.match(text):
+        return _json_rows(parse_json(text, path), path)
+    return _csv_rows(io.StringIO(text, newline="").readlines(), path)
+
+
+def _json_rows(document: Json, path: Path) -> list[Row]:
+    """ATK's cases have no names, so each gets its operator's and its id."""
+    entries = [document] if isinstance(document, dict) else document
+    are_cases = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
+    if not are_cases or not any("inputs" in entry for entry in entries):
+        raise AscendError(
+            f"{path} must be an ATK table: a list of objects with aclnn_name and inputs."
+        )
+    rows, seen = [], dict[str, int]()
+    for number, entry in enumerate(entries, start=1):
+        operator = str(entry.get("aclnn_name") or "")
+        name = f"{operator}_{whole_numbers(entry.get('id', number - 1))}"
+        cells = [name, operator, json.dumps(entry.get("inputs"), sort_keys=True)]
+        row = Row(number, _ATK_COLUMNS, cells, is_json=True)
+        problem = _name_fault(row.name, seen, number, "in entry")
+        rows.append(dataclasses.replace(row, fault=problem and str(row.error("id", problem))))
+    return rows
+
+
+def _csv_rows(lines: list[str], path: Path) -> list[Row]:
     skipped, delimiter, header = _find_header(lines, path)
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise AscendError(
             f"{path}, line {skipped + 1}: the column {listed(sorted(repeated))} appears twice."
         )
-    if missing := [name for name in _REQUIRED if name not in header]:
+    is_framework = "api_name" in header and "op_name" not in header
+    required = _FRAMEWORK_COLUMNS if is_framework else _KERNEL_COLUMNS
+    if missing := [name for name in required if name not in header]:
         raise AscendError(f"{path}, line {skipped + 1}: the header lacks {listed(missing)}.")
     columns = {name: index for index, name in enumerate(header) if name}
     rows, seen = [], dict[str, int]()
@@ -143,7 +178,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
                 return index, delimiter, header
     raise AscendError(
         f"{path} has no header with {_NAME} in its first {_TITLE_LINES} lines; give the kit's "
-        "kernel CSV."
+        "CSV, or ATK's JSON."
     )
 
 
@@ -165,7 +200,7 @@ def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int
         start += reader.line_num
 
 
-def _name_fault(name: str, seen: dict[str, int], line: int) -> str:
+def _name_fault(name: str, seen: dict[str, int], line: int, unit: str = "on line") -> str:
     if not name:
         return "the case has no name"
     if name.startswith(".") or not name.isprintable() or set(name) & set("/\\:"):
@@ -177,7 +212,7 @@ def _name_fault(name: str, seen: dict[str, int], line: int) -> str:
         return f"{name[:60]!a} cannot be a file name in this locale; set PYTHONUTF8=1"
     # Some file systems ignore case and accents' encoding.
     first = seen.setdefault(unicodedata.normalize("NFC", name).casefold(), line)
-    return f"{name!r} is a duplicate of the name on line {first}" if first != line else ""
+    return f"{name!r} is a duplicate of the name {unit} {first}" if first != line else ""
 
 
 def write_table(

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, PerAxis, device_shapes
+from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, PerAxis, device_shapes, storage_of
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.core.args import Shape
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor, require_size
 from ascendjax.io.tensors.formatted import read_stored_tensor
-from ascendjax.io.tilings.document import StoredTiling
-from ascendjax.layout.formats import DataFormat
+from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.stored import StoredTensor
 
 MAX_FLOPS = 2 * 10**13
@@ -26,6 +25,10 @@ def require_modest(problem: Conv3DProblem) -> None:
     """Refuse, from the shapes alone, what would exhaust memory or patience."""
     for name, shape in device_shapes(problem).items():
         require_size(f"the {name} in {DEVICE_FORMATS[name].name}", shape, problem.dtype)
+    require_quick(problem)
+
+
+def require_quick(problem: Conv3DProblem) -> None:
     if problem.flops > MAX_FLOPS:
         raise AscendError(
             f"the convolution takes {problem.flops / 1e12:.1f} TFLOP, and the limit is "
@@ -63,11 +66,12 @@ class ConvFiles:
         dtype: str | None,
         shapes: Mapping[str, Shape | None],
         steps: Mapping[str, PerAxis],
+        groups: int | None = None,
+        hf32: bool | None = None,
     ) -> Conv3DProblem:
         """The convolution that the user's options, the files and a tiling describe together.
 
-        Each part comes from `dtype`, `shapes` or `steps`, else from a .npy header, else from the
-        tiling.
+        Each part comes from its argument, else from a .npy header, else from the tiling.
         """
         parts: dict[str, Any] = {}
         if stored is not None:
@@ -83,6 +87,9 @@ class ConvFiles:
                 )
         parts |= steps
         parts["dtype"] = agreed_dtype(dtype, *self.data_files, default="float16")
+        parts["groups"] = groups or parts.get("groups", 1)
+        runs_as_hf32 = stored is not None and stored.setting.get("hf32", False)
+        parts["hf32"] = runs_as_hf32 and parts["dtype"] == np.float32 if hf32 is None else hf32
         parts["bias"] = "bias" in self.files
         problem = Conv3DProblem(**parts)
         require_modest(problem)
@@ -96,8 +103,7 @@ class ConvFiles:
         return self.stored(name, problem).load(self.raw(name, problem))
 
     def stored(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> StoredTensor:
-        data_format = DEVICE_FORMATS[name] if self.device_layout else DataFormat.NCDHW
-        return StoredTensor(data_format, cases, getattr(problem, f"{name}_shape"), problem.dtype)
+        return storage_of(problem, name, self.device_layout, cases)
 
     def raw(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> np.ndarray:
         """As the file holds it, with `cases` as leading axes."""

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ascendjax.conv.precision import FLOAT16, Precision
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
-from ascendjax.io.tilings.fields import derived_fields, tiling_from
+from ascendjax.io.tilings.fields import StoredTiling, derived_fields, tiling_from
 
 _RUNS = (
     ("<u8", "orgDo"),
@@ -34,16 +35,16 @@ STRUCT = np.dtype(_MEMBERS, align=True)
 _NEVER_SET = {"singleCoreGroupOpt": 0xFFFF_FFFF}
 
 
-def pack_struct(t: TConv3DApiTiling) -> bytes:
+def pack_struct(t: TConv3DApiTiling, p: Precision = FLOAT16) -> bytes:
     record = np.zeros((), STRUCT)
-    for name, value in (vars(t) | derived_fields(t) | _NEVER_SET).items():
+    for name, value in (vars(t) | derived_fields(t, p) | _NEVER_SET).items():
         if not 0 <= value <= np.iinfo(STRUCT[name]).max:
             raise AscendError(f"write_tiling: {name}={value} does not fit its {STRUCT[name]}.")
         record[name] = value
     return record.tobytes()
 
 
-def unpack_struct(data: bytes, where: str) -> TConv3DApiTiling:
+def unpack_struct(data: bytes, where: str) -> StoredTiling:
     if len(data) != STRUCT.itemsize:
         raise AscendError(
             f"{where} has {len(data)} bytes, but the binary struct takes {STRUCT.itemsize}. It may "

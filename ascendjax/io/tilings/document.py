@@ -1,21 +1,14 @@
 """Tilings as JSON: the bare fields, or an object that holds them under `fields`."""
 
 import difflib
-from typing import NamedTuple
 
 from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
 from ascendjax.io.text import Json, whole_numbers
-from ascendjax.io.tilings.fields import KNOWN, refuse_the_950, tiling_from
+from ascendjax.io.tilings.fields import KNOWN, StoredTiling, refuse_the_950, tiling_from
 
 FORMAT_VERSION = 1
-
-
-class StoredTiling(NamedTuple):
-    tiling: TConv3DApiTiling
-    setting: dict[str, Json]
-    """Those of soc, batch, dtype and bias that the file gives."""
 
 
 def tiling_document(t: TConv3DApiTiling, setting: Setting | None = None) -> dict[str, Json]:
@@ -24,6 +17,7 @@ def tiling_document(t: TConv3DApiTiling, setting: Setting | None = None) -> dict
         parts = {"batch": setting.batch, "dtype": setting.dtype.name, "bias": setting.bias}
         context = {"soc": setting.soc.name}
         context |= {name: part for name, part in parts.items() if name not in setting.assumed}
+        context |= {"hf32": True} if setting.hf32 else {}
     return {"format_version": FORMAT_VERSION, **context, "fields": dict(vars(t))}
 
 
@@ -65,8 +59,11 @@ def _parse_one(document: Json, where: str) -> StoredTiling:
         if not isinstance(value, int):
             raise AscendError(f"{where}: {name} is {value!r}, not a whole number.")
     setting = {
-        k: whole_numbers(document[k]) for k in ("soc", "batch", "dtype", "bias") if k in document
+        k: whole_numbers(document[k])
+        for k in ("soc", "batch", "dtype", "bias", "hf32")
+        if k in document
     }
     if "bias_dtype" in document:
         setting.setdefault("bias", document["bias_dtype"] is not None)
-    return StoredTiling(tiling_from(values, where), setting)
+    tiling, implied = tiling_from(values, where)
+    return StoredTiling(tiling, implied | setting)

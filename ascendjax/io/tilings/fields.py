@@ -1,12 +1,15 @@
 """From named values, in any of the vendor's spellings, to a tiling; and the fields it implies."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from ascendjax.conv.precision import FLOAT16, GRANULE, Precision
+from ascendjax.conv.precision import FLOAT16, FLOAT32, GRANULE, HF32, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
 from ascendjax.core.arith import ceil_div, round_up
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.io.text import Json
 
 REQUIRED = tuple(name for name in FIELD_BITS if name != "pBufferFlag")
 ALIASES = {
@@ -28,11 +31,17 @@ _ONLY_THROUGH_L1 = ("kBL1Tail", "kBL1DivK0", "kBL1TailDivK0", "nBL1DivnL0")
 _ONLY_UNGROUPED = ("groupOpt", "cinOpt", "coutOpt")
 
 
+class StoredTiling(NamedTuple):
+    tiling: TConv3DApiTiling
+    setting: dict[str, Json]
+    """Those of soc, batch, dtype, bias and hf32 that the file gives."""
+
+
 def derived_fields(t: TConv3DApiTiling, p: Precision = FLOAT16) -> dict[str, int]:
     """The struct's undocumented fields, which follow from the documented ones."""
     k, unit = geometry.k_total(t, p), max(geometry.k_unit(t, p), 1)
     a_tail, b_tail = (k % size or size if size else 0 for size in (t.kAL1, t.kBL1))
-    plane = t.orgHi * t.orgWi
+    plane, merged = t.orgHi * t.orgWi, geometry.merging(t, p)
     return {
         "kAL1Tail": a_tail,
         "kBL1Tail": b_tail,
@@ -50,12 +59,12 @@ def derived_fields(t: TConv3DApiTiling, p: Precision = FLOAT16) -> dict[str, int
         "oriWixk0": t.orgWi * p.c0,
         "orgHixWi": plane,
         "orgHoxWo": geometry.m_total(t),
-        "groupOpt": 1,
-        "cinOpt": t.orgCi,
-        "coutOpt": t.orgCo,
+        "groupOpt": merged.count,
+        "cinOpt": merged.inputs,
+        "coutOpt": merged.outputs,
         "bl1BypassFlag": int(geometry.bypasses_l1(t)),
         "offsetx": 0,
-        "hf32Enable": 0,
+        "hf32Enable": int(p.is_hf32),
     }
 
 
@@ -71,7 +80,7 @@ def refuse_the_950(names: Mapping[str, object], where: str) -> None:
         )
 
 
-def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> TConv3DApiTiling:
+def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> StoredTiling:
     """Refuses missing fields, and derived ones that contradict the rest. Legality is not judged."""
     fields: dict[str, int] = {}
     for spelling, value in values.items():
@@ -83,16 +92,28 @@ def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> 
     if missing := [name for name in REQUIRED if name not in fields]:
         raise AscendError(f"{where} lacks {listed(missing)}.{if_missing}")
     t = TConv3DApiTiling(**{name: fields[name] for name in FIELD_BITS if name in fields})
+    # No field gives the type, but several hold C0, which tells float32 from the 16-bit types.
+    found = {p: _contradictions(fields, t, p) for p in (FLOAT16, FLOAT32, HF32)}
+    p = min(found, key=lambda p: len(found[p]))
+    for name, expected in found[p].items():
+        sizes = f" (kBL1={t.kBL1}, nBL1={t.nBL1})" if name == "bl1BypassFlag" else ""
+        raise AscendError(
+            f"{where}: {name}={fields[name]} contradicts the other fields{sizes}, which make "
+            f"it {expected}."
+        )
+    return StoredTiling(t, {} if p is FLOAT16 else {"dtype": p.dtype.name, "hf32": p.is_hf32})
+
+
+def _contradictions(fields: Mapping[str, int], t: TConv3DApiTiling, p: Precision) -> dict[str, int]:
+    """The derived fields that are wrong. With groups, they may also be the whole layer's."""
     waived: set[str] = set()
     if geometry.bypasses_l1(t):
         waived.update(_ONLY_THROUGH_L1)
     if t.groups != 1:
         waived.update(_ONLY_UNGROUPED)
-    for name, expected in derived_fields(t).items():
-        if name not in waived and fields.get(name, expected) != expected:
-            sizes = f" (kBL1={t.kBL1}, nBL1={t.nBL1})" if name == "bl1BypassFlag" else ""
-            raise AscendError(
-                f"{where}: {name}={fields[name]} contradicts the other fields{sizes}, which make "
-                f"it {expected}."
-            )
-    return t
+    ungrouped = derived_fields(dataclasses.replace(t, groups=1), p)
+    return {
+        name: expected
+        for name, expected in derived_fields(t, p).items()
+        if name not in waived and fields.get(name, expected) not in (expected, ungrouped[name])
+    }

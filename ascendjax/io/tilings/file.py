@@ -16,7 +16,8 @@ from ascendjax.io.atomic import atomic_file
 from ascendjax.io.tensors.file import open_tensor
 from ascendjax.io.text import ENCODINGS, parse_json, read_small_file, read_text
 from ascendjax.io.tilings.binary import pack_struct, unpack_struct
-from ascendjax.io.tilings.document import StoredTiling, parse_document, tiling_document
+from ascendjax.io.tilings.document import parse_document, tiling_document
+from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.io.tilings.log import parse_log
 
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
@@ -40,12 +41,12 @@ def read_stored(path: Path) -> list[StoredTiling]:
         data, suffix = open_tensor(path).mapped.tobytes(), ".bin"
     # Small fields leave runs of zero bytes in a struct. Text in UTF-16 has single ones.
     if suffix == ".bin" or (suffix != ".json" and b"\0" * 4 in data):
-        return [StoredTiling(unpack_struct(data, where), {})]
+        return [unpack_struct(data, where)]
     # A log may hold stray bytes, and only its ASCII matters.
     text = read_text(path, (*ENCODINGS, "latin_1"))
     if suffix == ".json" or _JSON_START.match(text):
         return parse_document(parse_json(text, path), where)
-    return [StoredTiling(tiling, {}) for tiling in parse_log(text, where)]
+    return parse_log(text, where)
 
 
 def read_one(path: Path, index: int | None) -> StoredTiling:
@@ -71,17 +72,17 @@ def write_tiling(
     Args:
         path: gets the binary struct if its name ends in `.bin`, else JSON.
         tiling: a static one.
-        problem: JSON also records its batch, dtype and bias.
+        problem: JSON also records its batch, dtype, bias and hf32. The struct needs it for float32.
         soc: JSON also records the chip.
     """
     tiling, path = as_static("write_tiling", tiling), Path(path)
+    setting = resolve_setting("write_tiling", problem, "A2" if is_binary(path) else soc or "A2")
     if is_binary(path):
         with atomic_file(path) as file:
-            file.write(pack_struct(tiling))
+            file.write(pack_struct(tiling, setting.precision))
     elif problem is None and soc is None:
         write_json(path, tiling_document(tiling))
     else:
-        setting = resolve_setting("write_tiling", problem, soc or "A2")
         write_json(path, tiling_document(tiling, setting))
 
 

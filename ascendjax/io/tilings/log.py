@@ -4,9 +4,15 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
-from ascendjax.io.tilings.fields import ALIASES, KNOWN, REQUIRED, refuse_the_950, tiling_from
+from ascendjax.io.tilings.fields import (
+    ALIASES,
+    KNOWN,
+    REQUIRED,
+    StoredTiling,
+    refuse_the_950,
+    tiling_from,
+)
 
 _PROCESS = re.compile(r"\]\s*\w+\((\d+),")
 # A value must end cleanly: "48.5", "0x30" and "1,728" are not read as their first digits.
@@ -30,7 +36,7 @@ class _Entry:
         return not self.is_complete and self.values.items() <= other.values.items()
 
 
-def parse_log(text: str, where: str) -> list[TConv3DApiTiling]:
+def parse_log(text: str, where: str) -> list[StoredTiling]:
     by_process: dict[str, list[_Entry]] = {}
     for number, process, pairs in _tiling_lines(text):
         refuse_the_950(dict(pairs), f"{where}, line {number},")

@@ -1,7 +1,7 @@
 """One record for each operation. To add one, add a file here that defines an `Operation`.
 
 `record.py` says what a record holds. `calls.py` and `random_rows.py` have the parts that several
-records share.
+records share, and `conv_rows/` those of the convolutions.
 """
 
 import functools

@@ -1,13 +1,13 @@
 """Conv3D, in the device's layouts and in NCDHW."""
 
+import functools
 from collections.abc import Sequence
 
 from ascendjax.conv.api import conv3d, conv3d_ncdhw
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.core.arith import AnyArray
-from ascendjax.sweep.ops import conv3d_rows
+from ascendjax.sweep.ops.conv_rows import generating, kernel, recipes
 from ascendjax.sweep.ops.record import Arguments, Operation, Rule, TableOperation
 from ascendjax.verification.conv import verify_conv3d
 from ascendjax.verification.result import Verification
@@ -19,7 +19,8 @@ def _judge(
 ) -> list[Verification]:
     # `verify` needs these two beside a blocked format. Here the tiling gives them.
     options = {name: value for name, value in rule.options.items() if name not in ("shape", "c0")}
-    return [verify_conv3d(actuals[0], standard=rule.standard, **(arguments | options))]
+    keywords = {name: value for name, value in (arguments | options).items() if name != "strict"}
+    return [verify_conv3d(actuals[0], standard=rule.standard, **keywords)]
 
 
 def _judge_ncdhw(
@@ -27,7 +28,9 @@ def _judge_ncdhw(
 ) -> list[Verification]:
     arguments = dict(arguments)
     x, weight, tiling = arguments["x"], arguments["weight"], arguments["tiling"]
-    steps = {name: arguments.pop(name) for name in ("stride", "padding", "dilation")}
+    steps = {
+        name: arguments.pop(name) for name in ("stride", "padding", "dilation", "groups", "hf32")
+    }
     problem = Conv3DProblem(
         x.shape, weight.shape, **steps, dtype=x.dtype, bias=arguments["bias"] is not None
     )
@@ -38,12 +41,6 @@ def _judge_ncdhw(
     return _judge(operation, actuals, arguments, rule)
 
 
-def _references(arguments: Arguments) -> list[Reference]:
-    return [
-        Reference(arguments["x"], arguments["weight"], arguments.get("bias"), arguments["problem"])
-    ]
-
-
 CONV3D = TableOperation(
     name="conv3d",
     op_names=("conv3dv2", "conv3d_v2"),
@@ -51,9 +48,9 @@ CONV3D = TableOperation(
     tensors=("x", "weight", "bias"),
     standard=BOUND,
     judge=_judge,
-    parse=conv3d_rows.parse,
-    references=_references,
-    generate=conv3d_rows.generate,
+    parse=functools.partial(kernel.parse, kernel.FORWARD),
+    references=recipes.references,
+    generate=functools.partial(generating.generate, kernel.FORWARD),
     is_on=lambda product: product.conv3d,
 )
 

@@ -37,6 +37,8 @@ class Slot(NamedTuple):
     storage: StoredTensor | None = None
     spoilers: int | None = None
     """For `special` data that goes into sums: how many values may be NaN, infinite or huge."""
+    contents: tuple[int, ...] | None = None
+    """In place of drawn values, for a tensor that holds sizes."""
 
 
 class Output(NamedTuple):
@@ -55,9 +57,12 @@ class Case:
     slots: list[Slot | None]
     """As the table numbers them, with None for an absent input."""
     keywords: Arguments
-    outputs: list[Output]
+    outputs: Sequence[Output | None]
+    """With None for one that the row does not ask for."""
     sums_are_exact: bool = False
     """Whether any order of addition gives the same bits, so that the bound needs no slack."""
+    variant: str = ""
+    """Sets the goldens apart from the same row's for A2, if the chip changes them."""
 
     def arguments(self, inputs: Sequence[TensorView]) -> Arguments:
         """`inputs` are those of the slots that are present. One in a format stays a view."""
@@ -72,6 +77,8 @@ class Wishes(NamedTuple):
     data: str
     soc: Soc
     device_layout: bool = False
+    operator: bool = False
+    """Whether Conv3D may have float32, HF32 and groups, which the API lacks."""
 
 
 class Rule(NamedTuple):
@@ -97,19 +104,24 @@ def diagnose_by_values(diagnosis: Diagnosis, arguments: Callable[[], Arguments])
     return diagnosis
 
 
+def _only_in_tables() -> None:
+    raise AscendError("this operation has no function of its own; give it in a table.")
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operation:
     """What `validate_batch` needs to know."""
 
     name: str
-    function: Callable[..., Any]
-    tensors: tuple[str, ...]
+    function: Callable[..., Any] = _only_in_tables
+    tensors: tuple[str, ...] = ()
     """The parameters that a case's inputs may fill, in order."""
     outputs: tuple[str, ...] = ("dst",)
     standard: str | None = "exact"
     """The default pass rule."""
     judge: Callable[..., list[Verification]] = judge_by_function
-    """One verdict for each output of one case. It must work under `vmap`."""
+    """One verdict for each output of one case. It must work under `vmap`, unless:"""
+    judges_on_the_host: bool = False
     diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
     """Sharpens one diagnosis. The arguments are read only if it asks for them."""
 
@@ -128,13 +140,13 @@ class TableOperation(Operation):
     """What `cases`, `golden` and `validate` need besides. These take NumPy arrays."""
 
     parse: Callable[["TableOperation", CaseDescription], Case]
-    generate: Callable[[random.Random, Wishes], Cells]
+    generate: Callable[[random.Random, Wishes], Cells] | None = None
     """A random legal row without its two names."""
-    is_on: Callable[[Product], object]
+    is_on: Callable[[Product], object] = lambda product: True
     """Whether a product has the operation."""
     op_names: tuple[str, ...] = ()
     """Names that tables use, if not only `name`. `cases` writes the first."""
     golden: Callable[[Arguments], Sequence[np.ndarray]] | None = None
     """Every output, in logical order. A table has thousands of shapes, so none may be compiled."""
-    references: Callable[[Arguments], Sequence[Reference]] | None = None
+    references: Callable[[Arguments], Sequence[Reference | None]] | None = None
     """In place of `golden`, where the default rule is the bound: the sums behind each output."""

@@ -6,10 +6,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ascendjax.conv.precision import precision_for
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import (
     Span,
-    block_numbers,
+    block_number,
     core_block,
     core_of,
     m_edges,
@@ -59,7 +60,8 @@ class TileMap:
 
     def __init__(self, errors: ErrorMap, t: Tiling, cores: int) -> None:
         self.t, self.cores, self.errors, items = t, cores, errors, errors.shape[0]
-        self.m, self.n = _Tiles.between(m_edges(t)), _Tiles.between(n_edges(t))
+        self.p = precision_for(errors.actual.dtype)
+        self.m, self.n = _Tiles.between(m_edges(t)), _Tiles.between(n_edges(t, self.p))
         self.counts = np.zeros((items, self.n.sizes.size, t.orgDo, self.m.sizes.size), np.int32)
         for (item, channels, planes, rows, columns), wrong in errors.pieces():
             # A piece is whole rows, or part of one, so its positions are one run of M.
@@ -68,13 +70,8 @@ class TileMap:
             n, n_starts = self.n.meeting(channels.start, wrong.shape[1])
             per_n = [part.sum(axis=1, dtype=np.int32) for part in np.split(wrong, n_starts[1:], 1)]
             self.counts[item, n, planes, m] += np.add.reduceat(np.stack(per_n, 1), m_starts, axis=3)
-        parts = np.ix_(
-            np.arange(items),
-            np.arange(t.orgDo) // min(t.singleCoreDo, t.orgDo),
-            self.n.starts // min(t.singleCoreCo, t.orgCo),
-            self.m.starts // min(t.singleCoreM, geometry.m_total(t)),
-        )
-        self.blocks = block_numbers(t, items)[parts].swapaxes(1, 2)
+        corners = np.ix_(np.arange(items), self.n.starts, np.arange(t.orgDo), self.m.starts)
+        self.blocks = np.asarray(block_number(t, self.p, *cast(tuple[int, ...], corners)))
 
     def block_lines(self) -> list[str]:
         errors = np.bincount(self.blocks.ravel(), self.counts.ravel()).astype(int)
@@ -121,7 +118,7 @@ class TileMap:
         return bool(is_widespread) and self._holds_all(tiles)
 
     def _describe_block(self, number: int) -> str:
-        block, core = core_block(self.t, int(number)), core_of(int(number), self.cores)
+        block, core = core_block(self.t, self.p, int(number)), core_of(int(number), self.cores)
         return (
             f"block n={block.item} d={block.planes.label()} c={block.channels.label()} "
             f"m={block.positions.label()} (core {core}, if blocks are dealt in turn)"

@@ -36,7 +36,7 @@ CHANGES = [
     (BYPASS | {"bl1FullLoad": 1}, {"R6"}),
     ({"singleCoreCo": 24}, {"R7"}),
     ({"orgDo": 21}, {"R7"}),
-    ({"groups": 2}, {"R7"}),
+    ({"groups": 0}, {"R7"}),
     ({"iterateMNOrder": 2}, {"R7"}),
     ({"singleCoreDo": 0}, {"R7"}),
     ({"strideD": 0}, {"R7"}),

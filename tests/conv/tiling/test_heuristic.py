@@ -63,13 +63,13 @@ def test_the_widest_input():
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"groups": 2}, "groups=2 is not supported"),
+        ({"groups": 3}, "groups=3 must divide"),
         ({"weight_shape": (8, 4, 1, 1, 1)}, "8 channels and the weight takes 4.*groups"),
         ({"weight_shape": (8, 8, 5, 1, 1)}, "spans 5 along D, but the padded input only 4"),
         ({"input_shape": (8, 4, 9, 9)}, "5 positive sizes"),
         ({"stride": 0}, "each at least 1"),
         ({"padding": (1, 1)}, "head, tail"),
-        ({"dtype": "float"}, "float32 is not supported"),
+        ({"dtype": "int8"}, "int8 is not supported"),
         ({"stride": 64}, "strideH=64 must be at most 63"),
         ({"dilation": 256}, "dilationW=256 must be at most 255"),
         ({"padding": 256}, "padUp=256 must be at most 255"),

@@ -1,14 +1,18 @@
-import numpy as np
 import pytest
 
-from ascendjax.conv.tiling.loop_nest import block_numbers, core_block
-from tests.conv.cases import random_case
+from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.loop_nest import block_number, core_block
+from tests.conv.cases import operator_case, random_case
 
 
+@pytest.mark.parametrize("case", [random_case, operator_case])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_blocks_number_leads_back_to_its_place(seed):
-    problem, t = random_case(seed)
-    for (item, d, n, m), number in np.ndenumerate(block_numbers(t, problem.batch)):
-        block = core_block(t, int(number))
-        starts = block.item, block.planes.start, block.channels.start, block.positions.start
-        assert starts == (item, d * t.singleCoreDo, n * t.singleCoreCo, m * t.singleCoreM)
+def test_a_blocks_first_and_last_output_lead_back_to_its_number(case, seed):
+    problem, t = case(seed)
+    p = problem.precision
+    for number in range(geometry.core_blocks(t, p, problem.batch)):
+        block = core_block(t, p, number)
+        spans = block.channels, block.planes, block.positions
+        if block.channels.size:
+            assert block_number(t, p, block.item, *(span.start for span in spans)) == number
+            assert block_number(t, p, block.item, *(sum(span) - 1 for span in spans)) == number
