@@ -14,19 +14,42 @@ from experiments.common import print_header, print_machine, print_row, race, sec
 ON_GPU = jax.default_backend() == "gpu" and torch.cuda.is_available()
 MATMUL_SIDE = 2048 if jax.default_backend() == "cpu" else 8192
 
+OPERATOR_LAYERS = {
+    "X3D-M res2, depthwise": aj.Conv3DProblem(
+        (1, 54, 16, 56, 56), (54, 1, 3, 3, 3), 1, 1, groups=54
+    ),
+    "X3D-M res4, depthwise": aj.Conv3DProblem(
+        (1, 216, 16, 28, 28), (216, 1, 3, 3, 3), (1, 2, 2), 1, groups=216
+    ),
+    "X3D-M stem, depthwise": aj.Conv3DProblem(
+        (1, 24, 16, 112, 112), (24, 1, 5, 1, 1), 1, (2, 0, 0), groups=24
+    ),
+    "ResNeXt-101 3D conv3, 32 groups": aj.Conv3DProblem(
+        (1, 256, 8, 14, 14), (256, 8, 3, 3, 3), 1, 1, groups=32
+    ),
+    "C3D conv2, float32": aj.Conv3DProblem(
+        (1, 64, 16, 56, 56), (128, 64, 3, 3, 3), 1, 1, dtype="float32"
+    ),
+    "R3D-18 stem.0, float32": aj.Conv3DProblem(
+        (1, 3, 16, 112, 112), (64, 3, 3, 7, 7), (1, 2, 2), (1, 3, 3), dtype="float32"
+    ),
+}
+
 
 def torch_conv(
     problem: aj.Conv3DProblem, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 ) -> torch.Tensor:
     """What a golden script does: widen, convolve in float32, round. cuDNN needs no widening."""
-    wide = torch.float16 if ON_GPU else torch.float32
+    wide = x.dtype if ON_GPU else torch.float32
     before, after, x = problem.padding[::2], problem.padding[1::2], x.to(wide)
     if before != after:
         sides = [side for axis in reversed(problem.axes) for side in (axis.before, axis.after)]
         x, before = torch.nn.functional.pad(x, sides), (0, 0, 0)
     bias = None if bias is None else bias.to(wide)
-    out = torch.conv3d(x, weight.to(wide), bias, problem.stride, before, problem.dilation).half()
-    return finished(out)
+    out = torch.conv3d(
+        x, weight.to(wide), bias, problem.stride, before, problem.dilation, problem.groups
+    )
+    return finished(out.to(weight.dtype))
 
 
 def finished(result: torch.Tensor) -> torch.Tensor:
@@ -45,7 +68,9 @@ def lax_conv(
 ) -> jax.Array:
     padding = [(axis.before, axis.after) for axis in problem.axes]
     wide = x.astype(jnp.float32), weight.astype(jnp.float32)
-    out = jax.lax.conv_general_dilated(*wide, problem.stride, padding, None, problem.dilation)
+    out = jax.lax.conv_general_dilated(
+        *wide, problem.stride, padding, None, problem.dilation, feature_group_count=problem.groups
+    )
     return (out if bias is None else out + bias[:, None, None, None]).astype(x.dtype)
 
 
@@ -54,7 +79,7 @@ def integer_tensors(problem: aj.Conv3DProblem) -> list[np.ndarray | None]:
     rng = np.random.default_rng(0)
     shapes = problem.input_shape, problem.weight_shape, problem.weight_shape[:1]
     x, weight, bias, cotangent = (
-        rng.integers(-2, 3, shape, np.int8).astype("float16")
+        rng.integers(-2, 3, shape, np.int8).astype(problem.dtype)
         for shape in (*shapes, problem.output_shape)
     )
     return [x, weight, bias if problem.bias else None, cotangent]
@@ -66,7 +91,7 @@ def forward(problem: aj.Conv3DProblem) -> list[float]:
     x, weight, bias = on_device = jax.device_put(tensors)
     blocked = (
         aj.convert_format(x, "NCDHW", "NDC1HWC0"),
-        aj.convert_format(weight, "NCDHW", "FRACTAL_Z_3D"),
+        aj.convert_format(weight, "NCDHW", "FRACTAL_Z_3D", groups=problem.groups),
     )
     arguments = jax.block_until_ready((*blocked, aj.get_tiling(problem), bias))
     compile_seconds = seconds(lambda: jax.jit(aj.conv3d).lower(*arguments).compile())
@@ -88,7 +113,9 @@ def forward(problem: aj.Conv3DProblem) -> list[float]:
 def with_backward(problem: aj.Conv3DProblem) -> list[float]:
     """The result and every gradient: the ratio to PyTorch, and the time over the forward pass's."""
     *tensors, cotangent = integer_tensors(problem)
-    geometry = {name: getattr(problem, name) for name in ("stride", "padding", "dilation")}
+    geometry = {
+        name: getattr(problem, name) for name in ("stride", "padding", "dilation", "groups")
+    }
     convolve = jax.jit(functools.partial(aj.conv3d_ncdhw, **geometry))
 
     @jax.jit
@@ -114,14 +141,13 @@ def with_backward(problem: aj.Conv3DProblem) -> list[float]:
     return [peer / own, own / alone]
 
 
-def main() -> None:
-    print_machine("torch")
+def print_table(layers: dict[str, aj.Conv3DProblem]) -> None:
     print_header(
         *("Layer", "GFLOP", "Compile, s", "GFLOP/s", "Of matmul", "x PyTorch", "x lax"),
         *("With backward: x PyTorch", "Over forward"),
     )
     rows = []
-    for name, problem in workloads().items():
+    for name, problem in layers.items():
         if (gflop := problem.flops / 1e9) < 100:
             compiling, rate, share, *ratios = forward(problem) + with_backward(problem)
             rows.append([share, *ratios])
@@ -131,6 +157,13 @@ def main() -> None:
     print_row(
         ["**Geometric mean**", "", "", "", f"**{share:.0%}**", *(f"**{m:.2f}**" for m in means)]
     )
+
+
+def main() -> None:
+    print_machine("torch")
+    for layers in (workloads(), OPERATOR_LAYERS):
+        print_table(layers)
+        print()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,14 @@ CHANNELS = (3, 16, 64, 128, 256)
 """With a 3x3x3 kernel, K runs from 81 to 6912."""
 RANGES = ("0 to 1", "-1 to 1", "-5 to 5", "tiny", "normal", "outliers")
 RULES = ("bound", "close", "mixed", "relative", "dual_thousandth", "cross_check")
+TYPES = ("float16", "bfloat16", "float32", "HF32")
 LONG_K = 1000
+
+
+def shortened(values: np.ndarray) -> np.ndarray:
+    """To HF32's 12 significant bits."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.rint(mantissa * 2**12), exponent - 12)
 
 
 def draw(rng: np.random.Generator, kind: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -69,14 +76,19 @@ def faulty_results(
 def trial(seed: int, channels: int, dtype: str, kind: str) -> Iterator[tuple[str, list[bool]]]:
     """Each result's kind, and which rules rejected it."""
     rng = np.random.default_rng([seed, channels, RANGES.index(kind)])
+    shapes, is_hf32 = ((1, channels, 2, 6, 6), (20, channels, 3, 3, 3)), dtype == "HF32"
     problem = aj.Conv3DProblem(
-        (1, channels, 2, 6, 6), (20, channels, 3, 3, 3), padding=1, dtype=dtype
+        *shapes, padding=1, dtype="float32" if is_hf32 else dtype, hf32=is_hf32
     )
     weights = kind if kind in RANGES[:3] else "-1 to 1"
     x = draw(rng, kind, problem.input_shape).astype(problem.dtype)
     weight = draw(rng, weights, problem.weight_shape).astype(problem.dtype)
     bias = draw(rng, weights, (20,)).astype(problem.bias_dtype)
-    a, b, start = (t.astype("float32") for t in (patches(x), weight.reshape(20, -1).T, bias))
+    whole = np.float32(x), np.float32(weight.reshape(20, -1).T)
+    (volume, b), other = whole, tuple(map(shortened, whole))
+    if is_hf32:
+        (volume, b), other = other, whole
+    a, start = patches(volume), np.float32(bias)
 
     def output(sums: np.ndarray, dtype: np.dtype = problem.dtype) -> np.ndarray:
         return sums.T.reshape(problem.output_shape).astype(dtype)
@@ -86,7 +98,10 @@ def trial(seed: int, channels: int, dtype: str, kind: str) -> Iterator[tuple[str
         output(a @ b + start),
     )
     correct = (("Correct, in any order", sums) for sums in correct_results(a, b, start))
-    for name, sums in itertools.chain(correct, faulty_results(rng, np.float32(x), b, start)):
+    faulty = list(faulty_results(rng, volume, b, start))
+    if problem.dtype == "float32":
+        faulty.append(("HF32 for float32, or the reverse", patches(other[0]) @ other[1] + start))
+    for name, sums in itertools.chain(correct, faulty):
         actual = output(sums)
         if name.startswith("Correct") or actual.tobytes() != control.tobytes():
             results = [aj.verify_conv3d(actual, x, weight, problem, bias, data_format="NCDHW")]
@@ -99,20 +114,24 @@ def trial(seed: int, channels: int, dtype: str, kind: str) -> Iterator[tuple[str
             yield name, [not result.passed for result in results]
 
 
-def study(seeds: int, channels: tuple[int, ...] = CHANNELS) -> dict[str, np.ndarray]:
+def study(
+    seeds: int, channels: tuple[int, ...] = CHANNELS, types: tuple[str, ...] = TYPES[:2]
+) -> dict[str, np.ndarray]:
     """For each kind of result, a (cases, rules) array of rejections."""
     table = collections.defaultdict(list)
     with np.errstate(over="ignore", invalid="ignore"):
-        for case in itertools.product(range(seeds), channels, ("float16", "bfloat16"), RANGES):
+        for case in itertools.product(range(seeds), channels, types, RANGES):
             for name, rejections in trial(*case):
                 table[name].append(rejections)
     return {name: np.array(rows) for name, rows in table.items()}
 
 
 def main() -> None:
-    print_header("Share rejected", "Cases", *(f"`{rule}`" for rule in RULES))
-    for name, rows in study(seeds=5).items():
-        print_row([name, len(rows), *(f"{share:.1%}" for share in rows.mean(axis=0))])
+    for title, types in {"16-bit": TYPES[:2], "float32": TYPES[2:3], "HF32": TYPES[3:]}.items():
+        print_header(f"Share rejected, {title}", "Cases", *(f"`{rule}`" for rule in RULES))
+        for name, rows in study(seeds=5, types=types).items():
+            print_row([name, len(rows), *(f"{share:.1%}" for share in rows.mean(axis=0))])
+        print()
 
 
 if __name__ == "__main__":

@@ -49,19 +49,19 @@ def reference(row, folder):
 def test_the_kits_table_from_golden_to_report(run):
     Path("t.csv").write_text(SAMPLE.replace("dilated,", "[red]<a&b>,"))
     text = run("golden t.csv --out g")
-    assert "skipped grouped: groups=3" in text
-    assert "5 written, 0 kept, 0 error, 2 skipped" in text
+    assert "skipped eight_bit: hifloat8" in text
+    assert "6 written, 0 kept, 0 error, 1 skipped" in text
     assert sorted(os.listdir("g/bf16_bias")) == [
         "golden_0_bfloat16__shape_2x17x3x5x5.bin",
         *(f"input_{slot}_bfloat16.bin" for slot in range(3)),
         *(f"input_{slot}_none.bin" for slot in (3, 4, 5)),
     ]
     Path("out").mkdir()
-    for row in rows("t.csv")[:5]:
+    for row in rows("t.csv")[:6]:
         reference(row, f"g/{safe_name(row['testcase_name'])}").tofile(
             f"out/{row['testcase_name']}_dyn_output_0.bin"
         )
-    assert "5 judged by bound (slack=4)" in run("validate t.csv g --outputs out")
+    assert "6 judged by bound (slack=4)" in run("validate t.csv g --outputs out")
     assert "by close (rtol=0.001, atol=1e-08, ptol=0.01)" in run(
         "validate t.csv g --outputs out --standard close --threshold ptol=0.01"
     )
