@@ -60,3 +60,6 @@ from .verification.conv import verify_conv3d as verify_conv3d
 from .verification.result import Verification as Verification
 
 __version__: str
+
+from .sweep.explaining import ExplainedCase as ExplainedCase
+from .sweep.explaining import explain_case as explain_case

@@ -44,6 +44,10 @@ def test_stacks_dtypes_and_64_bits():
 def test_a_saved_tensor_is_read_and_a_pickle_is_not_run(tmp_path):
     torch.save(torch.arange(6).bfloat16(), tmp_path / "t.pt")
     assert_same_bits(open_tensor(tmp_path / "t.pt").read(BF16), np.arange(6).astype(BF16))
+    torch.save({"a": [torch.zeros(2), torch.ones(3)], "step": 4}, tmp_path / "t.pt")
+    assert open_tensor(tmp_path / "t.pt:a.1").mapped.tolist() == [1, 1, 1]
+    with refused(r"holds 2 tensors.*a.0 \(float32\[2\]\), a.1"):
+        open_tensor(tmp_path / "t.pt")
     torch.save(print, tmp_path / "t.pt")
     with refused("plain PyTorch tensors"):
         open_tensor(tmp_path / "t.pt")

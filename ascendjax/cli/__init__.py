@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from ascendjax import __version__
-from ascendjax.cli import compare, conv3d, convert, pack, tables, tiling, tiling_search, verify
+from ascendjax.cli import (
+    compare,
+    conv3d,
+    convert,
+    explain,
+    pack,
+    tables,
+    tiling,
+    tiling_search,
+    verify,
+)
 from ascendjax.cli.report import refusing_bad_input
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -20,6 +30,7 @@ for command in (
     tables.cases,
     tables.golden,
     tables.validate,
+    explain.explain,
 ):
     app.command()(refusing_bad_input(command))
 

@@ -115,7 +115,7 @@ def validate(
     goldens: Annotated[Path, typer.Argument(metavar="DIR", help="What `golden` wrote.")],
     outputs: Annotated[Path, typer.Option(help="The folder of the kit's dumps.")],
     report_folder: Annotated[
-        Path, typer.Option("--report", help="For summary.txt, results.json and junit.xml.")
+        Path, typer.Option("--report", help="For report.html, cases.csv and the other reports.")
     ] = Path("report"),
     standard: Annotated[
         str | None, typer.Option(help="A vendor's rule for Conv3D, in place of the error bound.")
@@ -173,7 +173,7 @@ def _finish(result: "aj.RunResult", as_json: bool, folder: Path) -> None:
 
     if result.process_index:
         return
-    counts, lines = result.counts, [*result.summary().splitlines(), f"Saved in {folder}"]
+    counts, lines = result.counts, [*result.summary(most=5).splitlines(), f"Saved in {folder}"]
     report.show_lines(as_json, results_document(result.cases, counts), lines)
     if counts.get("failed"):
         raise typer.Exit(1)

@@ -60,6 +60,7 @@ def verify(
     as_json: options.AsJson = False,
     groups: options.Groups = None,
     hf32: options.Hf32 = None,
+    row_pitch: Annotated[int | None, _option("Bytes from row to row, with gaps.", _GOLDEN)] = None,
 ) -> None:
     """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
     from ascendjax.io.tensors.convolution import ConvFiles
@@ -78,12 +79,13 @@ def verify(
             None if shape is None else options.parse_ints(shape, "--shape"),
             c0,
             pad_hw,
+            row_pitch,
         )
         paths, dtypes = (actual, golden, control), (dtype, golden_dtype)
         job = file_jobs.against_golden(paths, dtypes, storage, stored, stack, standard, thresholds)
     elif input is None or weight is None:
         raise AscendError("give a golden, or a convolution's --input and --weight.")
-    elif any((shape, data_format, c0, pad_hw, golden_dtype, control, sources)):
+    elif any((shape, data_format, c0, pad_hw, golden_dtype, control, sources, row_pitch)):
         raise AscendError(
             "a convolution is described by --input-shape and --device-layout, not by a golden's "
             "options."

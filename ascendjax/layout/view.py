@@ -91,6 +91,10 @@ class TensorView:
         """The element at each row of logical indices."""
         return np.broadcast_to(self._parts[self._index(points.T)], len(points))
 
+    def at(self, index: Iterable[np.ndarray]) -> np.ndarray:
+        """The same, from an array of indices for each axis. They broadcast together."""
+        return self._parts[self._index(index)]
+
     def put(self, points: np.ndarray, values: np.ndarray) -> None:
         self._parts[self._index(points.T)] = values
 

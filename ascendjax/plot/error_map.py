@@ -18,7 +18,7 @@ _MOST_RINGED = 30
 
 def error_map(result: Diagnosis) -> Figure:
     """A volume gets a panel of channels by positions for each of its worst planes."""
-    wrong = np.atleast_2d(result.errors.whole())
+    wrong = np.atleast_2d(result.faults.whole())
     panels, labels = [("", wrong.reshape(-1, wrong.shape[-1]))], ("last axis", "other axes")
     if wrong.ndim == 5:
         counts = wrong.sum(axis=(1, 3, 4))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, cast
 
+import ml_dtypes
 import numpy as np
 from jax.tree_util import Partial
 
@@ -15,14 +16,17 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.check import require_same_problem
 from ascendjax.core.args import Shape, as_enum
+from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
 from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch, view_peer
+from ascendjax.io.tensors.printed import RESOLUTION, nearest_that_prints_alike
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.formats import DataFormat
+from ascendjax.layout.pitch import without_row_gaps
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
 from ascendjax.sweep.stacks import judge_stacks
@@ -42,6 +46,7 @@ class StorageOptions(NamedTuple):
     shape: Shape | None
     c0: int | None
     pads_hw: bool
+    row_pitch: int | None = None
 
 
 class Job(NamedTuple):
@@ -80,9 +85,20 @@ def against_golden(
     name, shape = options.data_format, options.shape
     if stored is not None:
         name, shape = name or "NCDHW", shape or _output_shape(stored, actual, stack)
-    if name is None and not (options.pads_hw or options.c0):
+    is_plain = name is None and not (options.pads_hw or options.c0)
+    if options.row_pitch is not None:
+        rows = stack + shape if shape else golden.shape
+        if not is_plain or not rows:
+            raise AscendError(
+                "--row-pitch needs --shape or a golden with a header, and no --format."
+            )
+        views = [
+            _with_pitch(*pair, rows, options.row_pitch) for pair in zip(files, types, strict=True)
+        ]
+    elif is_plain:
         # The golden is the one to trust for the size.
-        whole = golden.shape or actual.shape or golden.read(types[1]).shape
+        shapes = [file.shape for file in (golden, actual) if file.shape and not file.is_printed]
+        whole = next(iter(shapes), None) or golden.read(types[1]).shape
         shape = stack + (shape or _one_case(whole, stack))
         views = [TensorView(f.read(kind, shape)) for f, kind in zip(files, types, strict=True)]
     else:
@@ -93,6 +109,9 @@ def against_golden(
         views = [TensorView(read_stored_tensor(actual, storage), storage)]
         views += [view_peer(file, storage, kind) for file, kind in peers]
     check_comparable(rule, views[0], views[1], views[2] if control else None)
+    for own, other in ((0, 1), (1, 0)):
+        if files[own].is_printed:
+            views[own] = _given_the_doubt(views[own], views[other][whole_box(views[other].shape)])
 
     def judge(case: int) -> Diagnosis:
         result, expected, *others = (view.case(case) if stack else view for view in views)
@@ -102,6 +121,23 @@ def against_golden(
         return Job(stack[0] if stack else None, judge)
     storages = [view.case(0).storage for view in views]
     return Job(stack[0], judge, (Partial(_judge_golden, rule, storages), [v.stored for v in views]))
+
+
+def _with_pitch(file: TensorFile, dtype: np.dtype, shape: Shape, row_pitch: int) -> TensorView:
+    """A file may also be dense, as a golden usually is."""
+    data = file.read(dtype)
+    is_dense = data.size == math.prod(shape)
+    return TensorView(
+        file.read(dtype, shape)
+        if is_dense
+        else without_row_gaps(data, shape, row_pitch, str(file.path))
+    )
+
+
+def _given_the_doubt(printed: TensorView, other: np.ndarray) -> TensorView:
+    view, box = TensorView(printed.stored.copy(), printed.storage), whole_box(printed.shape)
+    view[box] = nearest_that_prints_alike(view[box], other)
+    return view
 
 
 def _output_shape(stored: StoredTiling, actual: TensorFile, stack: Shape) -> Shape:
@@ -146,12 +182,24 @@ def against_inputs(
         except AscendError:
             tensors[name] = files.raw(name, problem, stack)
 
+    if not isinstance(rule, standards.Standard):
+        printed = (
+            k for k in ("input", "weight", "bias") if k in tensors and files.files[k].is_printed
+        )
+        rule += sum(_slack_for_printing(tensors[name], problem) for name in printed)
+
     def judge(case: int) -> Diagnosis:
         own = {name: tensor[case] if stack else tensor for name, tensor in tensors.items()}
         actual, x, weight = (
             TensorView(own[name], files.stored(name, problem))
             for name in ("output", "input", "weight")
         )
+        reference = Reference(x, weight, own.get("bias"), problem)
+        if files.files["output"].is_printed:
+            true = np.empty(problem.output_shape, problem.dtype)
+            for box, piece in reference.golden(saturate):
+                true[box] = piece
+            actual = _given_the_doubt(actual, true)
         if (
             isinstance(rule, standards.Standard)
             and stored
@@ -160,11 +208,19 @@ def against_inputs(
             storages = {name: files.stored(name, problem) for name in ("input", "weight")}
             operands = Operands(own["input"], own["weight"], own.get("bias"), problem)
             golden = np.asarray(tiled_golden(operands, storages, stored.tiling, saturate))
-            return pieces.against_golden(actual, TensorView(golden), rule)
-        reference = Reference(x, weight, own.get("bias"), problem)
+            diagnosis = pieces.against_golden(actual, TensorView(golden), rule)
+            return dataclasses.replace(diagnosis, reference=reference)
         return pieces.against_inputs(actual, reference, rule, saturate)
 
     return Job(stack[0] if stack else None, judge)
+
+
+def _slack_for_printing(operand: np.ndarray, problem: Conv3DProblem) -> float:
+    """What covers the digits that an operand lost, if they are spread evenly over its values."""
+    values = np.abs(operand[np.isfinite(operand)]).astype(float)
+    is_inexact = values * float(ml_dtypes.finfo(operand.dtype).eps) < 4 * RESOLUTION
+    share = RESOLUTION * is_inexact.sum() / max(values.sum(), RESOLUTION)
+    return float(share * 2**24 / math.sqrt(math.prod(problem.weight_shape[1:]) + 1))
 
 
 def run_job(

@@ -43,9 +43,9 @@ class RunResult:
         """Put the run in words, as the commands print it.
 
         Args:
-            most: how many cases of each kind to show; None for all.
+            most: how many errors, groups of failures and names to show; None for every case.
 
         Returns:
-            The cases that did not pass and why, the rules applied, and the counts.
+            The failures by cause, each with its smallest case, the rules applied, and the counts.
         """
         return "\n".join(summary_lines(self.cases, self.counts, most))

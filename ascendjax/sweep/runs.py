@@ -19,9 +19,11 @@ from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.folder import withdraw_reports, write_reports
+from ascendjax.io.reports.page import RunFacts
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.journal import Journal
 from ascendjax.io.runs.lock import locked
+from ascendjax.io.runs.replay_folder import checksum
 from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.sweep.processes import Cluster
 from ascendjax.sweep.run_result import RunResult
@@ -157,8 +159,8 @@ def validate_table(
         table: the test kit's kernel, aclnn or e2e CSV, or ATK's JSON.
         goldens: the folder that `write_goldens` filled for it.
         outputs: the folder of the device's dumps.
-        report: a folder for summary.txt, results.json and junit.xml, which also lets a run that
-            was killed resume. Without one, nothing is written.
+        report: a folder for report.html, cases.csv, summary.txt, results.json and junit.xml. It
+            also lets a run that was killed resume. Without one, nothing is written.
         standard: one of `verify`'s rules for convolutions, in place of the error bound. The other
             operations are always judged bit for bit.
         thresholds: overrides for that rule's own, or the bound's `slack`.
@@ -187,10 +189,18 @@ def validate_table(
     from ascendjax.sweep.validator import Validator
     from ascendjax.verification.standards import is_bound, own_name
 
-    rows = only_rows(read_table(Path(table)), only)
+    whole, chip = read_table(Path(table)), get_soc(soc)
+    facts = RunFacts(Path(table).name, checksum(Path(table)), len(whole), chip.name, saturate)
+    rows = only_rows(whole, only)
     rule = None if is_bound(standard) else own_name(str(standard))
     validator = Validator(
-        Path(goldens), Path(outputs), rule, dict(thresholds or {}), saturate, get_soc(soc)
+        Path(goldens),
+        Path(outputs),
+        rule,
+        dict(thresholds or {}),
+        saturate,
+        chip,
+        folder is not None,
     )
 
     def judge(rows: list[Row]) -> Generator[CaseRecord, None, None]:
@@ -214,7 +224,7 @@ def validate_table(
                 return RunResult(tuple(own), _VALIDATION_STATUSES, share.start)
         merged = journal.merge([keys.get(row.line) or validator.fingerprint(row) for row in rows])
         result = RunResult(tuple(merged), _VALIDATION_STATUSES)
-        write_reports(folder, result.cases, result.counts)
+        write_reports(folder, result.cases, result.counts, facts)
         journal.clear()
     return result
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.reports.record import CaseRecord
@@ -17,11 +18,13 @@ from ascendjax.io.runs.replay_folder import Record, ReplayFolder
 from ascendjax.io.tables import cells
 from ascendjax.io.tables.description import Unmodelled
 from ascendjax.io.tables.rows import Row
-from ascendjax.io.tensors.file import MissingReader, open_tensor
+from ascendjax.io.tensors.bundles import MissingReader
+from ascendjax.io.tensors.file import open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
 from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
 from ascendjax.sweep.case_files import NO_OUTPUT, CaseFiles
+from ascendjax.sweep.findings import Finding, case_record
 from ascendjax.sweep.ops.record import Output
 from ascendjax.sweep.provenance import provenance_of
 from ascendjax.verification import standards
@@ -29,9 +32,7 @@ from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.pieces import against_golden, against_inputs
 
 _MOST_OUTPUTS = 3
-
-Finding = tuple[str, Diagnosis | str]
-"""A label for one dump, and its diagnosis or else why it could not be read."""
+_VENDORS_RULE = "mixed"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Validator:
     thresholds: dict[str, float | str]
     saturate: bool
     soc: Soc
+    by_both_rules: bool = False
+    """Whether to record, for a convolution, the verdicts of the bound and of a vendor's rule."""
+    tiling: Tiling | None = None
+    """In place of any that the device dumped."""
 
     def __post_init__(self) -> None:
         for folder in (self.goldens, self.outputs):
@@ -64,11 +69,15 @@ class Validator:
         return hashlib.sha256(described.encode()).hexdigest()
 
     def judge(self, row: Row) -> CaseRecord:
+        return self.examine(row)[0]
+
+    def examine(self, row: Row) -> tuple[CaseRecord, list[Finding]]:
         files = CaseFiles(row, self.goldens, self.soc)
         if not files.outputs:
             raise Unmodelled(NO_OUTPUT)
         record = _require_sound(files)
-        return _record(row, list(self._findings(files, record)))
+        findings = list(self._findings(files, record))
+        return case_record(files, None if record is None else record.seed, findings), findings
 
     def _dumps(self, row: Row, outputs: list[int]) -> list[Dump]:
         return find_dumps(self.outputs, _dump_names(row), outputs)
@@ -83,44 +92,68 @@ class Validator:
                 found = [dump for dump in dumps if (dump.mode, dump.output) == (mode, number)]
                 if not found:
                     path = usual_path(self.outputs, _dump_names(files.row)[0], mode, number)
-                    yield name, f"the output {path} is missing."
+                    yield Finding(name, f"the output {path} is missing.")
                 for dump in found:
                     label = f"{dump.path.name}: " if len(dumps) > len(numbers) else name
-                    yield label, self._judge_dump(files, record, dump)
+                    yield self._judge_dump(files, record, dump, label)
 
-    def _judge_dump(self, files: CaseFiles, record: Record | None, dump: Dump) -> Diagnosis | str:
-        name = files.golden_names[dump.output]
+    def _judge_dump(
+        self, files: CaseFiles, record: Record | None, dump: Dump, label: str
+    ) -> Finding:
+        name, operation = files.golden_names[dump.output], files.operation
         output = files.outputs[name]
         try:
             actual = _read_dump(dump, output)
         except MissingReader:
             raise
         except AscendError as error:
-            return str(error)
-        operation = files.operation
+            return Finding(label, str(error))
+        verdicts = {}
         if operation.references is None:
             rule = standards.resolve_standard(operation.standard, output.dtype, {})
             diagnosis = against_golden(actual, files.read(name), rule)
         else:
-            # The kit applies a row's tolerances only under `close`.
-            own = cells.tolerances(files.row, dump.output) if self.standard == "close" else {}
-            are_exact = files.case.sums_are_exact and record is not None and not record.adopted
-            slack = 0 if are_exact else standards.DEFAULT_SLACK
-            of_sums = standards.rule_for_sums(
-                self.standard, output.dtype, own | self.thresholds, slack
+            diagnosis = self._judge_sums(
+                files, record, dump, actual, self.standard, self.thresholds
             )
-            if isinstance(of_sums, standards.Standard):
-                diagnosis = against_golden(
-                    actual, files.read(name), of_sums, saturate=self.saturate
-                )
-            else:
-                reference = operation.references(files.stored_arguments)[dump.output]
-                assert reference is not None
-                diagnosis = against_inputs(actual, reference, of_sums, self.saturate)
-        return operation.diagnose(self._located(diagnosis, dump), lambda: files.stored_arguments)
+            verdicts = {diagnosis.standard.name: diagnosis.passed}
+            if self.by_both_rules:
+                other = _VENDORS_RULE if self.standard is None else None
+                beside = self._judge_sums(files, record, dump, actual, other, {})
+                verdicts[beside.standard.name] = beside.passed
+        diagnosis = operation.diagnose(
+            self._located(diagnosis, dump), lambda: files.stored_arguments
+        )
+        return Finding(label, diagnosis, verdicts)
+
+    def _judge_sums(
+        self,
+        files: CaseFiles,
+        record: Record | None,
+        dump: Dump,
+        actual: TensorView,
+        standard: str | None,
+        thresholds: dict[str, float | str],
+    ) -> Diagnosis:
+        # The kit applies a row's tolerances only under `close`.
+        own = cells.tolerances(files.row, dump.output) if standard == "close" else {}
+        are_exact = files.case.sums_are_exact and record is not None and not record.adopted
+        slack = 0 if are_exact else standards.DEFAULT_SLACK
+        rule = standards.rule_for_sums(standard, actual.dtype, own | thresholds, slack)
+        assert files.operation.references is not None
+        reference = files.operation.references(files.stored_arguments)[dump.output]
+        assert reference is not None
+        golden = files.read(files.golden_names[dump.output])
+        if isinstance(rule, standards.Standard):
+            diagnosis = against_golden(actual, golden, rule, saturate=self.saturate)
+        else:
+            diagnosis = against_inputs(actual, reference, rule, self.saturate)
+        return dataclasses.replace(diagnosis, golden=golden, reference=reference)
 
     def _located(self, diagnosis: Diagnosis, dump: Dump) -> Diagnosis:
         """A failure, with the tiling that the device dumped, if that is one for this output."""
+        if self.tiling is not None:
+            return diagnosis.with_tiling(self.tiling, self.soc.cube_cores)
         # The dump is often an operator's own struct, which says nothing that we can use.
         with contextlib.suppress(AscendError, OSError):
             if dump.tiling and not diagnosis.passed:
@@ -175,30 +208,3 @@ def _read_dump(dump: Dump, output: Output) -> TensorView:
     if output.storage is not None and file.shape not in output.shapes:
         return TensorView(read_stored_tensor(file, output.storage), output.storage)
     return TensorView(file.read(output.dtype, *output.shapes), output.storage)
-
-
-def _record(row: Row, findings: list[Finding]) -> CaseRecord:
-    """The figures are those of the first dump that failed, or else of the first."""
-    lines = []
-    for label, finding in findings:
-        if isinstance(finding, str) or not finding.passed:
-            first, *rest = [finding] if isinstance(finding, str) else finding.lines()
-            lines += [label + first, *rest]
-    status, message = ("failed", lines[0]) if lines else ("passed", "")
-    record = CaseRecord(
-        name=row.name, line=row.line, status=status, message=message, explanation=lines
-    )
-    diagnoses = [finding for _, finding in findings if isinstance(finding, Diagnosis)]
-    if not diagnoses:
-        return record
-    shown = min(diagnoses, key=lambda diagnosis: diagnosis.passed)
-    finite = sum(int(diagnosis.figures["finite_compared"]) for diagnosis in diagnoses)
-    return dataclasses.replace(
-        record,
-        standard=shown.standard.name,
-        thresholds=dict(shown.standard.thresholds),
-        figures=shown.figures | {"finite_compared": finite},
-        first_wrong=shown.first_wrong,
-        causes=shown.causes,
-        warnings=list(dict.fromkeys(text for each in diagnoses for text in each.warnings)),
-    )

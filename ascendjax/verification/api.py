@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from ascendjax.core.args import as_enum, as_int, as_shape
+from ascendjax.core.args import as_enum, as_int, as_ints, as_shape
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.layout.convert import FormatLike, batch_axes, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
+from ascendjax.layout.pitch import without_row_gaps
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.transdata import padded_buffer_shape
 from ascendjax.layout.view import TensorView
@@ -33,6 +34,7 @@ def verify(
     data_format: FormatLike | None = None,
     shape: Sequence[int] | None = None,
     c0: int | None = None,
+    row_pitch: int | None = None,
     **thresholds: float | str,
 ) -> Verification:
     """Judge all of `actual` by one of the vendor's rules. It works under `jit` and `vmap`.
@@ -51,6 +53,8 @@ def verify(
             from the data, and gives errors logical coordinates.
         shape: their logical shape, which a blocked format needs.
         c0: a blocked format's lanes per block; by default as many as fill 32 bytes.
+        row_pitch: the bytes from one row of `actual` to the next, if there are gaps, which are
+            ignored. A row is the last axis of the golden, or of `shape` if that has gaps too.
         **thresholds: overrides for the rule's own, such as `rtol=1e-3` or `level="L2"`.
 
     Returns:
@@ -65,6 +69,15 @@ def verify(
     actual, golden = as_tensor(actual, "verify: actual"), as_tensor(golden, "verify: golden")
     control = None if control is None else as_tensor(control, "verify: control")
     rule = resolve_standard(standard, actual.dtype, thresholds)
+    if row_pitch is not None:
+        if data_format is not None:
+            raise AscendError("verify: row_pitch is for plain rows; drop it, or data_format.")
+        rows, shape = golden.shape if shape is None else as_ints(shape, "verify: shape"), None
+        actual = without_row_gaps(actual, rows, row_pitch, "verify: actual")
+        if golden.shape != rows:
+            golden = without_row_gaps(golden, rows, row_pitch, "verify: golden")
+        if control is not None and control.shape != rows:
+            control = without_row_gaps(control, rows, row_pitch, "verify: control")
     check_comparable(rule, actual, golden, control)
     storage = None
     if data_format is not None:

@@ -44,7 +44,7 @@ class Bounds(eqx.Module):
     blames_afterwards = False
 
     def accepts(self, actual: AnyArray) -> AnyArray:
-        got = _ranks(actual)
+        got = ranks(actual)
         within = ((low <= got) & (got <= high) for low, high in self.ranges)
         return functools.reduce(operator.or_, within)
 
@@ -53,7 +53,7 @@ class Bounds(eqx.Module):
         low, high = _range(
             values - self.allowed, values + self.allowed, actual.dtype, self.saturate
         )
-        return (low <= _ranks(actual)) & (_ranks(actual) <= high)
+        return (low <= ranks(actual)) & (ranks(actual) <= high)
 
     def measure(self, actual: Tensor, outcome: Outcome | None = None) -> Measurement:
         actual = cast(AnyArray, actual)
@@ -152,10 +152,10 @@ def _overflows(sums: Sums, share: float) -> list[tuple[float, AnyArray]]:
 def _range(low: AnyArray, high: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
     """What the sums from `low` to `high` round to. So infinity is right just where it should be."""
     rounded = (narrowed(end, dtype) for end in (low, high))
-    return Range._make(_ranks(saturated(end) if saturate else end) for end in rounded)
+    return Range._make(ranks(saturated(end) if saturate else end) for end in rounded)
 
 
-def _ranks(values: AnyArray) -> AnyArray:
+def ranks(values: AnyArray) -> AnyArray:
     """Integers that order as the floats do, subnormals included. NaN is one above infinity."""
     xp, signed = array_module(values), np.dtype(f"i{values.dtype.itemsize}")
     bits, infinity = values.view(signed), int(np.array(np.inf, values.dtype).view(signed))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 import jax
@@ -26,7 +27,7 @@ from ascendjax.layout.convert import FormatLike
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.verification.bound import bounds_of
-from ascendjax.verification.evidence import Evidence
+from ascendjax.verification.evidence import Evidence, Inputs
 from ascendjax.verification.golden import Golden
 from ascendjax.verification.pieces import expectations
 from ascendjax.verification.result import Verification, verification_of
@@ -112,6 +113,8 @@ def verify_conv3d(
     else:
         reference = _reference(jax.tree.map(np.asarray, operands), storages)
         result = verify_on_the_host(actual, storages["output"], reference, rule, bool(saturate))
+    evidence = dataclasses.replace(result.evidence, inputs=Inputs(operands, storages))
+    result = dataclasses.replace(result, evidence=evidence)
     return result if t is None else result.with_tiling(t, soc)
 
 

@@ -2,15 +2,33 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
+import jax
+import numpy as np
 
+from ascendjax.conv.operands import Operands
+from ascendjax.conv.reference import Reference
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.words import Tensor
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.view import TensorView
 from ascendjax.verification.measurement import Figures, count_nonzero
 from ascendjax.verification.standards import Standard
 from ascendjax.verification.verdict import Expectation
+
+
+class Inputs(NamedTuple):
+    """A forward convolution's tensors, as they were given."""
+
+    operands: Operands
+    storages: dict[str, StoredTensor]
+
+    def on_the_host(self) -> Reference:
+        x, weight, bias, problem = jax.tree.map(np.asarray, self.operands)
+        views = TensorView(x, self.storages["input"]), TensorView(weight, self.storages["weight"])
+        return Reference(*views, bias, problem)
 
 
 class Evidence(eqx.Module):
@@ -19,6 +37,7 @@ class Evidence(eqx.Module):
     storage: StoredTensor | None
     expected: Expectation
     bias: AnyArray | None = None
+    inputs: Inputs | None = None
 
     @property
     def actual(self) -> Tensor:

@@ -52,7 +52,9 @@ def against_inputs(
 ) -> Diagnosis:
     bias = None if reference.bias is None else np.asarray(reference.start)
     return Diagnosis(
-        *_judge(actual, lambda: expectations(reference, rule, saturate, actual.dtype)), bias=bias
+        *_judge(actual, lambda: expectations(reference, rule, saturate, actual.dtype)),
+        bias=bias,
+        reference=reference,
     )
 
 

@@ -146,6 +146,7 @@ def diagnose(result: Verification, equal_bits: np.ndarray | None = None) -> Diag
         equal_bits=equal_bits,
         tiling=result.tiling,
         cube_cores=result.cube_cores,
+        reference=None if evidence.inputs is None else evidence.inputs.on_the_host(),
     )
 
 

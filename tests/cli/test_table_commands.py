@@ -193,7 +193,7 @@ def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, mo
         patch.setattr(Path, "rename", killed)
         assert "will resume" in run("golden reversed.csv --out g", status=130, stream="stderr")
     assert not Path("g/plain_fp16").exists()
-    assert "1 written, 4 kept" in run("golden reversed.csv --out g")
+    assert "1 written, 5 kept" in run("golden reversed.csv --out g")
     assert files("g") == files("whole")
 
     os.truncate("g/dilated/input_0_float16.bin", 2)
@@ -201,9 +201,9 @@ def test_data_depends_only_on_the_seed_and_name_and_a_killed_run_resumes(run, mo
     dump_goldens("g")
     printed = run("validate t.csv g --outputs out", status=2, stream="stdout")
     assert "error plain_fp16: the row has changed" in printed
-    assert "0 failed, 5 error" in run("validate t.csv out --outputs g", status=2, stream="stdout")
-    assert "2 written, 3 kept" in run("golden t.csv --out g --changed redraw")
-    assert "5 written, 0 kept" in run("golden t.csv --out g --seed 1")
+    assert "0 failed, 6 error" in run("validate t.csv out --outputs g", status=2, stream="stdout")
+    assert "2 written, 4 kept" in run("golden t.csv --out g --changed redraw")
+    assert "6 written, 0 kept" in run("golden t.csv --out g --seed 1")
     assert (
         files("g")["strided/input_0_float16.bin"] != files("whole")["strided/input_0_float16.bin"]
     )
@@ -224,7 +224,7 @@ def test_a_killed_validation_resumes_and_sees_changed_outputs(run, monkeypatch):
     monkeypatch.setattr(Validator, "judge", watched)
     run("validate t.csv g --outputs out", status=130)
     os.truncate("out/strided_dyn_output_0.bin", 2)
-    assert "4 passed, 1 failed" in run("validate t.csv g --outputs out", status=1)
+    assert "5 passed, 1 failed" in run("validate t.csv g --outputs out", status=1)
     assert sorted(seen[7:]) == ["eight_bit", "strided"]
 
 
@@ -261,7 +261,7 @@ def test_a_malformed_row_does_not_stop_the_rest(run, old, new, message):
     Path("docs/notes.txt").write_text("mine")
     printed = run("golden t.csv --out .", status=2, stream="stdout")
     assert message in printed
-    assert "4 written, 0 kept, 1 error" in printed
+    assert "5 written, 0 kept, 1 error" in printed
     assert Path("docs/notes.txt").exists()
     assert not Path("x").exists()
 
@@ -275,7 +275,7 @@ def test_a_name_that_the_locale_cannot_spell_is_a_malformed_row(run):
     done = subprocess.run(line, env=ascii_only, capture_output=True)
     assert done.returncode == 2
     assert b"cannot be a file name in this locale" in done.stdout
-    assert b"4 written, 0 kept, 1 error" in done.stdout
+    assert b"5 written, 0 kept, 1 error" in done.stdout
 
 
 def test_a_run_that_judged_nothing_is_no_success(run):

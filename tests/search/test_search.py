@@ -38,7 +38,7 @@ SMALL = [
     aj.Conv3DProblem((1, 64, 1, 11, 4), (20, 64, 1, 1, 1), dtype="bf16", bias=True),
     aj.Conv3DProblem((1, 20, 2, 5, 8), (24, 20, 1, 1, 1), dtype="float32", bias=True),
     aj.Conv3DProblem((1, 40, 2, 6, 7), (80, 8, 2, 1, 1), groups=5),
-    aj.Conv3DProblem((2, 20, 1, 7, 6), (20, 1, 1, 2, 1), dtype="float32", groups=20, hf32=True),
+    aj.Conv3DProblem((2, 20, 1, 7, 6), (80, 1, 1, 2, 1), dtype="float32", groups=20, hf32=True),
 ]
 LAYER = workloads()[1]
 

@@ -22,7 +22,7 @@ def goldens(tmp_path):
 def test_a_table_from_python(goldens, tmp_path):
     steps = []
     kept = aj.write_goldens(str(TABLE), goldens, progress=lambda *step: steps.append(step))
-    assert repr(kept).startswith("<RunResult: 0 written, 5 kept")
+    assert repr(kept).startswith("<RunResult: 0 written, 6 kept")
     assert steps[-1] == (7, 7)
     assert aj.validate_table(TABLE, goldens, tmp_path / "out")
 

@@ -155,18 +155,18 @@ class Reference:
         exact = [_Widening(precision, _exactly) for precision in self.precisions]
         if not self.precisions[0].spans_float32:
             return exact, False
-        left, right, start = map(_extremes, (*self._views(), TensorView(np.asarray(self.start))))
+        left, right, start = map(_extremes, (*self.views(), TensorView(np.asarray(self.start))))
         largest = self.terms * left.largest * right.largest + start.largest
         flushes = left.has_subnormals or right.has_subnormals
         flushed = [_Widening(precision, _flushed) for precision in self.precisions if flushes]
         return exact + flushed, largest > 2.0**126
 
-    def _views(self) -> list[TensorView]:
+    def views(self) -> list[TensorView]:
         tensors = self.left, self.right
         return [t if isinstance(t, TensorView) else TensorView(np.asarray(t)) for t in tensors]
 
     def _engine(self) -> Engine:
-        left, right = self._views()
+        left, right = self.views()
         return ENGINES[self.wanted](left, right, self.problem, self.shape)
 
 

@@ -42,7 +42,7 @@ _MAX_BUFFER_BYTES = 2**28
 
 
 class Simulation(eqx.Module):
-    """A result, what was counted on the way, and the L0 buffers as the last step left them.
+    """A result, what was counted on the way, and the buffers as the last step left them.
 
     Attributes:
         output: in NDC1HWC0. Tiles that were not reached are zero.
@@ -52,6 +52,9 @@ class Simulation(eqx.Module):
         l0b: (kL0, nL0), likewise.
         l0c: (mL0, nL0), likewise.
         ok: false if a run-time tiling broke R1 to R7 or its bounds. Then the output is NaN.
+        al1: the input's block in L1, as (channel blocks along K, input rows, Wi, C0). Its first row
+            is the first that the `mAL1` block reads, and what was not loaded is zero.
+        bl1: the weight's block in L1, as (kBL1, nBL1). It is empty if the weights bypass L1.
     """
 
     output: jax.Array
@@ -61,6 +64,8 @@ class Simulation(eqx.Module):
     l0b: jax.Array
     l0c: jax.Array
     ok: jax.Array
+    al1: jax.Array | None = None
+    bl1: jax.Array | None = None
 
     def __repr__(self) -> str:
         if not is_concrete(self.ok, self.output, *self.traffic):
@@ -194,4 +199,6 @@ def _simulate(
         l0b=state.l0b.astype(problem.dtype),
         l0c=state.l0c,
         ok=jnp.asarray(ok),
+        al1=state.al1.astype(problem.dtype),
+        bl1=state.bl1[: bounds.kBL1, : bounds.nBL1].astype(problem.dtype),
     )

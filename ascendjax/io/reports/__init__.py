@@ -1,1 +1,1 @@
-"""A run's outcomes as a summary, as JSON and as JUnit XML."""
+"""A run's outcomes as a summary, a page, CSV, JSON and JUnit XML."""

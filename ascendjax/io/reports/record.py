@@ -24,6 +24,16 @@ class CaseRecord:
         message: one line on why the case did not pass.
         explanation: for a failure, the whole diagnosis.
         warnings: what the status alone would hide, such as that all zeros would also have passed.
+        operation: the name of what the case runs.
+        dtype: the type of its data.
+        elements: of all its inputs and outputs together.
+        seed: from which its inputs were drawn, if that is known.
+        traits: what may set it apart from other cases, such as "a bias".
+        verdicts: whether it passes by the bound and by a vendor's rule, under their names.
+        details: the parameters of the first cause, such as the K steps that were left out.
+        tiles: up to 100 wrong tiles, the worst first, if a tiling is known. Each has the fields of
+            a `TileSchedule` that place it, and the number of elements that are `wrong`.
+        error_map: a coarse picture of the errors, as rows of text with # for an error.
     """
 
     name: str
@@ -37,6 +47,15 @@ class CaseRecord:
     message: str = ""
     explanation: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    operation: str = ""
+    dtype: str = ""
+    elements: int = 0
+    seed: int | None = None
+    traits: list[str] = dataclasses.field(default_factory=list)
+    verdicts: Mapping[str, bool] = dataclasses.field(default_factory=dict)
+    details: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    tiles: list[dict[str, int]] = dataclasses.field(default_factory=list)
+    error_map: list[str] = dataclasses.field(default_factory=list)
 
     def __repr__(self) -> str:
         reason = f": {self.message}" if self.message else ""
@@ -45,4 +64,5 @@ class CaseRecord:
 
 def as_json(record: CaseRecord) -> dict[str, Json]:
     """Without the fields that do not apply. `CaseRecord(**data)` is the inverse."""
-    return {key: value for key, value in vars(record).items() if value or key == "name"}
+    always = ("name",) if record.seed is None else ("name", "seed")
+    return {key: value for key, value in vars(record).items() if value or key in always}

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import tokenize
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,19 +11,17 @@ import numpy as np
 from ascendjax.core.args import Shape
 from ascendjax.core.dtypes import as_dtype, bit_width
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import Tensor, is_torch, to_numpy
+from ascendjax.core.words import Tensor
 from ascendjax.io.atomic import atomic_file
+from ascendjax.io.tensors.bundles import pick, safetensors_members, torch_members
 from ascendjax.io.tensors.headers import HEAD_BYTES, is_atb, is_text, map_atb
+from ascendjax.io.tensors.printed import printed_members
 
 MAX_TENSOR_BYTES = 2**31
 _TYPES_BY_SIZE = {1: "int8", 2: "float16", 4: "float32", 8: "int64"}
 _WORTH_MAPPING = 2**20
 _TORCH_SUFFIXES = (".pt", ".pth")
 _ARCHIVES = (".npz", ".safetensors", *_TORCH_SUFFIXES)
-
-
-class MissingReader(AscendError):
-    """The file may be fine, but the package that reads it is not installed."""
 
 
 def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
@@ -43,6 +40,8 @@ class TensorFile:
     path: Path
     mapped: np.ndarray
     has_header: bool
+    is_printed: bool = False
+    """Whether its values have only six decimals."""
 
     @property
     def shape(self) -> Shape | None:
@@ -119,18 +118,31 @@ class TensorFile:
 
 
 def open_tensor(path: Path) -> TensorFile:
-    """Map a `.npy`, `.pt` or ATB file, or a headerless dump under any other name."""
-    suffix = path.suffix.lower()
+    """Open a file of any kind. `FILE:NAME` picks one of several tensors."""
+    source, key = _split_key(path)
+    suffix = source.suffix.lower()
     if suffix in _TORCH_SUFFIXES:
-        file = TensorFile(path, _map_torch(path), True)
-    elif _is_npy(path):
+        file = TensorFile(path, pick(source, torch_members(source), key), True)
+    elif suffix == ".safetensors":
+        file = TensorFile(
+            path, pick(source, safetensors_members(source, MAX_TENSOR_BYTES), key), True
+        )
+    elif _is_npy(source):
         file = TensorFile(path, _map_npy(path), True)
     else:
-        file = _open_dump(path)
+        file = _open_dump(path, source, key)
     if file.mapped.size == 0:
         raise AscendError(f"{path} is empty: it has 0 bytes of data.")
     require_size(str(path), file.mapped.shape, file.mapped.dtype)
     return file
+
+
+def _split_key(path: Path) -> tuple[Path, str | None]:
+    """Both the file's name and the tensor's may hold colons."""
+    text = str(path)
+    cuts = [] if path.exists() else [at for at, letter in enumerate(text) if letter == ":"]
+    found = ((Path(text[:at]), text[at + 1 :]) for at in cuts if Path(text[:at]).is_file())
+    return next(found, (path, None))
 
 
 def _map_npy(path: Path) -> np.ndarray:
@@ -146,35 +158,21 @@ def _map_npy(path: Path) -> np.ndarray:
     return mapped
 
 
-def _map_torch(path: Path) -> np.ndarray:
-    try:
-        import torch
-    except ImportError:
-        raise MissingReader(
-            f"{path}: reading it needs PyTorch; install that, or use .npy."
-        ) from None
-    try:
-        # Only tensors are unpickled, so a file cannot run code.
-        tensor = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except OSError:
-        raise
-    except Exception as error:
-        raise AscendError(f"{path} is not a whole file of plain PyTorch tensors.") from error
-    if not is_torch(tensor):
-        raise AscendError(f"{path} holds a {type(tensor).__name__}; save one tensor.")
-    return to_numpy(tensor)
-
-
-def _open_dump(path: Path) -> TensorFile:
-    with path.open("rb") as file:
+def _open_dump(path: Path, source: Path, key: str | None) -> TensorFile:
+    with source.open("rb") as file:
         head = file.read(HEAD_BYTES)
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         raise AscendError(f"{path} starts with a .npy header; name it .npy.")
-    if is_atb(head):
-        return TensorFile(path, map_atb(path, head), True)
-    if head and is_text(path, head):
-        raise AscendError(f"{path} is text, not a tensor's bytes; save the values as .npy or .bin.")
-    return map_raw(path)
+    if head and not is_atb(head) and is_text(source, head):
+        if members := printed_members(source):
+            return TensorFile(path, pick(source, members, key), True, is_printed=True)
+        raise AscendError(
+            f"{source} is text, not a tensor's bytes, and has no DumpTensor line; save the values "
+            "as .npy or .bin."
+        )
+    if key is not None:
+        raise AscendError(f"{source} holds one tensor with no name; leave out :{key}.")
+    return TensorFile(path, map_atb(path, head), True) if is_atb(head) else map_raw(path)
 
 
 def map_raw(path: Path) -> TensorFile:

@@ -47,7 +47,11 @@ def call_parser(
                 if 0 in output.shapes[0]:
                     raise AscendError("the call writes nothing")
         keywords = {name: value for name, value in arguments.items() if name not in stand_ins}
-        return Case(slots, keywords, outputs)
+        traits = (
+            f"{name}={value}" if isinstance(value, str | bool) else f"a {name}"
+            for name, value in attributes.items()
+        )
+        return Case(slots, keywords, outputs, traits=tuple(traits))
 
     return parse
 

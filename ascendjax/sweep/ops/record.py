@@ -63,6 +63,10 @@ class Case:
     """Whether any order of addition gives the same bits, so that the bound needs no slack."""
     variant: str = ""
     """Sets the goldens apart from the same row's for A2, if the chip changes them."""
+    traits: tuple[str, ...] = ()
+    """What a group of failures may have in common, in words that can follow "all have"."""
+    mode: str = ""
+    """The type of its data, if the first input's does not say it all."""
 
     def arguments(self, inputs: Sequence[TensorView]) -> Arguments:
         """`inputs` are those of the slots that are present. One in a format stays a view."""

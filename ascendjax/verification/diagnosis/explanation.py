@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 
+from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import Shape
 from ascendjax.core.bits import narrowed
@@ -19,7 +20,11 @@ from ascendjax.verification.diagnosis.causes import (
     never_written,
 )
 from ascendjax.verification.diagnosis.errors import FIRST_KEPT, ErrorMap, Sample
+from ascendjax.verification.diagnosis.misplaced import misplaced
 from ascendjax.verification.diagnosis.places import TileMap, border_cause, can_locate
+from ascendjax.verification.diagnosis.probe import Cause
+from ascendjax.verification.diagnosis.recomputing import Recomputation
+from ascendjax.verification.diagnosis.values import rounding_mode, saturation
 from ascendjax.verification.measurement import Outcome
 from ascendjax.verification.standards import BITWISE, BOUND, Standard
 from ascendjax.verification.verdict import warnings_of
@@ -51,6 +56,8 @@ class Diagnosis:
     """What Compare gives for the same sources under EQ."""
     tiling: Tiling | None = None
     cube_cores: int = 1
+    reference: Reference | None = None
+    """A convolution's inputs, with which faults can be tried."""
 
     def with_tiling(self, tiling: Tiling, cube_cores: int) -> "Diagnosis":
         require_same_output(self.errors.shape, tiling)
@@ -72,33 +79,73 @@ class Diagnosis:
 
     @functools.cached_property
     def _first(self) -> Sample:
-        return self.errors.sample.where(np.flatnonzero(self.errors.sample.wrong)[:FIRST_KEPT])
+        return self.faults.sample.where(np.flatnonzero(self.faults.sample.wrong)[:FIRST_KEPT])
 
     @property
     def first_wrong(self) -> list[list[int]]:
         return self._first.points.tolist() if self.errors.count else []
 
+    @property
+    def faults(self) -> ErrorMap:
+        """The errors that places and causes are about."""
+        return self.errors.beyond_noise
+
     @functools.cached_property
-    def causes(self) -> dict[str, str]:
+    def _findings(self) -> list[Cause]:
+        """A cause that was recomputed says all there is, and so stands alone."""
         if not self._has_places:
-            return {}
+            return []
         with np.errstate(all="ignore"):
-            found = dict(self._value_causes())
+            found = [Cause(*pair) for pair in self._plain_causes()]
+            if self.reference is not None and Recomputation.can_try(self.reference):
+                recomputation = Recomputation(
+                    self.faults, self.reference, self.tiling if self._tiles else None
+                )
+                if cause := recomputation.cause_of_nans() or (
+                    None if found else recomputation.cause()
+                ):
+                    return [cause]
+            found = found or [Cause(*pair) for pair in self._golden_causes()]
+        if found and found[0].code in ("saturation", "rounding_mode", "misplaced"):
+            return found[:1]
         if self._tiles is not None:
-            found |= self._tiles.causes()
-        if self._axes == list("ncdhw") and "one_tile" not in found:
-            found |= border_cause(self.errors, self.tiling)
+            found += (Cause(*pair) for pair in self._tiles.causes())
+        if self._axes == list("ncdhw") and "one_tile" not in (cause.code for cause in found):
+            found += (Cause(*pair) for pair in border_cause(self.faults, self.tiling))
         return found
 
-    def _value_causes(self) -> Causes:
-        errors, of_bits = self.errors, []
+    @property
+    def causes(self) -> dict[str, str]:
+        return {cause.code: cause.text for cause in self._findings}
+
+    @property
+    def main_cause(self) -> Cause | None:
+        return next(iter(self._findings), None)
+
+    @property
+    def details(self) -> dict[str, object]:
+        return dict(self.main_cause.details) if self.main_cause else {}
+
+    @property
+    def wrong_tiles(self) -> list[dict[str, int]]:
+        return self._tiles.wrong_tiles() if self._has_places and self._tiles else []
+
+    def _plain_causes(self) -> Causes:
+        errors = self.faults
         yield from layout_cause(errors)
         if self.bias is not None:
             yield from bias_causes(errors, self.bias)
         are_bits = self.standard.name in BITWISE and errors.actual.dtype.kind in "iu"
+        found = []
         if are_bits and self.golden is not None and errors.shape:
-            of_bits = list(bit_causes(errors, self.golden, self.equal_bits))
-        yield from of_bits or never_written(errors)
+            found = list(bit_causes(errors, self.golden, self.equal_bits))
+        yield from found or list(saturation(errors)) or never_written(errors)
+
+    def _golden_causes(self) -> Causes:
+        if self.reference is None and self.standard.name != BOUND:
+            yield from rounding_mode(self.faults)
+        if self.golden is not None:
+            yield from misplaced(self.faults, self.golden, self.standard.name in BITWISE)
 
     def as_data(self) -> dict[str, object]:
         return {
@@ -109,6 +156,8 @@ class Diagnosis:
             "warnings": self.warnings,
             "first_wrong": self.first_wrong,
             "causes": self.causes,
+            "details": self.details,
+            "tiles": self.wrong_tiles,
             "explanation": self.lines(),
         }
 
@@ -125,6 +174,8 @@ class Diagnosis:
         ]
         lines += [f"Apart from the data, {n} {_PADDING[name]}." for name, n in padding.items() if n]
         if self._has_places:
+            if noise := self.errors.count - self.faults.count:
+                lines.append(f"{noise} are as small as rounding noise, and are set aside below.")
             lines += self._places()
             lines += [f"Likely cause: {text}" for text in self.causes.values()]
         return lines
@@ -137,7 +188,7 @@ class Diagnosis:
     def _tiles(self) -> TileMap | None:
         if self.tiling is None or len(self.errors.shape) != 5 or not can_locate(self.tiling):
             return None
-        return TileMap(self.errors, self.tiling, self.cube_cores)
+        return TileMap(self.faults, self.tiling, self.cube_cores)
 
     @property
     def _axes(self) -> list[str]:
@@ -149,7 +200,7 @@ class Diagnosis:
     def _places(self) -> list[str]:
         ranges = [
             f"{name}={first}" + (f"..{last}" if last > first else "")
-            for name, (first, last) in zip(self._axes, self.errors.extents(), strict=True)
+            for name, (first, last) in zip(self._axes, self.faults.extents(), strict=True)
         ]
         lines = [f"They lie within {', '.join(ranges)}. The first:"] if ranges else []
         expected = np.asarray(self._first.expected.values)

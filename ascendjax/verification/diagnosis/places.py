@@ -1,12 +1,13 @@
 """Where a convolution's errors lie: in which blocks and tiles, and whether that is a pattern."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from ascendjax.conv.precision import precision_for
+from ascendjax.conv.precision import Precision, precision_for
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import (
     Span,
@@ -23,7 +24,7 @@ from ascendjax.core.boxes import Box, box_shape, whole_box
 from ascendjax.verification.diagnosis.errors import ErrorMap
 
 _CHANCE = 1e-3
-_LISTED = 4
+_LISTED, _MOST_AS_DATA = 4, 100
 _SIZES = ("singleCoreDo", "singleCoreCo", "singleCoreM", "mL0", "nL0", "mAL1")
 
 
@@ -50,7 +51,7 @@ def can_locate(t: Tiling) -> bool:
     return all(getattr(t, name) >= 1 for name in _SIZES)
 
 
-def _is_no_chance(share: float, errors: int) -> bool:
+def is_no_chance(share: float, errors: int) -> bool:
     """Whether so many errors would hardly all fall in that share of the result by accident."""
     return share**errors <= _CHANCE
 
@@ -75,14 +76,34 @@ class TileMap:
 
     def block_lines(self) -> list[str]:
         errors = np.bincount(self.blocks.ravel(), self.counts.ravel()).astype(int)
-        hit = np.flatnonzero(errors)
+        hit = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
         lines = [
             f"{self._describe_block(number)}: {errors[number]} wrong" for number in hit[:_LISTED]
         ]
         return _with_rest(lines, len(hit), f"of {errors.size} core blocks")
 
+    @functools.cached_property
+    def _worst_first(self) -> np.ndarray:
+        return np.argwhere(self.counts)[np.argsort(-self.counts[self.counts > 0], kind="stable")]
+
+    def wrong_tiles(self) -> list[dict[str, int]]:
+        """The worst, as plain data under the names that `tile_schedule` uses."""
+        names = ("block", "item", "plane", "m_start", "m_size", "n_start", "n_size", "wrong")
+        rows = (
+            (
+                self.blocks[item, n, plane, m],
+                item,
+                plane,
+                *self.m.span(m),
+                *self.n.span(n),
+                self.counts[item, n, plane, m],
+            )
+            for item, n, plane, m in self._worst_first[:_MOST_AS_DATA]
+        )
+        return [dict(zip(names, map(int, row), strict=True)) for row in rows]
+
     def tile_lines(self) -> list[str]:
-        hit = np.argwhere(self.counts)
+        hit = self._worst_first
         lines = [f"{self._describe_tile(*at)}: {self.counts[*at]} wrong" for at in hit[:_LISTED]]
         return _with_rest(lines, len(hit), f"of {self.counts.size} tiles")
 
@@ -109,13 +130,16 @@ class TileMap:
         tiles = np.broadcast_to(tiles, self.counts.shape)
         elements = int(self.n.sizes @ tiles.sum(axis=(0, 2)) @ self.m.sizes)
         share = elements / self.errors.size
-        return not self.counts[~tiles].any() and _is_no_chance(share, self.errors.count)
+        return not self.counts[~tiles].any() and is_no_chance(share, self.errors.count)
 
     def _explains(self, tiles: np.ndarray) -> bool:
-        """One bad tile lies in some core and maybe in a tail, so a cause must reach further."""
+        """One bad tile lies in some core and maybe in a tail, so a cause must reach further.
+
+        And most of the tiles are no place in particular.
+        """
         tiles, hit = np.broadcast_to(tiles, self.counts.shape), int((self.counts > 0).sum())
         is_widespread = 2 * hit > tiles.sum() or float(tiles.mean()) ** (hit - 1) <= 0.05
-        return bool(is_widespread) and self._holds_all(tiles)
+        return bool(is_widespread and tiles.mean() <= 0.5) and self._holds_all(tiles)
 
     def _describe_block(self, number: int) -> str:
         block, core = core_block(self.t, self.p, int(number)), core_of(int(number), self.cores)
@@ -125,7 +149,24 @@ class TileMap:
         )
 
     def _describe_tile(self, item: int, n: int, plane: int, m: int) -> str:
-        return f"tile n={item} d={plane} c={self.n.span(n).label()} m={self.m.span(m).label()}"
+        return _tile_name(item, plane, self.n.span(n), self.m.span(m))
+
+
+def _tile_name(item: int, plane: int, channels: Span, positions: Span) -> str:
+    return f"tile n={item} d={plane} c={channels.label()} m={positions.label()}"
+
+
+def tile_around(point: Sequence[int], t: Tiling, p: Precision) -> tuple[Span, Span]:
+    """The channels and positions of the tile that holds an output."""
+    n, m = _Tiles.between(n_edges(t, p)), _Tiles.between(m_edges(t))
+    position = point[3] * t.orgWo + point[4]
+    return n.span(n.meeting(point[1], 1)[0].start), m.span(m.meeting(position, 1)[0].start)
+
+
+def name_of_place(point: Sequence[int], t: Tiling | None, p: Precision) -> str:
+    if t is None:
+        return f"the tile around {tuple(point)}"
+    return _tile_name(point[0], point[2], *tile_around(point, t, p))
 
 
 def border_cause(errors: ErrorMap, t: Tiling | None) -> Iterator[tuple[str, str]]:
@@ -149,8 +190,8 @@ def border_cause(errors: ErrorMap, t: Tiling | None) -> Iterator[tuple[str, str]
                 else slice(start, max(face[axis].start, start))
             )
     share = 1 - math.prod(box_shape(tuple(inside))) / errors.size
-    if guilty and _is_no_chance(share, errors.count) and errors.counts_in([tuple(inside)]) == [0]:
-        text = f"The errors are confined to the border ({', '.join(guilty)}); check the padding."
+    if guilty and is_no_chance(share, errors.count) and errors.counts_in([tuple(inside)]) == [0]:
+        text = f"The errors are confined to the border ({', '.join(guilty)})."
         yield "border", text
 
 

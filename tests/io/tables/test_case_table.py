@@ -61,7 +61,7 @@ def test_a_broken_quote_spoils_only_its_row(read):
         ("\xff" + TEXT, "latin-1", "not text in UTF-8, UTF-16 or GBK"),
         ("".join(LINES), "utf-8", "no header"),
         (HEADER, "utf-8", "no cases"),
-        (TEXT.replace("op_name", "api_name"), "utf-8", "lacks op_name"),
+        (TEXT.replace("op_name", "operator"), "utf-8", "lacks op_name"),
         (TEXT.replace("soc_series", "attributes"), "utf-8", "attributes appears twice"),
     ],
 )

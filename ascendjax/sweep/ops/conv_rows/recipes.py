@@ -17,6 +17,7 @@ from ascendjax.io.tables.description import InputSpec, Unmodelled
 from ascendjax.io.tensors.convolution import require_quick
 from ascendjax.io.tensors.file import require_size
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.sweep.ops.conv_rows.traits import traits_of
 from ascendjax.sweep.ops.record import Arguments, Case, Output, Slot
 
 
@@ -84,6 +85,9 @@ def case_of(
                 spoilers[slot.parameter] = min(most, spoilers.get(slot.parameter, most))
     slots = [slot and slot._replace(spoilers=spoilers.get(slot.parameter)) for slot in slots]
     case = Case(slots, {"recipes": recipes}, list(outputs), are_exact)
+    if first := next(filter(None, recipes), None):
+        traits = traits_of(first.problem, first.precisions[0], has_bias="bias" in by_name)
+        case = dataclasses.replace(case, traits=traits, mode=first.precisions[0].name)
     used = {precision for recipe in recipes if recipe for precision in recipe.precisions}
     is_the_chips_own = any(precision.is_hf32 and precision != HF32 for precision in used)
     return dataclasses.replace(case, variant="/other HF32") if is_the_chips_own else case
