@@ -61,5 +61,8 @@ from .verification.result import Verification as Verification
 
 __version__: str
 
+from .core.chips import CalibratedSoc as CalibratedSoc
+from .search.api import search_tilings as search_tilings
+from .search.calibration import calibrate as calibrate
 from .sweep.explaining import ExplainedCase as ExplainedCase
 from .sweep.explaining import explain_case as explain_case

@@ -1,30 +1,28 @@
-"""Fit the cost model's constants to published A2 matmul runs, and score each run left out."""
+"""Fit the cost model's constants to published runs, score each run left out, and check the rest."""
 
 import dataclasses
 import json
-import statistics
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
 
 import ascendjax as aj
+from ascendjax.search.calibration import FITTED, Fit, Measured
 from experiments.common import print_header, print_row
 
 Run = dict[str, Any]
 
 SIZE = 8192
-PRIORS = {"gm_rate": 160.0, "gm_shared_rate": 80.0, "gm_copy_overhead": 170.0}
+PUBLISHED = {"gm_rate": 160.0, "gm_shared_rate": 80.0, "gm_copy_overhead": 170.0}
 """From the vendor's figures for single copies and for all cores together."""
-PRIOR_WEIGHT = 0.5
-"""Moving a constant by 20% costs as much as a 10% error on one run."""
+GUESSED = {"cube_step_overhead": 20.0, "l0_load_overhead": 20.0, "startup": 5.0 * 1850}
+CONVOLUTIONS = json.loads(Path(__file__).with_name("conv_timings.json").read_text())
 
 
-def runs() -> list[Run]:
-    """All but the one whose kBL1 is unpublished."""
-    rows = json.loads(Path(__file__).with_name("matmul_timings.json").read_text())["rows"]
-    return [row for row in rows if row["kBL1"] is not None]
+def problem_of(row: Run) -> aj.Conv3DProblem:
+    remarks = ("tiling", "us", "percent_busy", "calls")
+    return aj.Conv3DProblem(**{key: value for key, value in row.items() if key not in remarks})
 
 
 def as_convolution(run: Run) -> tuple[aj.TConv3DApiTiling, aj.Conv3DProblem]:
@@ -44,64 +42,62 @@ def as_convolution(run: Run) -> tuple[aj.TConv3DApiTiling, aj.Conv3DProblem]:
     return tiling, problem
 
 
-def predict(run: Run, constants: dict[str, float]) -> aj.Estimate:
+def runs() -> dict[str, Measured]:
+    """The matmuls, but for one whose kBL1 is unpublished; then the convolutions."""
+    found = {}
+    for row in json.loads(Path(__file__).with_name("matmul_timings.json").read_text())["rows"]:
+        if row["kBL1"] is not None:
+            name = f"{'basic API' if 'basic' in row['source'] else 'Matmul API'} {row['case']}"
+            tiling, problem = as_convolution(row)
+            found[name] = Measured(problem, tiling, {"total": row["task_us"]})
+    for row in CONVOLUTIONS["runs"]:
+        problem = problem_of(row)
+        tiling = dataclasses.replace(
+            aj.get_tiling(problem), **row["tiling"], al1FullLoad=0, bl1FullLoad=0
+        )
+        pipes = {pipe: row["us"] * share / 100 for pipe, share in row["percent_busy"].items()}
+        found[f"Conv2D, {tiling.orgCi} channels"] = Measured(
+            problem, tiling, pipes | {"total": row["us"]}
+        )
+    return found
+
+
+def fit() -> Fit:
+    """The A3 of the convolutions has the cores and the clock of the matmuls' A2."""
     chip = aj.get_soc("Ascend910B1")
-    chip = dataclasses.replace(chip, pipes=dataclasses.replace(chip.pipes, **constants))
-    return aj.estimate(*as_convolution(run), soc=chip)
+    pipes = dataclasses.replace(chip.pipes, **PUBLISHED, **GUESSED)
+    pulls = np.array([0.5 if name in PUBLISHED else 0.1 for name in FITTED])
+    return Fit(list(runs().values()), dataclasses.replace(chip, pipes=pipes), pulls)
 
 
-def error(run: Run, constants: dict[str, float]) -> float:
-    return float(predict(run, constants).microseconds) / run["task_us"] - 1
-
-
-def fit(rows: list[Run]) -> dict[str, float]:
-    # The two issue overheads come straight from the cube's and MTE1's own published times, in the
-    # runs where MTE1 does not share L1 with an incoming copy.
-    serial = [run for run in rows if not run["l1_double_buffer"]]
-    bare = {"cube_step_overhead": 0.0, "l0_load_overhead": 0.0}
-
-    def excess_per_step(run: Run, column: str, pipe: str) -> float:
-        """The pipe columns are means over the cores, like the model's totals here."""
-        cost = predict(run, bare)
-        steps = cost.traffic.cube_steps / run["cores"]
-        balance = SIZE**3 / 4096 / run["cores"] / cost.cube_cycles
-        return (run[column] * 1850 - cost.pipe_cycles[pipe] * balance) / steps
-
-    overheads = {
-        "cube_step_overhead": statistics.median(
-            excess_per_step(r, "mac_us", "cube") for r in serial
-        ),
-        "l0_load_overhead": statistics.median(excess_per_step(r, "mte1_us", "mte1") for r in serial)
-        / 2,
-    }
-
-    def constants(logs: np.ndarray) -> dict[str, float]:
-        scaled = (prior * np.exp(log) for prior, log in zip(PRIORS.values(), logs, strict=True))
-        return {
-            k: float(v) for k, v in (dict(zip(PRIORS, scaled, strict=True)) | overheads).items()
-        }
-
-    def residuals(logs: np.ndarray) -> list[float]:
-        return [*(np.log1p(error(run, constants(logs))) for run in rows), *(PRIOR_WEIGHT * logs)]
-
-    return constants(least_squares(residuals, np.zeros(len(PRIORS))).x)
-
-
-def left_out_errors() -> list[float]:
-    rows = runs()
-    return [error(run, fit([other for other in rows if other is not run])) for run in rows]
+def whole_operators() -> list[float]:
+    """The default tiling's modelled time, as a share of a time that includes other kernels."""
+    problems = {problem_of(row): row["us"] for row in CONVOLUTIONS["whole_operators"]}
+    return [
+        float(aj.estimate(aj.get_tiling(problem, soc="910B2"), problem, soc="910B2").microseconds)
+        / us
+        for problem, us in problems.items()
+    ]
 
 
 def main() -> None:
-    print("Fitted:", {name: round(value) for name, value in fit(runs()).items()}, end="\n\n")
-    print_header("Run", "Cores", "Tile", "L1 buffers", "Measured, us", "Error, left out")
-    errors = left_out_errors()
-    for run, share in zip(runs(), errors, strict=True):
-        name = f"{'basic API' if 'basic' in run['source'] else 'Matmul API'} {run['case']}"
-        tile = f"{run['baseM']}x{run['baseK']}x{run['baseN']}"
-        buffers = 2 if run["l1_double_buffer"] else 1
-        print_row([name, run["cores"], tile, buffers, f"{run['task_us']:.0f}", f"{share:+.1%}"])
-    print(f"\nMedian {np.median(np.abs(errors)):.1%}, worst {np.max(np.abs(errors)):.1%}")
+    fitted, errors = fit().pipes(), fit().left_out_errors()
+    print("Fitted:", {name: round(getattr(fitted, name)) for name in FITTED}, end="\n\n")
+    print_header("Run", "Measured, us", "Total", "Cube", "MTE2", "MTE1")
+    for index, (name, run) in enumerate(runs().items()):
+        shares = (column[index] for column in (errors.total, errors.cube, errors.mte2, errors.mte1))
+        cells = ("" if np.isnan(share) else f"{share:+.1%}" for share in shares)
+        print_row([name, f"{run.microseconds['total']:.0f}", *cells])
+    matmuls = np.abs(errors.total[:10])
+    print(f"\nMatmuls: median {np.median(matmuls):.1%}, worst {matmuls.max():.1%}")
+    print("Shares of whole operators:", ", ".join(f"{share:.0%}" for share in whole_operators()))
+    for network in CONVOLUTIONS["networks"]:
+        layers = network["layers"]
+        found = aj.search_tilings(map(problem_of, layers), soc="910B2", preset="operator")
+        total = sum(
+            row["calls"] * each.cost.microseconds for row, each in zip(layers, found, strict=True)
+        )
+        print(f"{network['name']}: {total / 1000:.0f} ms, measured {network['us'] / 1000:.0f}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import resource
 import statistics
 import sys
@@ -20,7 +21,22 @@ WORKLOADS = Path(__file__).with_name("workloads.json")
 
 
 def workloads() -> dict[str, aj.Conv3DProblem]:
-    return dict(read_layers(WORKLOADS))
+    return {layer.name: layer.problem for layer in read_layers(WORKLOADS)}
+
+
+def random_layers(count: int, seed: int) -> list[aj.Conv3DProblem]:
+    """Like those of real networks, but with any number of channels from 8 to 312."""
+    rng, layers = random.Random(seed), []
+    for _ in range(count):
+        kernel = rng.choice([(1, 1, 1), (1, 3, 3), (3, 1, 1), (3, 3, 3)])
+        ci, co = (rng.choice([rng.randint(8, 312), 8 * rng.randint(1, 39)]) for _ in range(2))
+        side, stride = rng.choice([7, 14, 28, 56, rng.randint(7, 56)]), rng.choice([1, 1, 2])
+        shape = (rng.choice([1, 1, 2, 4, 8]), ci, rng.choice([1, 2, 4, 8, 16]), side, side)
+        strides, padding = (rng.choice([1, stride]), stride, stride), [k // 2 for k in kernel]
+        layers.append(
+            aj.Conv3DProblem(shape, (co, ci, *kernel), strides, padding, bias=rng.random() < 0.5)
+        )
+    return layers
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -15,6 +15,7 @@ from experiments.common import (
     print_machine,
     print_row,
     race,
+    random_layers,
     seconds,
     workloads,
 )
@@ -30,6 +31,18 @@ def scoring_rate(problem: aj.Conv3DProblem, every_field: bool) -> float:
     batch = jax.device_put(dataclasses.replace(tiling, **fields))
     score = jax.jit(jax.vmap(functools.partial(aj.estimate, problem=problem)))
     return CANDIDATES / race(lambda: score(batch))[0] / 1e6
+
+
+def on_random_layers() -> None:
+    layers, found = random_layers(1000, seed=2026), []
+    together = seconds(lambda: found.extend(aj.search_tilings(layers)))
+    in_a_loop = seconds(lambda: [aj.search_tiling(problem) for problem in layers])
+    print(f"1,000 random layers: {together:.1f} s together, {in_a_loop:.1f} s in a loop.")
+    default = np.array([aj.estimate(aj.get_tiling(p), p).cycles for p in layers])
+    best = np.array([each.cost.cycles for each in found])
+    for name, less in (("with", 0), ("without", aj.get_soc("A2").pipes.startup)):
+        ratios = (default - less) / (best - less)
+        print(f"Default / best, {name} start-up: {ratios.mean():.2f}, worst {ratios.max():.2f}.")
 
 
 def main() -> None:
@@ -62,6 +75,7 @@ def main() -> None:
     )
     print(f"\nFirst search, with compilation: {first:.1f} s. Peak memory: {peak_gb():.2f} GB.")
     print(f"get_tiling: at most {max(plan_seconds) * 1e3:.2f} ms.")
+    on_random_layers()
     some, every = (scoring_rate(layers["C3D conv2"], every) for every in (False, True))
     print(f"vmap(estimate), millions a second: {some:.1f} (4 array fields), {every:.1f} (all 39).")
 

@@ -57,4 +57,4 @@ def published_tiling():
 
 
 def workloads():
-    return [problem for _, problem in read_layers(ROOT / "experiments" / "workloads.json")]
+    return [layer.problem for layer in read_layers(ROOT / "experiments" / "workloads.json")]

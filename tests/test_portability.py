@@ -21,6 +21,8 @@ ON_THE_HOST = {
     *(
         "validate_table",
         "write_goldens",
+        "calibrate",
+        "search_tilings",
         "explain_case",
         "nn.list_convolutions",
         "nn.swap_convolutions",

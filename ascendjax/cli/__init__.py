@@ -34,8 +34,8 @@ for command in (
 ):
     app.command()(refusing_bad_input(command))
 
-tiling_app = typer.Typer(no_args_is_help=True, help="Check, search for and plot Conv3D tilings.")
-for command in (tiling.check, tiling_search.search, tiling.plot):
+tiling_app = typer.Typer(no_args_is_help=True, help="Check, find, compare and plot Conv3D tilings.")
+for command in (tiling.check, tiling_search.search, tiling.compare, tiling.calibrate, tiling.plot):
     tiling_app.command()(refusing_bad_input(command))
 app.add_typer(tiling_app, name="tiling")
 

@@ -54,7 +54,7 @@ def conv3d(
     from ascendjax.verification.sampled import sampled_error
 
     files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias)
-    stored = None if tiling_file is None else read_one(tiling_file, index)
+    stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
     steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
     problem = files.problem(stored, dtype, shapes, steps, groups, hf32)

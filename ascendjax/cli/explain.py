@@ -32,7 +32,7 @@ def explain(
         goldens,
         case,
         outputs,
-        tiling=None if tiling_file is None else read_one(tiling_file, index).tiling,
+        tiling=None if tiling_file is None else read_one(tiling_file, index, report.note).tiling,
         standard=standard,
         thresholds=options.parse_pairs(threshold, "--threshold"),
         saturate=saturate,

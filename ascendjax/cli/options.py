@@ -10,7 +10,7 @@ from ascendjax.core.errors import AscendError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 SocName = Annotated[
-    str, typer.Option("--soc", help="A product (A2, A3, 350...) or a SoC (Ascend910B3).")
+    str, typer.Option("--soc", help="A product (A2), a SoC (Ascend910B3) or a chip file.")
 ]
 SocOverride = Annotated[
     str | None, typer.Option("--soc", help="A product or a SoC; else the tiling file's, else A2.")

@@ -1,6 +1,7 @@
 """The rows that describe a problem, a tiling and its buffer use."""
 
 import contextlib
+from collections.abc import Sequence
 
 from rich.filesize import decimal
 
@@ -10,9 +11,10 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import NEEDS_OPERATOR, TilingCheck
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.setting import Setting
-from ascendjax.conv.tiling.struct import TConv3DApiTiling
+from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tilings.document import tiling_document
+from ascendjax.search.comparison import Priced
 from ascendjax.search.cost import Estimate, busy_shares
 
 
@@ -48,6 +50,11 @@ def tiling_rows(t: TConv3DApiTiling, setting: Setting) -> list[Row]:
         (
             "Cores",
             f"{blocks} blocks ({parts}) on {cores} cores",
+        ),
+        *(
+            [("", " ".join(f"{k}={v}" for k, v in setting.split._asdict().items()))]
+            if setting.split
+            else []
         ),
         *[("Note", f"It {NEEDS_OPERATOR}.")] * bool(geometry.needs_operator(t, p)),
     ]
@@ -127,3 +134,25 @@ def judged_rows(check: TilingCheck, cost: Estimate | None) -> list[Row]:
         ]
     rows.append(("Verdict", verdict(bool(check.ok), "legal" if check.ok else "illegal")))
     return rows + [("", verdict(False, reason)) for reason in check.reasons()]
+
+
+def side_by_side(priced: Sequence[Priced]) -> list[str]:
+    """A column for each, with only those fields that differ."""
+    columns = [
+        {
+            "": each.name,
+            **{name: str(value) for name, value in vars(each.tiling).items()},
+            "Chip": each.cost.setting.soc.name,
+            "Time, us": f"{each.cost.microseconds:.1f}",
+            "Bottleneck": str(each.cost.bottleneck),
+            "Cube utilisation": f"{each.cost.cube_utilisation:.0%}",
+            **{f"Reads of the {operand}": f"{times:.1f}" for operand, times in each.reads.items()},
+            "Single buffers": " ".join(each.single_buffers) or "none",
+            "Idle cores": f"{each.idle_cores:.3g}",
+        }
+        for each in priced
+    ]
+    rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+    rows = [row for row in rows if row[0] not in FIELD_BITS or len(set(row[1:])) > 1]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -10,6 +10,7 @@ from ascendjax.core.errors import AscendError
 
 if TYPE_CHECKING:
     from ascendjax.conv.problem import Conv3DProblem
+    from ascendjax.io.tilings.layers import Layer
 
 _CAVEAT = "Times are modelled. The vendor's API does not let users set these fields."
 
@@ -27,23 +28,34 @@ def search(
         list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Fix a field; may be repeated.")
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(help="'api' pins what the vendor's shipped kernel fixes.")
+        str | None,
+        typer.Option(help="Only what the vendor's 'api' kernel, or its 'operator', runs."),
     ] = None,
     top_k: Annotated[int, typer.Option(min=1, help="Also list the next best.")] = 1,
-    out: Annotated[Path | None, typer.Option(help="Save as JSON; .bin saves the struct.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="JSON; or NAME.bin, NAME.h or NAME_runtime_kb.json.")
+    ] = None,
     soc: options.SocName = "A2",
     as_json: options.AsJson = False,
     groups: options.Groups = None,
     hf32: options.Hf32 = None,
+    distinct: Annotated[
+        bool, typer.Option("--distinct", help="Let --top-k differ in their L0 tiles.")
+    ] = False,
 ) -> None:
     """Find the tiling with the least modelled time, for one layer or a whole network."""
     import ascendjax as aj
     from ascendjax.io.atomic import require_writable
     from ascendjax.io.tilings.file import is_binary
+    from ascendjax.io.tilings.knowledge_base import is_knowledge_base
     from ascendjax.io.tilings.layers import read_layers
 
     if out is not None:
         require_writable(out)
+        if is_knowledge_base(out):
+            if preset not in (None, "operator"):
+                raise AscendError("a knowledge base takes only what --preset operator finds.")
+            preset = "operator"
     keywords = {"soc": aj.get_soc(soc), "pin": _parse_pins(pin), "preset": preset}
     steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
     if layers is not None:
@@ -66,8 +78,21 @@ def search(
             groups=groups or 1,
             hf32=bool(hf32),
         )
-        figures, rows = _search_layer(problem, keywords | {"top_k": top_k}, out)
-    report.show(as_json, figures, [*rows, ("Note", _CAVEAT), *report.saved_row(out)])
+        figures, rows = _search_layer(
+            problem, keywords | {"top_k": top_k, "distinct": distinct}, out
+        )
+    report.show(as_json, figures, [*rows, ("Note", _CAVEAT), *_saved_rows(out)])
+
+
+def _saved_rows(out: Path | None) -> list[report.Row]:
+    from ascendjax.io.tilings.file import is_binary, is_for_a_kernel
+    from ascendjax.io.tilings.knowledge_base import is_knowledge_base
+
+    if out is not None and is_knowledge_base(out):
+        return [("Saved", f"{out}. No NPU has loaded an entry that this project wrote.")]
+    if out is None or out.suffix.lower() == ".json" or is_binary(out) or is_for_a_kernel(out):
+        return report.saved_row(out)
+    return [("Saved", f"{out}, as JSON")]
 
 
 def _parse_pins(texts: list[str] | None) -> dict[str, int]:
@@ -82,6 +107,7 @@ def _search_layer(
 ) -> tuple[dict[str, object], list[report.Row]]:
     import ascendjax as aj
     from ascendjax.cli import tiling_report
+    from ascendjax.conv.tiling.check import check_in
 
     soc = keywords["soc"]
     with report.working() as stage:
@@ -90,7 +116,7 @@ def _search_layer(
     if out is not None:
         aj.write_tiling(out, found.best, problem, soc=soc)
     default = aj.estimate(aj.get_tiling(problem, soc=soc), problem, soc=soc).microseconds
-    best = aj.check_tiling(found.best, problem, soc=soc)
+    best = check_in(found.cost.setting, found.best, problem)
     others = list(zip(found.tilings, found.costs, strict=True))[1:]
     figures = tiling_report.judged_figures(best, found.cost) | {
         "evaluated": found.evaluated,
@@ -108,37 +134,44 @@ def _search_layer(
 
 
 def _search_network(
-    layers: "list[tuple[str, Conv3DProblem]]", keywords: dict[str, Any], out: Path | None
+    layers: "list[Layer]", keywords: dict[str, Any], out: Path | None
 ) -> tuple[dict[str, object], list[report.Row]]:
     import ascendjax as aj
     from ascendjax.cli import tiling_report
+    from ascendjax.conv.tiling.check import check_in
     from ascendjax.io.tilings.document import FORMAT_VERSION
-    from ascendjax.io.tilings.file import write_json
+    from ascendjax.io.tilings.file import is_for_a_kernel, write_for_a_kernel, write_json
+    from ascendjax.search.api import ProblemError
 
+    try:
+        with report.counting("Searching") as progress:
+            results = aj.search_tilings(
+                (each.problem for each in layers), **keywords, progress=progress
+            )
+    except ProblemError as error:
+        raise AscendError(f"{layers[error.index].name}: {error.reason}") from error
     soc, documents = keywords["soc"], []
     totals = {"default_microseconds": 0.0, "microseconds": 0.0}
     rows: list[report.Row] = [
         ("Layer", f"{'default us':>12} {'searched us':>12}  cube  bottleneck")
     ]
-    for name, problem in report.progress(layers, "Searching"):
-        try:
-            found = aj.search_tiling(problem, **keywords)
-        except AscendError as error:
-            raise AscendError(f"{name}: {error}") from error
+    for (name, problem, calls), found in zip(layers, results, strict=True):
         default = aj.estimate(aj.get_tiling(problem, soc=soc), problem, soc=soc).microseconds
-        figures = tiling_report.judged_figures(
-            aj.check_tiling(found.best, problem, soc=soc), found.cost
-        )
-        documents.append({"name": name, **figures, "default_microseconds": default})
         cost = found.cost
-        totals["default_microseconds"] += float(default)
-        totals["microseconds"] += float(cost.microseconds)
+        figures = tiling_report.judged_figures(check_in(cost.setting, found.best, problem), cost)
+        documents.append({"name": name, **figures, "default_microseconds": default, "count": calls})
+        totals["default_microseconds"] += calls * float(default)
+        totals["microseconds"] += calls * float(cost.microseconds)
         times = f"{default:12.1f} {cost.microseconds:12.1f}"
-        rows.append((name, f"{times}  {cost.cube_utilisation:4.0%}  {cost.bottleneck}"))
+        label = f"{name} x {calls}" if calls > 1 else name
+        rows.append((label, f"{times}  {cost.cube_utilisation:4.0%}  {cost.bottleneck}"))
     network = {"format_version": FORMAT_VERSION, "total": totals, "tilings": documents}
-    if out is not None:
+    if out is not None and is_for_a_kernel(out):
+        pairs = zip(layers, results, strict=True)
+        write_for_a_kernel(
+            out, [(each.name, found.best, each.problem) for each, found in pairs], soc
+        )
+    elif out is not None:
         write_json(out, network)
-    return network, [
-        *rows,
-        ("Total", "{:12.1f} {:12.1f}  on {}".format(*totals.values(), soc.name)),
-    ]
+    total = "{:12.1f} {:12.1f}  on {}".format(*totals.values(), soc.name)
+    return network, [*rows, ("Total", total)]

@@ -68,7 +68,7 @@ def verify(
     from ascendjax.sweep import file_jobs
     from ascendjax.sweep.stacks import tally
 
-    stored = None if tiling_file is None else read_one(tiling_file, index)
+    stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()
     of_a_convolution = (input, weight, bias, input_shape, weight_shape, stride, padding, dilation)
     if golden is not None:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import json
+import math
+import os
+from pathlib import Path
 from typing import TypeAlias
 
 from ascendjax.core.errors import AscendError, listed
@@ -15,16 +19,18 @@ _KIB = 1024
 class PipeRates:
     """The cost model's constants: rates in bytes per cycle per core, overheads in cycles.
 
-    `experiments/calibration.py` fits the first five; the rest are as published.
+    `experiments/calibration.py` fits the first six; the rest are as published.
     """
 
-    gm_rate: float = 138.0
+    gm_rate: float = 133.0
     """GM to L1, with the chip otherwise idle."""
-    gm_shared_rate: float = 94.0
+    gm_shared_rate: float = 82.0
     """Each core's share when all of them read, mostly from L2."""
-    gm_copy_overhead: float = 241.0
-    cube_step_overhead: float = 63.0
-    l0_load_overhead: float = 24.0
+    gm_copy_overhead: float = 178.0
+    cube_step_overhead: float = 32.0
+    l0_load_overhead: float = 20.0
+    startup: float = 24060.0
+    """Once for each launch: fetching the kernel and its tiling, and setting up."""
     l0b_rate: float = 128.0
     bypass_rate: float = 120.0
     bypass_overhead: float = 200.0
@@ -50,10 +56,10 @@ class Soc:
         l0c_bytes: the one for its sums.
         ub_bytes: the Unified Buffer, where vector instructions work.
         bias_table_bytes: the buffer from which sums take their bias; 0 if no size is published.
-        l2_bytes: the cache that all cores share.
+        l2_bytes: the cache that all cores share. The cost model does not read this.
         memory_rate: of reads that miss L2.
-        l2_read_rate: of reads from L2.
-        l2_write_rate: of writes to it.
+        l2_read_rate: of reads from L2. Nor this: it fits `pipes.gm_shared_rate` instead.
+        l2_write_rate: of writes to it. Nor this.
         pipes: the cost model's constants: those of A2 and A3, the only products with Conv3D.
     """
 
@@ -80,7 +86,21 @@ class Soc:
         return self.l1_bytes - self.l1_reserved_bytes
 
 
-SocLike: TypeAlias = Soc | str
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CalibratedSoc(Soc):
+    """A chip whose `pipes` were fitted to a user's own times. It works wherever a `Soc` does.
+
+    Args:
+        errors: for each measurement, the share by which a fit that left it out misses it.
+        errors_before: the same for the chip's own constants.
+    """
+
+    errors: tuple[float, ...] = dataclasses.field(default=(), repr=False, compare=False)
+    errors_before: tuple[float, ...] = dataclasses.field(default=(), repr=False, compare=False)
+
+
+SocLike: TypeAlias = Soc | str | os.PathLike[str]
+CHIP_FILE_VERSION = 1
 
 # L1, L0C, UB and the bias table in KiB; L2 read and write rates; bytes of L1 held back.
 _CORE_DESIGNS = {
@@ -173,7 +193,8 @@ def get_soc(soc: SocLike) -> Soc:
 
     Args:
         soc: a product such as "A2", or a SoC (a system on a chip) such as "Ascend910B3", in any
-            letter case; "Ascend" may be left off. A `Soc` is returned as it is.
+            letter case; "Ascend" may be left off. A `Soc` is returned as it is, and a name
+            that ends in `.json` is a chip file from `tiling calibrate`.
 
     Returns:
         Its record. A product stands for its first SoC.
@@ -183,6 +204,8 @@ def get_soc(soc: SocLike) -> Soc:
     """
     if isinstance(soc, Soc):
         return soc
+    if str(soc).lower().endswith(".json"):
+        return _read_chip(Path(soc))
     if found := _BY_NAME.get(_key(str(soc))):
         return found
     if _key(str(soc)) == "910b":
@@ -194,6 +217,41 @@ def get_soc(soc: SocLike) -> Soc:
         f"soc={soc!r} is unknown; use a product ({listed(PRODUCTS, 'or')}) or a SoC "
         f"({listed((known.name for known in _SOCS), 'or')})."
     )
+
+
+def calibrated(chip: Soc, pipes: PipeRates, **errors: tuple[float, ...]) -> CalibratedSoc:
+    own = {field.name: getattr(chip, field.name) for field in dataclasses.fields(Soc)}
+    own.update(errors, pipes=pipes)
+    return CalibratedSoc(**own)
+
+
+def chip_document(chip: CalibratedSoc) -> dict[str, object]:
+    errors = {"errors": chip.errors, "errors_before": chip.errors_before}
+    return {
+        "format_version": CHIP_FILE_VERSION,
+        "soc": chip.name,
+        "pipes": vars(chip.pipes),
+        **errors,
+    }
+
+
+def _read_chip(path: Path) -> CalibratedSoc:
+    try:
+        document = json.loads(path.read_bytes())
+        version, base = document["format_version"], _BY_NAME[_key(document["soc"])]
+        pipes = PipeRates(**{name: float(value) for name, value in document["pipes"].items()})
+        errors = {k: tuple(map(float, document.get(k, ()))) for k in ("errors", "errors_before")}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise AscendError(
+            f"{path} is not a chip file with format_version, soc and pipes ({error!r}); `tiling "
+            "calibrate` writes one."
+        ) from None
+    if version != CHIP_FILE_VERSION:
+        raise AscendError(f"{path} has format_version {version!r}; upgrade ascendjax.")
+    for name, value in vars(pipes).items():
+        if not 0 <= value < math.inf or (name.endswith("rate") and not value):
+            raise AscendError(f"{path}: {name}={value} must be a positive number.")
+    return calibrated(base, pipes, **errors)
 
 
 def is_in_series(soc: Soc, series: str) -> bool:

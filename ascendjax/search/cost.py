@@ -49,7 +49,7 @@ class Estimate(Batched, eqx.Module):
     A batch can be indexed and looped over. Each pipe's cycles are those of the busiest core.
 
     Attributes:
-        cycles: of the whole convolution.
+        cycles: of the whole convolution, its start-up included.
         microseconds: the same, at the chip's clock.
         cube_cycles: of the pipe that multiplies.
         mte1_cycles: of the pipe from L1 to L0A and L0B.
@@ -148,6 +148,12 @@ def estimate(
         The modelled `.microseconds`, each pipe's cycles, the `.bottleneck` and the `.traffic`.
     """
     setting = resolve_setting("estimate", problem, soc, batch, dtype, bias, hf32)
+    return estimate_in(setting, tiling, problem)
+
+
+def estimate_in(
+    setting: Setting, tiling: Tiling[Size], problem: Conv3DProblem | None = None
+) -> Estimate:
     if not is_static(*vars(require_tiling("estimate", tiling)).values()):
         return _estimate_arrays(tiling, problem, setting)
     t = cast(Tiling, tiling)
@@ -181,7 +187,7 @@ def _estimate_arrays(
 
 class Price(NamedTuple):
     cycles: Cycles
-    """Of the busiest core."""
+    """Of the busiest core, without the start-up, which no tiling changes."""
     work: Work
     """Of all cores."""
     blocks: Real
@@ -202,6 +208,10 @@ def price(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real, soc: Soc
 def _estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
     soc, p = setting.soc, setting.precision
     cycles, work, blocks, rounds = price(t, p, batch, setting.bias_bytes, soc)
+    if setting.split is not None:
+        own = setting.split.rounds(setting.batch, cast(int, geometry.merging(t, p).count))
+        cycles, rounds = Cycles._make(part * own / rounds for part in cycles), own
+    cycles = cycles._replace(total=cycles.total + soc.pipes.startup)
     sizes = (batch, t.orgDo, t.orgHo, t.orgWo, t.orgCo, t.orgCi, t.kernelD, t.kernelH, t.kernelW)
     useful_products = math.prod(map(as_real, sizes)) / as_real(maximum(t.groups, 1))
     return Estimate(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.setting import Setting
@@ -15,6 +16,8 @@ from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import Real
 from ascendjax.search.counts import RowModel, row_model
 from ascendjax.search.timing import Layer, layer_of
+
+_PINNED = ("mL0", "mAL1", "nL0", "nBL1")
 
 
 class Facts(NamedTuple):
@@ -39,10 +42,22 @@ class Facts(NamedTuple):
     pinned: Mapping[str, Real]
     """The pinned M and N tile sizes, or 0."""
 
+    def packed(self) -> np.ndarray:
+        """As one array, which reaches a device much sooner than thirty."""
+        pinned = (self.pinned[name] for name in _PINNED)
+        return np.array([*self[:-3], *self.rows, *self.layer, *pinned], np.float32)
+
+    @classmethod
+    def unpacked(cls, numbers: jax.Array) -> "Facts":
+        values = iter(numbers)
+        plain = [next(values) for _ in cls._fields[:-3]]
+        rows, layer = (kind._make(next(values) for _ in kind._fields) for kind in (RowModel, Layer))
+        return cls._make([*plain, rows, layer, dict(zip(_PINNED, values, strict=True))])
+
 
 def facts_of(t: Tiling, setting: Setting, pins: Mapping[str, int]) -> Facts:
     p, height = setting.precision, geometry.axes(t)[1]
-    facts = Facts(
+    return Facts(
         batch=setting.batch,
         merged_groups=geometry.merging(t, p).count,
         planes=t.orgDo,
@@ -58,9 +73,8 @@ def facts_of(t: Tiling, setting: Setting, pins: Mapping[str, int]) -> Facts:
         bias_bytes=setting.bias_bytes,
         rows=row_model(t, p),
         layer=layer_of(t, p, setting.batch),
-        pinned={name: pins.get(name, 0) for name in ("mL0", "mAL1", "nL0", "nBL1")},
+        pinned={name: pins.get(name, 0) for name in _PINNED},
     )
-    return jax.tree.map(lambda value: jnp.asarray(float(value), jnp.float32), facts)
 
 
 # Whole numbers are divided half a unit off, so that an inexact division cannot cross an integer.

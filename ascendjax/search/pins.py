@@ -11,7 +11,8 @@ from ascendjax.core.errors import AscendError, listed
 from ascendjax.search.space import DOUBLE_BUFFERS, FLAGS, MAX_SIZE, SPLITS, TILES, VARIABLES
 
 _BYPASS = {"kBL1": 0, "nBL1": 0}
-PRESETS = {"api": _BYPASS | {"doubleL0A": 0, "doubleL0B": 0}}
+PRESETS = {"api": _BYPASS | {"doubleL0A": 0, "doubleL0B": 0}, "operator": {}}
+"""What each pins. The operator's limits its core splits instead."""
 
 
 def resolve_pins(

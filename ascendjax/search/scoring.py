@@ -1,8 +1,9 @@
-"""Candidates decoded and scored on the devices, in chunks of fixed shapes."""
+"""Candidates decoded and scored on the devices, in chunks of one shape that many problems share."""
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,81 +13,145 @@ from jax.sharding import Mesh, PartitionSpec
 from ascendjax.conv.precision import FLOAT16, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.rules import structure_rules
-from ascendjax.conv.tiling.setting import Setting
-from ascendjax.conv.tiling.struct import Tiling, as_arrays
-from ascendjax.core.arith import all_of
+from ascendjax.conv.tiling.struct import FIELD_BITS, Tiling
+from ascendjax.core.arith import all_of, ceil_div
 from ascendjax.core.chips import Soc
 from ascendjax.search.cost import price
-from ascendjax.search.facts import Facts, facts_of
+from ascendjax.search.facts import Facts
 from ascendjax.search.lower_bound import lower_bound
 from ascendjax.search.narrowing import NarrowedBox
 from ascendjax.search.space import Boxes, tiling_at
 
-_SHORT_SIDE, _LONG_SIDE, _POINTS = 16, 1024, 1024
+_SHORT_SIDE, _LONG_SIDE, _GRIDS = 8, 64, 64
+"""A grid of boxes belongs to one problem, and a chunk holds so many grids."""
+_POINTS, _ROWS_OF_POINTS = 32, 32
 
 
-class Scorer:
-    """Prices boxes and tilings of one problem. Only the chip and the precision are compiled in."""
+class Question(NamedTuple):
+    """Bounds for every parent narrowed by every choice; with no choices, single tilings' costs."""
 
-    def __init__(self, base: Tiling, setting: Setting, pins: Mapping[str, int]) -> None:
-        self.soc, self.facts = setting.soc, facts_of(base, setting, pins)
-        self.base, self.precision = as_arrays(base), _priced_alike(setting.precision)
-        self.evaluated = 0
+    parents: Boxes
+    choices: Boxes | None = None
 
-    def bounds(self, parents: Boxes, choices: Boxes) -> np.ndarray:
-        """A lower bound for every parent narrowed by every choice, as (parents, choices)."""
-        if parents.shape[-1] > choices.shape[-1]:
-            return self.bounds(choices, parents).T
-        rows, columns = parents.shape[-1], choices.shape[-1]
-        self.evaluated += rows * columns
-        score = _sharded(_bound_grid, self.precision, self.soc)
-        long_sides = _chunks(choices, _LONG_SIDE)
-        grid = [
-            [score(long, short, self.facts) for long in long_sides]
-            for short in _chunks(parents, _SHORT_SIDE)
+    @property
+    def size(self) -> int:
+        return self.parents.shape[-1] * (1 if self.choices is None else self.choices.shape[-1])
+
+
+class Subject(NamedTuple):
+    """A problem as run-time numbers, so that another compiles nothing."""
+
+    facts: np.ndarray
+    fields: np.ndarray
+    """Of any of its tilings."""
+
+
+class Scorer(NamedTuple):
+    """Only the chip and the precision are compiled in."""
+
+    precision: Precision
+    soc: Soc
+
+    @classmethod
+    def of(cls, precision: Precision, soc: Soc) -> "Scorer":
+        """float16 and bfloat16 share their compiled programs."""
+        figures = operator.attrgetter("c0", "item_bytes", "k_per_cycle")
+        return cls(FLOAT16 if figures(precision) == figures(FLOAT16) else precision, soc)
+
+    def ask(self, asked: Sequence[tuple[Subject, Question]]) -> Callable[[], list[np.ndarray]]:
+        """Starts the devices. Calling the result waits for the answers, infinite where illegal."""
+        grids, points = (
+            _Chunks(_sharded(_bound_grid, self), _GRIDS),
+            _Chunks(_sharded(_price_points, self), _ROWS_OF_POINTS),
+        )
+        answers = [
+            _add_points(points, subject, parents)
+            if choices is None
+            else _add_grid(grids, subject, parents, choices)
+            for subject, (parents, choices) in asked
         ]
-        return np.block(jax.device_get(grid))[:rows, :columns]
-
-    def cycles(self, points: Boxes) -> np.ndarray:
-        """The cost of each single tiling, or infinity if it is illegal."""
-        self.evaluated += points.shape[-1]
-        score = _sharded(_price_points, self.precision, self.soc)
-        parts = [score(chunk, self.base, self.facts) for chunk in _chunks(points, _POINTS)]
-        return np.concatenate(jax.device_get(parts), axis=1)[0, : points.shape[-1]]
+        grids.start()
+        points.start()
+        return lambda: [answer() for answer in answers]
 
 
-def _priced_alike(precision: Precision) -> Precision:
-    """So that float16 and bfloat16 share their compiled programs. The bias is run-time data."""
-    figures = operator.attrgetter("c0", "item_bytes", "k_per_cycle")
-    return FLOAT16 if figures(precision) == figures(FLOAT16) else precision
+class _Chunks:
+    """Rows of arguments from many questions, which go to the devices a fixed number at a time."""
+
+    def __init__(self, score: Callable[..., jax.Array], size: int) -> None:
+        self._score, self._size, self._count = score, size, 0
+        self._added: list[Sequence[np.ndarray]] = []
+        self._running: list[jax.Array] = []
+
+    def add(self, *arguments: np.ndarray) -> slice:
+        self._added.append(arguments)
+        self._count += len(arguments[0])
+        return slice(self._count - len(arguments[0]), self._count)
+
+    def start(self) -> None:
+        columns = []
+        for parts in zip(*self._added, strict=True):
+            filler = np.broadcast_to(parts[0][0], (-self._count % self._size, *parts[0].shape[1:]))
+            columns.append(np.concatenate([*parts, filler]))
+        starts = range(0, self._count, self._size)
+        self._running = [self._score(*(c[at : at + self._size] for c in columns)) for at in starts]
+
+    @functools.cached_property
+    def results(self) -> np.ndarray:
+        return np.concatenate([np.asarray(each) for each in self._running])
 
 
-def _chunks(candidates: Boxes, size: int) -> list[Boxes]:
-    """The last is filled up with copies of the last candidate."""
-    count = candidates.shape[-1]
-    padded = np.pad(candidates, [(0, 0), (0, 0), (0, -count % size)], mode="edge")
-    return [np.ascontiguousarray(padded[..., at : at + size]) for at in range(0, count, size)]
+def _cut(boxes: Boxes, size: int) -> np.ndarray:
+    """(piece, 2, variable, box). The last piece is filled up with copies of the last box."""
+    index = np.minimum(np.arange(ceil_div(boxes.shape[-1], size) * size), boxes.shape[-1] - 1)
+    return boxes.take(index.reshape(-1, size), axis=-1).transpose(2, 0, 1, 3)
+
+
+def _add_grid(
+    grids: _Chunks, subject: Subject, rows: Boxes, columns: Boxes
+) -> Callable[[], np.ndarray]:
+    height, width = rows.shape[-1], columns.shape[-1]
+    as_given, turned = (
+        ceil_div(a, _SHORT_SIDE) * ceil_div(b, _LONG_SIDE)
+        for a, b in ((height, width), (width, height))
+    )
+    if turned < as_given:
+        answer = _add_grid(grids, subject, columns, rows)
+        return lambda: answer().T
+    short, long = _cut(rows, _SHORT_SIDE), _cut(columns, _LONG_SIDE)
+    down, across = np.divmod(np.arange(as_given), len(long))
+    own = grids.add(short[down], long[across], subject.facts[None].repeat(as_given, 0))
+    shape = len(short), len(long), _SHORT_SIDE, _LONG_SIDE
+    return lambda: (
+        grids.results[own]
+        .reshape(shape)
+        .swapaxes(1, 2)
+        .reshape(len(short) * _SHORT_SIDE, -1)[:height, :width]
+    )
+
+
+def _add_points(chunks: _Chunks, subject: Subject, points: Boxes) -> Callable[[], np.ndarray]:
+    rows = _cut(points, _POINTS)[:, 0]
+    own = chunks.add(rows, *(each[None].repeat(len(rows), 0) for each in subject))
+    return lambda: chunks.results[own].ravel()[: points.shape[-1]]
 
 
 @functools.cache
-def _sharded(score: Callable[..., jax.Array], p: Precision, soc: Soc) -> Callable[..., jax.Array]:
-    """`score`, with its first argument's boxes, and so its result, spread over the devices."""
-    devices = jax.local_devices()
-    mesh = Mesh(np.array(devices[: 1 << (len(devices).bit_length() - 1)]), ("candidates",))
-    spread, whole = PartitionSpec(None, None, "candidates"), PartitionSpec()
+def _sharded(score: Callable[..., jax.Array], scorer: Scorer) -> Callable[..., jax.Array]:
+    """`score` for each row of its arguments, with the rows spread over the devices."""
+    devices = jax.local_devices()[:_ROWS_OF_POINTS]
+    mesh = Mesh(np.array(devices[: 1 << (len(devices).bit_length() - 1)]), ("rows",))
+    each, spread = (
+        jax.vmap(functools.partial(score, p=scorer.precision, soc=scorer.soc)),
+        PartitionSpec("rows"),
+    )
     return jax.jit(
-        jax.shard_map(
-            functools.partial(score, p=p, soc=soc),
-            mesh=mesh,
-            in_specs=(spread, whole, whole),
-            out_specs=PartitionSpec(None, "candidates"),
-            check_vma=False,
-        )
+        jax.shard_map(each, mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)
     )
 
 
 def _bound_grid(
-    columns: jax.Array, rows: jax.Array, facts: Facts, p: Precision, soc: Soc
+    rows: jax.Array, columns: jax.Array, numbers: jax.Array, p: Precision, soc: Soc
 ) -> jax.Array:
     def one(row: jax.Array, column: jax.Array) -> jax.Array:
         """The bound of two boxes' intersection."""
@@ -94,14 +159,16 @@ def _bound_grid(
             [jnp.maximum(a, b) for a, b in zip(*pair, strict=True)]
             for pair in zip(row, column, strict=True)
         ]
-        return lower_bound(NarrowedBox(ends, facts, p, soc))
+        return lower_bound(NarrowedBox(ends, Facts.unpacked(numbers), p, soc))
 
     return jax.vmap(jax.vmap(one, in_axes=(None, -1)), in_axes=(-1, None))(rows, columns)
 
 
 def _price_points(
-    points: jax.Array, base: Tiling[jax.Array], facts: Facts, p: Precision, soc: Soc
+    points: jax.Array, numbers: jax.Array, fields: jax.Array, p: Precision, soc: Soc
 ) -> jax.Array:
+    base, facts = Tiling(**dict(zip(FIELD_BITS, fields, strict=True))), Facts.unpacked(numbers)
+
     def one(values: jax.Array) -> jax.Array:
         t, bias_bytes = tiling_at(base, values), jnp.int32(facts.bias_bytes)
         used = geometry.occupancy(t, p, bias_bytes)
@@ -109,4 +176,4 @@ def _price_points(
         is_legal = all_of(*fits, *(rule.holds for rule in structure_rules(t, p)))
         return jnp.where(is_legal, price(t, p, facts.batch, bias_bytes, soc).cycles.total, jnp.inf)
 
-    return jax.vmap(one, in_axes=-1)(points[0].astype(jnp.int32))[None]
+    return jax.vmap(one, in_axes=-1)(points.astype(jnp.int32))

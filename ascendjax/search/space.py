@@ -1,7 +1,9 @@
 """The search space, as levels of choices. Each choice narrows a box: a range for every variable."""
 
+import bisect
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE, Precision
 from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.core_split import chunks_of, split_with
 from ascendjax.conv.tiling.geometry import Buffer
 from ascendjax.conv.tiling.rules import max_kal1
 from ascendjax.conv.tiling.setting import Setting
@@ -74,9 +77,11 @@ def even_parts(whole: int) -> np.ndarray:
     return np.unique(np.concatenate([large, -(-whole // large)]))[::-1]
 
 
-def build_space(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> Space:
+def build_space(
+    base: Tiling, setting: Setting, pins: Mapping[str, int], for_operator: bool = False
+) -> Space:
     values = _legal_values(base, setting, pins)
-    if (count := np.prod([values[name].size for name in SPLITS])) > MAX_SPLITS:
+    if (count := np.prod([values[name].size for name in SPLITS])) > MAX_SPLITS and not for_operator:
         raise AscendError(
             f"search_tiling: there are {count} core splits, and the limit is {MAX_SPLITS}; pin one "
             f"of {listed(SPLITS, 'or')}."
@@ -88,8 +93,10 @@ def build_space(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> Spac
 
     tiles = grid("mL0", "nL0")
     fits = tiles["mL0"] * tiles["nL0"] * ACCUMULATOR_BYTES <= setting.soc.l0c_bytes
+    splits = _operator_splits(base, setting, pins) if for_operator else grid(*SPLITS)
+    values |= splits if for_operator else {}
     levels = [
-        boxes(**grid(*SPLITS)),
+        boxes(**splits),
         boxes(**tiles)[..., fits],
         boxes(**grid("doubleL0A", "doubleL0B", "doubleL0C")),
         _l1_policies(values, geometry.k_total(base, setting.precision)),
@@ -97,6 +104,28 @@ def build_space(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> Spac
     ]
     ends = {name: ([options.min()], [options.max()]) for name, options in values.items()}
     return Space(boxes(**ends), levels)
+
+
+def _operator_splits(
+    base: Tiling, setting: Setting, pins: Mapping[str, int]
+) -> dict[str, np.ndarray]:
+    """Of those that the operator can run, the ones that it runs in as few rounds as are priced."""
+    p, cores, batch = setting.precision, setting.soc.cube_cores, setting.batch
+    groups, found = geometry.merging(base, p).count, {}
+    for d, n in itertools.product(range(1, cores + 1), repeat=2):
+        for parts in ((d, n, m) for m in range(1, cores // (d * n) + 1)):
+            sizes = dict(zip(SPLITS, chunks_of(base, p, parts), strict=True))
+            is_aligned = n == 1 or sizes["singleCoreCo"] % GRANULE == 0
+            is_tight = geometry.core_splits(dataclasses.replace(base, **sizes), p) == parts
+            if is_aligned and is_tight and all(pins.get(k, v) == v for k, v in sizes.items()):
+                rounds = split_with(parts, batch, groups, cores).rounds(batch, groups)
+                found[tuple(sizes.values())] = rounds / ceil_div(
+                    batch * groups * math.prod(parts), cores
+                )
+    if not found:
+        raise AscendError("search_tiling: the operator cuts no core block of the pinned sizes.")
+    least = min(found.values())
+    return dict(zip(SPLITS, np.array([k for k, v in found.items() if v == least]).T, strict=True))
 
 
 def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> dict[str, np.ndarray]:
@@ -145,10 +174,12 @@ def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> di
 def _l1_fits(base: Tiling, p: Precision, positions: np.ndarray, room: int) -> np.ndarray:
     """Whether a block that long, or a core's shorter share that it rounds up, may fit L1."""
     shortest = np.maximum(positions - GRANULE + 1, 1)
-    # Only whole rows matter, and there are far fewer of them.
-    rows, where_from = np.unique(shortest // base.orgWo, return_inverse=True)
-    fits = [geometry.l1_input_bytes(base, p, 1, int(row) * base.orgWo) <= room for row in rows]
-    return np.array(fits)[where_from]
+    # Only whole rows matter, and more of them never take less room.
+    rows = range(int(shortest[-1]) // base.orgWo + 1)
+    fitting = bisect.bisect(
+        rows, room, key=lambda row: geometry.l1_input_bytes(base, p, 1, row * base.orgWo)
+    )
+    return shortest // base.orgWo < fitting
 
 
 def _l1_policies(values: Mapping[str, np.ndarray], k: int) -> Boxes:
@@ -162,12 +193,11 @@ def _l1_policies(values: Mapping[str, np.ndarray], k: int) -> Boxes:
     flags = ("iterateMNOrder", "biasFullLoadFlag", "doubleAL1", "doubleBL1")
     policies = []
     for k_a, k_b, *chosen in itertools.product(
-        ranges("kAL1"), ranges("kBL1"), *(values[flag] for flag in flags)
+        ranges("kAL1"), ranges("kBL1"), *(values[flag].tolist() for flag in flags)
     ):
-        policy = dict(zip(flags, chosen, strict=True))
         # Under bypass the BL1 flag does nothing, so one of its values is enough.
-        if k_b[1] or policy["doubleBL1"] == values["doubleBL1"][0]:
-            sizes = {"kAL1": k_a, "kBL1": k_b, "nBL1": (GRANULE, MAX_SIZE) if k_b[1] else (0, 0)}
-            ends = sizes | {name: (value, value) for name, value in policy.items()}
-            policies.append(boxes(**{name: ([low], [high]) for name, (low, high) in ends.items()}))
-    return np.concatenate(policies, axis=-1)
+        if k_b[1] or chosen[-1] == values["doubleBL1"][0]:
+            n_b = (GRANULE, MAX_SIZE) if k_b[1] else (0, 0)
+            policies.append([k_a, k_b, n_b, *zip(chosen, chosen, strict=True)])
+    ends = zip(("kAL1", "kBL1", "nBL1", *flags), np.transpose(policies, (1, 2, 0)), strict=True)
+    return boxes(**{name: (low, high) for name, (low, high) in ends})

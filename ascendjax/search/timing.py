@@ -49,6 +49,23 @@ class Cycles(NamedTuple):
     total: Real
 
 
+class _Fetch(NamedTuple):
+    """Copies out of global memory, in cycles."""
+
+    alone: Real
+    """If no other core were reading: their bytes, and each one's latency."""
+    shared: Real
+    """Their bytes, at this core's share of the bus."""
+    cold: Real
+    """More for the bytes that no core has read yet, which come from HBM and not from L2."""
+    first: Real
+
+    @property
+    def cycles(self) -> Real:
+        """While one core waits for a copy to start, others use the bus. So only one limit binds."""
+        return maximum(self.alone, self.shared) + self.cold
+
+
 def layer_of(t: Tiling[Size], p: Precision, batch: Real) -> Layer:
     volume = as_real(batch) * as_real(t.orgDi) * as_real(t.orgHi) * as_real(t.orgWi)
     inputs = volume * as_real(round_up(t.orgCi, p.c0))
@@ -71,14 +88,17 @@ def block_cycles(
     pipes = soc.pipes
     crowding = minimum(blocks, soc.cube_cores) / soc.cube_cores
 
-    def fetch(stream: Stream, unique_bytes: Real, rate: Real, overhead: Real) -> tuple[Real, Real]:
-        """All copies' cycles, and one's. Bytes that no core has read yet come from HBM, not L2."""
-        per_byte = maximum(1 / rate, crowding / pipes.gm_shared_rate)
-        cold_delay = maximum(crowding / soc.memory_rate - per_byte, 0)
-        cold = minimum(stream.bytes, unique_bytes / blocks) * cold_delay
-        return (
-            stream.bytes * per_byte + cold + stream.copies * overhead,
-            stream.typical * per_byte + overhead,
+    shared_per_byte = crowding / pipes.gm_shared_rate
+    cold_per_byte = maximum(
+        crowding / soc.memory_rate - maximum(shared_per_byte, 1 / pipes.gm_rate), 0
+    )
+
+    def fetch(stream: Stream, unique_bytes: Real, rate: Real, overhead: Real) -> _Fetch:
+        return _Fetch(
+            alone=stream.bytes / rate + stream.copies * overhead,
+            shared=stream.bytes * shared_per_byte,
+            cold=minimum(stream.bytes, unique_bytes / blocks) * cold_per_byte,
+            first=maximum(stream.typical / rate + overhead, stream.typical * shared_per_byte),
         )
 
     l1_path = pipes.gm_rate, pipes.gm_copy_overhead
@@ -86,26 +106,31 @@ def block_cycles(
         where(bypass, pipes.bypass_rate, pipes.gm_rate),
         where(bypass, pipes.bypass_overhead, pipes.gm_copy_overhead),
     )
-    fetch_input, first_input = fetch(work.input, layer.input_bytes, *l1_path)
-    fetch_weight, first_weight = fetch(work.weight, layer.weight_bytes, *weight_path)
-    fetch_bias, _ = fetch(work.bias, 0, *l1_path)
+    inputs = fetch(work.input, layer.input_bytes, *l1_path)
+    weights = fetch(work.weight, layer.weight_bytes, *weight_path)
+    biases = fetch(work.bias, 0, *l1_path)
     issue = work.steps * pipes.l0_load_overhead
     load_l0a = work.l0a_bytes / FRACTAL_BYTES * layer.cycles_per_fractal + issue
     load_l0b = where(bypass, 0, work.l0b_bytes / pipes.l0b_rate + issue)
     cube = work.multiply_cycles + work.steps * pipes.cube_step_overhead
     fixpipe = work.output_bytes / pipes.fixpipe_rate + work.tiles * pipes.fixpipe_overhead
-    mte1, mte2 = load_l0a + load_l0b, fetch_input + fetch_weight + fetch_bias
+    mte1 = load_l0a + load_l0b
+    mte2 = _Fetch._make(a + b + c for a, b, c in zip(inputs, weights, biases, strict=True)).cycles
 
     # A single buffer stalls its reader while it is filled; a double one only the first time.
     stalls = (
         where(doubled[Buffer.L0A], 0, load_l0a)
-        + where(doubled[Buffer.L0B], 0, where(bypass, fetch_weight, load_l0b))
+        + where(doubled[Buffer.L0B], 0, where(bypass, weights.cycles, load_l0b))
         + where(doubled[Buffer.L0C], 0, fixpipe)
     )
     compute = maximum(cube + stalls, maximum(mte1, fixpipe))
-    input_wait: Real = where(doubled[Buffer.AL1], minimum(first_input, fetch_input), fetch_input)
-    weight_wait: Real = where(
-        doubled[Buffer.BL1], minimum(first_weight, fetch_weight), fetch_weight
-    )
-    waits = input_wait + where(bypass, 0, weight_wait) + fetch_bias
+
+    def wait(buffer: Buffer, stream: Stream, fetched: _Fetch) -> Real:
+        # After each refill of a single buffer, the cube also waits for the first load out of it.
+        first_loads = minimum(stream.bytes, stream.copies * soc.l0b_bytes / 2) / pipes.l0b_rate
+        once = minimum(fetched.first, fetched.cycles)
+        return where(doubled[buffer], once, fetched.cycles + first_loads)
+
+    waits = wait(Buffer.AL1, work.input, inputs) + biases.cycles
+    waits += where(bypass, 0, wait(Buffer.BL1, work.weight, weights))
     return Cycles(cube, mte1, mte2, fixpipe, maximum(compute + waits, mte2))

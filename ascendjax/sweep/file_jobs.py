@@ -236,7 +236,7 @@ def run_job(
     diagnosis = finding.diagnosis
     if stored is not None:
         chip = get_soc(soc or stored.setting.get("soc", "A2"))
-        diagnosis = diagnosis.with_tiling(stored.tiling, chip.cube_cores)
+        diagnosis = diagnosis.with_tiling(stored.tiling, chip.cube_cores, stored.split)
     if sources is not None:
         files = [open_tensor(path) for path in sources]
         dtype = agreed_dtype(source_dtype, *files, option="--source-dtype")

@@ -1,6 +1,5 @@
 """Judging one case's device outputs."""
 
-import contextlib
 import dataclasses
 import hashlib
 import os
@@ -11,7 +10,7 @@ import numpy as np
 
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.chips import Soc
-from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.errors import AscendError, listed, reason_of
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
 from ascendjax.io.runs.replay_folder import Record, ReplayFolder
@@ -151,16 +150,19 @@ class Validator:
         return dataclasses.replace(diagnosis, golden=golden, reference=reference)
 
     def _located(self, diagnosis: Diagnosis, dump: Dump) -> Diagnosis:
-        """A failure, with the tiling that the device dumped, if that is one for this output."""
+        """A failure, with the tiling that the device dumped. We read only the forward one."""
+        if diagnosis.reference is None or diagnosis.reference.wanted != "output":
+            return diagnosis
         if self.tiling is not None:
             return diagnosis.with_tiling(self.tiling, self.soc.cube_cores)
-        # The dump is often an operator's own struct, which says nothing that we can use.
-        with contextlib.suppress(AscendError, OSError):
-            if dump.tiling and not diagnosis.passed:
-                return diagnosis.with_tiling(
-                    read_one(dump.tiling, None).tiling, self.soc.cube_cores
-                )
-        return diagnosis
+        if dump.tiling is None or diagnosis.passed:
+            return diagnosis
+        try:
+            stored = read_one(dump.tiling, None)
+            return diagnosis.with_tiling(stored.tiling, self.soc.cube_cores, stored.split)
+        except (AscendError, OSError) as error:
+            remark = f"The dumped tiling could not be used: {reason_of(error)}"
+            return dataclasses.replace(diagnosis, remarks=(remark,))
 
 
 def _dump_names(row: Row) -> list[str]:

@@ -159,7 +159,7 @@ def test_an_infinity_may_spoil_its_merged_group_and_no_other():
 def test_tiling_files_keep_the_groups_and_tell_float32(tmp_path, name, seed):
     problem, t = operator_case(seed)
     aj.write_tiling(tmp_path / name, t, problem)
-    ((tiling, setting),) = read_stored(tmp_path / name)
+    ((tiling, setting, *_),) = read_stored(tmp_path / name)
     assert tiling == t
     assert (setting.get("dtype") == "float32") == (problem.dtype == "float32")
     assert setting.get("hf32", False) == problem.hf32

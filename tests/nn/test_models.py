@@ -95,7 +95,7 @@ def test_the_list_prices_every_call():
 
 def test_the_list_shows_a_layers_own_tiling_and_chip():
     problem = aj.Conv3DProblem((1, 20, 4, 30, 30), (40, 20, 3, 3, 3), bias=True)
-    tiling = dataclasses.replace(aj.get_tiling(problem), iterateMNOrder=1)
+    tiling = dataclasses.replace(aj.get_tiling(problem), biasFullLoadFlag=0)
     layer = aj.nn.Conv3d(20, 40, 3, key=KEY, tiling=tiling, soc="A3")
     (listed,) = aj.nn.list_convolutions(layer, np.zeros((20, 4, 30, 30), "float32")).layers
     assert (listed.tiling, listed.soc) == (tiling, aj.get_soc("A3").name)

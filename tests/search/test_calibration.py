@@ -1,19 +1,67 @@
+import dataclasses
+import json
+
 import numpy as np
 import pytest
 
 import ascendjax as aj
+from ascendjax.core.chips import chip_document
+from ascendjax.search.calibration import FITTED
 from experiments import calibration
+from tests.conv.cases import random_case
+from tests.support import refused
+
+A2 = aj.get_soc("A2")
 
 
 def test_the_chips_constants_are_the_fit():
-    fitted = calibration.fit(calibration.runs())
-    shipped = {name: getattr(aj.get_soc("A2").pipes, name) for name in fitted}
-    assert shipped == pytest.approx(fitted, abs=0.5)
+    fitted = calibration.fit().pipes()
+    for name in FITTED:
+        assert getattr(A2.pipes, name) == pytest.approx(getattr(fitted, name), abs=0.5, rel=0.005)
 
 
-@pytest.mark.slow
 def test_runs_left_out_of_the_fit_are_predicted():
-    errors = np.abs(calibration.left_out_errors())
-    assert len(errors) == 10
-    assert np.median(errors) <= 0.15
-    assert errors.max() <= 0.35
+    errors = calibration.fit().left_out_errors()
+    assert np.median(np.abs(errors.total[:10])) <= 0.053
+    assert np.abs(errors.total[:10]).max() <= 0.243
+    assert np.abs(errors.total[-2:]).max() <= 0.08
+    assert np.abs([errors.cube[-2:], errors.mte2[-2:]]).max() <= 0.15
+    for problem, tiling, _ in list(calibration.runs().values())[-2:]:
+        assert aj.estimate(tiling, problem).bottleneck == "cube"
+
+
+def test_no_modelled_kernel_takes_longer_than_its_whole_operator():
+    assert max(calibration.whole_operators()) < 1
+
+
+def test_known_constants_are_recovered_from_noisy_times(tmp_path):
+    true = {"gm_rate": 90, "gm_copy_overhead": 400, "cube_step_overhead": 60, "startup": 3000}
+    chip = dataclasses.replace(A2, pipes=dataclasses.replace(A2.pipes, **true))
+    rng, cases = (
+        np.random.default_rng(0),
+        [random_case(seed, most_channels=400) for seed in range(150)],
+    )
+    times = [aj.estimate(t, p, soc=chip).microseconds * rng.normal(1, 0.02) for p, t in cases]
+    times[0] *= 10
+    found = aj.calibrate((p, t, time) for (p, t), time in zip(cases, times, strict=True))
+    assert {name: getattr(found.pipes, name) for name in true} == pytest.approx(true, rel=0.15)
+    assert np.median(np.abs(found.errors)) < 0.025 < 0.1 < np.median(np.abs(found.errors_before))
+    (tmp_path / "chip.json").write_text(json.dumps(chip_document(found)))
+    assert aj.get_soc(tmp_path / "chip.json") == found
+    problem, tiling = cases[1]
+    cost = aj.estimate(tiling, problem, soc=str(tmp_path / "chip.json"))
+    assert cost.microseconds == pytest.approx(times[1], rel=0.08)
+    assert "as calibrated" in cost.explain()
+
+
+def test_one_time_moves_the_constants_only_so_far():
+    problem, tiling = random_case(0)
+    found = aj.calibrate([(problem, tiling, aj.estimate(tiling, problem).microseconds * 1.1)])
+    assert vars(found.pipes) == pytest.approx(vars(A2.pipes), rel=0.2)
+    assert found.errors == pytest.approx([1 / 1.1 - 1])
+
+
+@pytest.mark.parametrize("time", [0, -1, np.nan, "3", None])
+def test_a_time_must_be_a_positive_number(time):
+    with refused("measurement 0 has microseconds"):
+        aj.calibrate([(*random_case(0), time)])

@@ -31,7 +31,9 @@ def test_the_published_tiling_by_hand():
 
 def test_with_no_double_buffer_the_pipes_take_turns_and_each_one_helps():
     serial = cost(pBufferFlag=0, kBL1=576)
-    assert serial.cycles == pytest.approx(sum(serial.pipe_cycles.values()))
+    refills = serial.rounds * 7 * 32 * 2 * 3
+    first_loads, startup = refills * 32768 / 128, aj.get_soc("A2").pipes.startup
+    assert serial.cycles == pytest.approx(sum(serial.pipe_cycles.values()) + first_loads + startup)
     assert all(cost(pBufferFlag=1 << bit, kBL1=576).cycles < serial.cycles for bit in range(5))
     overlapped = cost(pBufferFlag=31)
     assert 1 <= overlapped.cycles / max(overlapped.pipe_cycles.values()) < 1.01
@@ -59,7 +61,9 @@ def test_cores_share_the_memory_and_copies_have_an_overhead():
     assert alone.cube_cycles == crowded.cube_cycles == twice.cube_cycles / 2
     assert alone.mte2_cycles < crowded.mte2_cycles
     assert cost(kAL1=288).traffic == cost().traffic
-    assert cost(kAL1=288).mte2_cycles > cost().mte2_cycles
+    # With every core reading, the bus is the limit, and hides each copy's latency.
+    assert cost(kAL1=288).mte2_cycles == cost().mte2_cycles
+    assert cost(kAL1=288, batch=1).mte2_cycles > alone.mte2_cycles
 
 
 @pytest.mark.parametrize("x64", [False, True])

@@ -10,8 +10,8 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.heuristic import smallest_tiling
 from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.search import space
-from ascendjax.search.scoring import Scorer
 from tests.conv.cases import random_problem
+from tests.search.scoring import asking
 
 SMALL_BUFFERS = {"l1_bytes": 40000, "l0a_bytes": 8192, "l0b_bytes": 6144, "l0c_bytes": 12288}
 CHIP = dataclasses.replace(aj.get_soc("A2"), name="small", bias_table_bytes=128, **SMALL_BUFFERS)
@@ -49,7 +49,7 @@ def test_a_single_tiling_has_a_finite_bound_just_if_it_is_legal(seed):
     base = smallest_tiling("test", problem, setting)
     points = random_points(rng, base, setting.precision, 1000)
     everything = space.boxes(mL0=([0], [space.MAX_SIZE]))
-    bounds = Scorer(base, setting, {}).bounds(everything, space.boxes(**points))[0]
+    bounds = asking(base, setting)(everything, space.boxes(**points))[0]
     tilings = space.tiling_at(base, [points[name] for name in space.VARIABLES])
     is_legal = np.asarray(aj.check_tiling(tilings, problem, soc=CHIP).ok)
     assert 20 < is_legal.sum() < 980

@@ -14,9 +14,9 @@ import ascendjax as aj
 from ascendjax.conv.tiling.heuristic import smallest_tiling
 from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.search import space
-from ascendjax.search.scoring import Scorer
 from tests.conv.cases import blocked, golden, integer_data, operator_problem, random_problem
 from tests.reference.layouts import merged_groups
+from tests.search.scoring import asking
 from tests.support import assert_same_bits, published_tiling, refused, workloads
 
 # Buffers this small make every capacity bind on problems that brute force can cover.
@@ -112,15 +112,15 @@ def test_no_bound_exceeds_the_cost_of_a_tiling_under_it(seed):
     problem = operator_problem(rng, 100) if seed >= 12 else problem
     setting = resolve_setting("test", problem, "A2")
     base = smallest_tiling("test", problem, setting)
-    scorer, tree = Scorer(base, setting, {}), space.build_space(base, setting, {})
+    ask, tree = asking(base, setting), space.build_space(base, setting, {})
     nodes, highest = tree.root, np.zeros(1)
     for choices in tree.levels:
         choices = choices[..., rng.permutation(choices.shape[-1])[:1000]]
-        bounds = scorer.bounds(nodes, choices)
+        bounds = ask(nodes, choices)
         parent, choice = rng.permutation(np.argwhere(np.isfinite(bounds)))[:2000].T
         nodes = np.maximum(nodes[..., parent], choices[..., choice])
         highest = np.maximum(highest[parent], bounds[parent, choice])
-    cycles = scorer.cycles(nodes)
+    cycles = ask(nodes)
     assert np.isfinite(cycles).sum() > 100
     assert (highest <= cycles * (1 + 1e-6)).all()
 

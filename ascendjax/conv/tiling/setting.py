@@ -8,8 +8,9 @@ import numpy as np
 
 from ascendjax.conv.precision import FLOAT16, HF32, PRECISIONS, Precision, precision_of
 from ascendjax.conv.problem import Conv3DProblem, require_problem
+from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.core.args import as_flag, as_int
-from ascendjax.core.chips import Soc, SocLike, get_soc
+from ascendjax.core.chips import CalibratedSoc, Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import require_dtype
@@ -29,6 +30,8 @@ class Setting:
     hf32: bool = False
     strict: bool = False
     """Whether only what the API takes is legal, and not all that the operator does."""
+    split: CoreSplit | None = None
+    """If the operator's is known. Otherwise blocks are dealt to the cores in turn."""
 
     @property
     def precision(self) -> Precision:
@@ -47,7 +50,12 @@ class Setting:
             "bias": f"{self.precision.bias_dtype} bias" if self.bias else "no bias",
         }
         assumed = listed(name for name in names if name in self.assumed)
-        text = ", ".join([self.soc.name, *(words[name] for name in names)])
+        text = ", ".join(
+            [
+                self.soc.name + " as calibrated" * isinstance(self.soc, CalibratedSoc),
+                *(words[name] for name in names),
+            ]
+        )
         return f"{text} ({assumed} assumed)" if assumed else text
 
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from ascendjax.conv.precision import FLOAT16, Precision
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
-from ascendjax.core.errors import AscendError
+from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.tilings.fields import StoredTiling, derived_fields, tiling_from
+from ascendjax.io.tilings.operator_struct import LAYOUTS, unpack_operator_struct
 
 _RUNS = (
     ("<u8", "orgDo"),
@@ -45,10 +46,18 @@ def pack_struct(t: TConv3DApiTiling, p: Precision = FLOAT16) -> bytes:
 
 
 def unpack_struct(data: bytes, where: str) -> StoredTiling:
+    """The API's, or by its size the operator's."""
+    if len(data) in LAYOUTS:
+        return unpack_operator_struct(data, where)
     if len(data) != STRUCT.itemsize:
         raise AscendError(
-            f"{where} has {len(data)} bytes, but the binary struct takes {STRUCT.itemsize}. It may "
-            "be an operator's larger struct, or the 950's."
+            f"{where} has {len(data)} bytes, but the binary struct takes {STRUCT.itemsize}, and "
+            f"the operator's {listed(LAYOUTS, 'or')}. It may be another operator's, or the 950's."
         )
     record = np.frombuffer(data, STRUCT)[0]
-    return tiling_from({name: int(record[name]) for name, _ in _MEMBERS}, where)
+    try:
+        return tiling_from({name: int(record[name]) for name, _ in _MEMBERS}, where)
+    except AscendError as error:
+        raise AscendError(
+            f"{error} The input gradient's operator has a struct of this size too."
+        ) from None

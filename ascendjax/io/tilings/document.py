@@ -6,7 +6,7 @@ from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
 from ascendjax.io.text import Json, whole_numbers
-from ascendjax.io.tilings.fields import KNOWN, StoredTiling, refuse_the_950, tiling_from
+from ascendjax.io.tilings.fields import KNOWN, StoredTiling, refuse_the_950, split_from, tiling_from
 
 FORMAT_VERSION = 1
 
@@ -18,6 +18,7 @@ def tiling_document(t: TConv3DApiTiling, setting: Setting | None = None) -> dict
         context = {"soc": setting.soc.name}
         context |= {name: part for name, part in parts.items() if name not in setting.assumed}
         context |= {"hf32": True} if setting.hf32 else {}
+        context |= {"split": setting.split._asdict()} if setting.split else {}
     return {"format_version": FORMAT_VERSION, **context, "fields": dict(vars(t))}
 
 
@@ -65,5 +66,8 @@ def _parse_one(document: Json, where: str) -> StoredTiling:
     }
     if "bias_dtype" in document:
         setting.setdefault("bias", document["bias_dtype"] is not None)
-    tiling, implied = tiling_from(values, where)
-    return StoredTiling(tiling, implied | setting)
+    stored = tiling_from(values, where)
+    split = (
+        split_from(document["split"], where) if isinstance(document.get("split"), dict) else None
+    )
+    return StoredTiling(stored.tiling, stored.setting | setting, split)

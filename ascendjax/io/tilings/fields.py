@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from ascendjax.conv.precision import FLOAT16, FLOAT32, GRANULE, HF32, Precision
 from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
+from ascendjax.core.args import as_int
 from ascendjax.core.arith import ceil_div, round_up
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.text import Json
@@ -20,6 +22,8 @@ ALIASES = {
     "isWeightBypass": "bl1BypassFlag",
     "padTop": "padUp",
     "padBottom": "padDown",
+    "KBL1Divk0": "kBL1DivK0",
+    "KBL1TailDivk0": "kBL1TailDivK0",
 }
 OF_THE_950 = ("hoL0", "woL0", "hoL1", "woL1", "singleCoreHo", "singleCoreWo", "mMode")
 WITHOUT_EFFECT = (
@@ -35,6 +39,13 @@ class StoredTiling(NamedTuple):
     tiling: TConv3DApiTiling
     setting: dict[str, Json]
     """Those of soc, batch, dtype, bias and hf32 that the file gives."""
+    split: CoreSplit | None = None
+    note: str = ""
+    """What a reader of its figures must know."""
+
+
+class OtherTiling(AscendError):
+    """A well-formed tiling of a kind that is not modelled."""
 
 
 def derived_fields(t: TConv3DApiTiling, p: Precision = FLOAT16) -> dict[str, int]:
@@ -74,10 +85,22 @@ KNOWN = frozenset((*FIELD_BITS, *ALIASES, *_DERIVED, *WITHOUT_EFFECT, *OF_THE_95
 
 def refuse_the_950(names: Mapping[str, object], where: str) -> None:
     if found := [name for name in OF_THE_950 if name in names]:
-        raise AscendError(
+        raise OtherTiling(
             f"{where} is a tiling for the 950 (it has {listed(found)}). That chip's operator has "
             "another struct; only the Conv3D API of A2 and A3 is modelled."
         )
+
+
+def refuse_row_mode(where: str) -> NoReturn:
+    raise OtherTiling(
+        f"{where} is in row mode (HW_Mode), which tiles W and counts singleCoreM in rows. That is "
+        "not modelled."
+    )
+
+
+def split_from(values: Mapping[str, int], where: str) -> CoreSplit:
+    parts = (as_int(values.get(name, 1), f"{where}: {name}", low=1) for name in CoreSplit._fields)
+    return CoreSplit._make(parts)
 
 
 def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> StoredTiling:

@@ -2,6 +2,7 @@
 
 import difflib
 from pathlib import Path
+from typing import NamedTuple
 
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.args import as_int, as_shape
@@ -24,10 +25,15 @@ _OPTIONAL = {
 """Each key's name in `Conv3DProblem`."""
 
 
-def read_layers(
-    path: Path, dtype: DTypeLike = "float16", hf32: bool = False
-) -> list[tuple[str, Conv3DProblem]]:
-    """Each layer's name and problem. `dtype` and `hf32` are for those that give no dtype."""
+class Layer(NamedTuple):
+    name: str
+    problem: Conv3DProblem
+    calls: int
+    """How often the network runs it: the file's `count`."""
+
+
+def read_layers(path: Path, dtype: DTypeLike = "float16", hf32: bool = False) -> list[Layer]:
+    """`dtype` and `hf32` are for those that give no dtype."""
     layers = parse_json(read_text(path), path)
     if not isinstance(layers, list) or not 1 <= len(layers) <= MAX_LAYERS:
         raise AscendError(f"{path} must be a JSON list of 1 to {MAX_LAYERS} layers.")
@@ -37,7 +43,8 @@ def read_layers(
             raise AscendError(f"{path}: layer {index} must be an object with {listed(_REQUIRED)}.")
         name = " ".join(str(layer[key]) for key in ("network", "layer") if layer.get(key))
         try:
-            named.append((name or f"layer {index}", _problem(layer, dtype, hf32)))
+            calls = as_int(whole_numbers(layer.get("count", 1)), "count", low=1)
+            named.append(Layer(name or f"layer {index}", _problem(layer, dtype, hf32), calls))
         except AscendError as error:
             raise AscendError(f"{path}: layer {index}{name and f' ({name})'}: {error}") from error
     return named

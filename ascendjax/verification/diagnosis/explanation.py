@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 from ascendjax.conv.reference import Reference
+from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import Shape
 from ascendjax.core.bits import narrowed
@@ -58,10 +59,15 @@ class Diagnosis:
     cube_cores: int = 1
     reference: Reference | None = None
     """A convolution's inputs, with which faults can be tried."""
+    split: CoreSplit | None = None
+    remarks: tuple[str, ...] = ()
+    """On what could not be used."""
 
-    def with_tiling(self, tiling: Tiling, cube_cores: int) -> "Diagnosis":
+    def with_tiling(
+        self, tiling: Tiling, cube_cores: int, split: CoreSplit | None = None
+    ) -> "Diagnosis":
         require_same_output(self.errors.shape, tiling)
-        return dataclasses.replace(self, tiling=tiling, cube_cores=cube_cores)
+        return dataclasses.replace(self, tiling=tiling, cube_cores=cube_cores, split=split)
 
     @property
     def passed(self) -> bool:
@@ -178,7 +184,7 @@ class Diagnosis:
                 lines.append(f"{noise} are as small as rounding noise, and are set aside below.")
             lines += self._places()
             lines += [f"Likely cause: {text}" for text in self.causes.values()]
-        return lines
+        return [*lines, *self.remarks]
 
     @property
     def _has_places(self) -> bool:
@@ -188,7 +194,7 @@ class Diagnosis:
     def _tiles(self) -> TileMap | None:
         if self.tiling is None or len(self.errors.shape) != 5 or not can_locate(self.tiling):
             return None
-        return TileMap(self.faults, self.tiling, self.cube_cores)
+        return TileMap(self.faults, self.tiling, self.cube_cores, self.split)
 
     @property
     def _axes(self) -> list[str]:

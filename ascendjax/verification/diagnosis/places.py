@@ -9,6 +9,7 @@ import numpy as np
 
 from ascendjax.conv.precision import Precision, precision_for
 from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.loop_nest import (
     Span,
     block_number,
@@ -59,7 +60,8 @@ def is_no_chance(share: float, errors: int) -> bool:
 class TileMap:
     """Errors per tile, as (item, N tile, plane, M tile). The tiling need not be legal."""
 
-    def __init__(self, errors: ErrorMap, t: Tiling, cores: int) -> None:
+    def __init__(self, errors: ErrorMap, t: Tiling, cores: int, split: CoreSplit | None) -> None:
+        self.split = split
         self.t, self.cores, self.errors, items = t, cores, errors, errors.shape[0]
         self.p = precision_for(errors.actual.dtype)
         self.m, self.n = _Tiles.between(m_edges(t)), _Tiles.between(n_edges(t, self.p))
@@ -114,7 +116,7 @@ class TileMap:
                 "one_tile",
                 f"The errors are confined to one {self._describe_tile(*np.argwhere(is_hit)[0])}.",
             )
-        cores = np.asarray(core_of(cast(int, self.blocks), self.cores))
+        cores = np.asarray(self._core_of(cast(int, self.blocks)))
         hit_cores = np.unique(cores[is_hit])
         if len(hit_cores) == 1 and self._explains(cores == hit_cores[0]):
             blocks = "; ".join(map(self._describe_block, np.unique(self.blocks[is_hit])[:_LISTED]))
@@ -141,11 +143,17 @@ class TileMap:
         is_widespread = 2 * hit > tiles.sum() or float(tiles.mean()) ** (hit - 1) <= 0.05
         return bool(is_widespread and tiles.mean() <= 0.5) and self._holds_all(tiles)
 
+    def _core_of(self, block: int) -> int:
+        if self.split is None:
+            return core_of(block, self.cores)
+        return self.split.core_of(self.t, self.p, self.errors.shape[0], block)
+
     def _describe_block(self, number: int) -> str:
-        block, core = core_block(self.t, self.p, int(number)), core_of(int(number), self.cores)
+        block, core = core_block(self.t, self.p, int(number)), self._core_of(int(number))
+        assumed = ", if blocks are dealt in turn" * (self.split is None)
         return (
             f"block n={block.item} d={block.planes.label()} c={block.channels.label()} "
-            f"m={block.positions.label()} (core {core}, if blocks are dealt in turn)"
+            f"m={block.positions.label()} (core {core}{assumed})"
         )
 
     def _describe_tile(self, item: int, n: int, plane: int, m: int) -> str:
