@@ -8,4 +8,10 @@ import lazy_loader
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# It needs Matplotlib, which is optional: a star import or `help` must work without it.
+__all__ = [name for name in __all__ if name != "plot"]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,4 +1,5 @@
 from . import nn as nn
+from . import plot as plot
 from . import reg as reg
 from .conv.api import conv3d as conv3d
 from .conv.api import conv3d_ncdhw as conv3d_ncdhw

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 import ascendjax as aj
+from ascendjax.conv.tiling.planner import plan_tiling
 from experiments.common import (
     peak_gb,
     print_header,
@@ -57,7 +58,9 @@ def main() -> None:
         best, preset = (aj.search_tiling(problem, preset=preset).cost for preset in (None, "api"))
         ratios.append(default.cycles / best.cycles)
         plan = functools.partial(aj.get_tiling, problem)
-        plan_seconds.append(statistics.median(timeit.repeat(plan, number=1, repeat=200)))
+        plan_seconds.append(
+            statistics.median(timeit.repeat(plan, plan_tiling.cache_clear, number=1, repeat=200))
+        )
         times = [f"{cost.microseconds:.1f}" for cost in (default, best, preset)]
         search_seconds = seconds(functools.partial(aj.search_tiling, problem))
         print_row(

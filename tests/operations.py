@@ -51,6 +51,11 @@ def _operator():
             x,
             grad,
         ),
+        "nn.emulate": (
+            aj.nn.emulate(lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME")),
+            x[:, :3, 0] // 9,
+            weight[:, :, 0] // 9,
+        ),
         "conv3d_transpose": (aj.conv3d_transpose, np.float16(grad // 9), np.float16(weight // 9)),
     }
 

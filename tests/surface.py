@@ -59,7 +59,8 @@ def commands(prefix, command):
 
 
 def surface():
-    return [*names("aj", aj), *commands("ascendjax", typer.main.get_command(app))]
+    library = [*names("aj", aj), *names("aj.plot", aj.plot)]
+    return [*library, *commands("ascendjax", typer.main.get_command(app))]
 
 
 if __name__ == "__main__":

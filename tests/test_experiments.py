@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from experiments import port_kernel, train
+import ascendjax as aj
+from experiments import any_model, loss_scaling, port_kernel, train
 
 
 def test_the_ported_kernel(capsys):
@@ -16,3 +17,17 @@ def test_training_with_ascend_numerics_follows_float32(tmp_path):
     for curve in others:
         assert 0 < np.abs(curve / plain - 1).max() < 0.02
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_device_gradients_stall_without_loss_scaling():
+    plain, stalled, scaled = loss_scaling.main(steps=25).values()
+    assert stalled[-1] == stalled[0]
+    assert scaled[-1] == pytest.approx(plain[-1], rel=0.02)
+    assert plain[-1] < plain[0] / 2
+
+
+@pytest.mark.slow
+def test_every_convolution_of_the_three_models_is_taken():
+    listings = [aj.nn.price(model)(*arguments) for model, arguments in any_model.models().values()]
+    assert [(len(each.layers), each.left) for each in listings] == [(5, {}), (4, {}), (3, {})]

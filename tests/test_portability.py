@@ -18,15 +18,9 @@ from tests.support import ROOT, assert_same_bits
 ON_THE_HOST = {
     *("bounding_tiling", "get_soc", "get_tiling", "list_socs", "read_tilings", "search_tiling"),
     *("stack_tilings", "tile_schedule", "trans_data_tmp_size", "validate_batch", "write_tiling"),
-    *(
-        "validate_table",
-        "write_goldens",
-        "calibrate",
-        "search_tilings",
-        "explain_case",
-        "nn.list_convolutions",
-        "nn.swap_convolutions",
-    ),
+    *("validate_table", "write_goldens", "calibrate", "search_tilings", "explain_case"),
+    *("nn.list_convolutions", "nn.price", "nn.drift"),
+    *("nn.swap_convolutions", "nn.restore_convolutions"),
 }
 """Python that plans, or that drives the operations below."""
 

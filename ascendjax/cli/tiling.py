@@ -74,7 +74,7 @@ def plot(
     from ascendjax.conv.tiling.check import runnable
     from ascendjax.io.tilings.file import read_one
     from ascendjax.plot.saving import save_figure
-    from ascendjax.plot.tiling import tiling_figure
+    from ascendjax.plot.tiling_figure import tiling_figure
 
     stored = read_one(file, index, report.note)
     verdict, cost = _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch, hf32=hf32)

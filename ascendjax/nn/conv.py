@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -23,10 +24,16 @@ from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, to_jax
 from ascendjax.layout.convert import FormatLike, convert_format
 from ascendjax.layout.formats import DataFormat
+from ascendjax.nn.numerics import Numerics
 
 BLOCKED = DataFormat.NDC1HWC0
 
-_convolve = jax.jit(differentiable_conv, static_argnums=0)
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _convolve(
+    plan: ConvPlan, numerics: Numerics, x: jax.Array, weight: jax.Array, bias: jax.Array
+) -> jax.Array:
+    return numerics.around(functools.partial(differentiable_conv, plan), x, weight, bias)
 
 
 class Conv3d(eqx.Module):
@@ -34,7 +41,7 @@ class Conv3d(eqx.Module):
 
     It takes Equinox's arguments, and one key gives the same `weight` and `bias`. They are float32
     unless `dtype` says otherwise. The result is rounded to `compute_dtype` and returned in the
-    input's type. Gradients see the rounded operands, but are never rounded themselves.
+    input's type. Gradients see the rounded operands.
 
     Args:
         in_channels: of the input.
@@ -53,6 +60,8 @@ class Conv3d(eqx.Module):
         soc: the chip for which it picks.
         data_format: of input and result. NCDHW is (C, D, H, W); NDC1HWC0 is (D, C1, H, W, C0).
         hf32: with a `compute_dtype` of float32, round the operands to 11 mantissa bits.
+        saturate: clamp to the finite limits of `compute_dtype`, and turn NaN into 0.
+        backward: "float32" never rounds a gradient, and "device" rounds them as the chip does.
 
     >>> layer = Conv3d(3, 8, 3, padding="SAME", key=jax.random.key(0))
     >>> layer(jnp.ones((3, 4, 5, 6))).shape
@@ -76,6 +85,8 @@ class Conv3d(eqx.Module):
     soc: Soc = eqx.field(static=True, repr=False)
     data_format: DataFormat = eqx.field(static=True)
     hf32: bool = eqx.field(static=True)
+    saturate: bool = eqx.field(static=True)
+    backward: str = eqx.field(static=True)
 
     def __init__(
         self,
@@ -96,7 +107,10 @@ class Conv3d(eqx.Module):
         soc: SocLike = "A2",
         data_format: FormatLike = "NCDHW",
         hf32: bool = False,
+        saturate: bool = False,
+        backward: str = "float32",
     ) -> None:
+        self.saturate, self.backward = bool(saturate), backward
         groups, self.hf32 = as_int(groups, "Conv3d: groups", low=1), hf32
         shape = (in_channels, out_channels, kernel_size, stride, padding, dilation)
         master = as_dtype("float32" if dtype is None else dtype, "Conv3d: dtype")
@@ -130,6 +144,7 @@ class Conv3d(eqx.Module):
         t = self.tiling
         problem = self._problem(self._spans() if t is None else (t.orgDi, t.orgHi, t.orgWi), 1)
         tiling_for("Conv3d", problem, t, self.soc)
+        Numerics(problem.precision, self.saturate, self.backward)
 
     def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
         """Convolve one example; use `jax.vmap` for a batch.
@@ -152,8 +167,14 @@ class Conv3d(eqx.Module):
                 f"Conv3d: weight has shape {self.weight.shape}, not {problem.weight_shape}."
             )
         bias = jnp.zeros(self.out_channels, np.float32) if self.bias is None else self.bias.ravel()
-        plan = ConvPlan(problem, tiling, self.data_format, PLAIN)
-        return _convolve(plan, x[None], self.weight, bias)[0]
+        plan = ConvPlan(problem, tiling, self.data_format, PLAIN, self.soc, self.tiling is not None)
+        return _convolve(
+            plan,
+            Numerics(problem.precision, self.saturate, self.backward),
+            x[None],
+            self.weight,
+            bias,
+        )[0]
 
     def problem(self, shape: Sequence[int], *, batch: int = 1) -> Conv3DProblem:
         """Describe this layer for `search_tiling` and `estimate`.

@@ -1,27 +1,16 @@
-"""What a model's convolutions would cost on the chip."""
+"""The report of what a function's convolutions would cost on the chip."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Callable, Iterator
-
-import equinox as eqx
-import jax
-from jax.ad_checkpoint import checkpoint_name
 
 from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
-from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
-from ascendjax.core.args import as_int
 from ascendjax.core.arith import round_up
-from ascendjax.core.chips import SocLike, get_soc
-from ascendjax.core.words import ArrayLike, to_jax
-from ascendjax.nn.conv import Conv3d
-from ascendjax.nn.swap import map_convolutions, swap_convolutions
-from ascendjax.search.cost import Estimate, estimate
+from ascendjax.nn.tables import Table
+from ascendjax.search.cost import Estimate
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -29,12 +18,14 @@ class ListedConvolution:
     """One call of one layer.
 
     Attributes:
-        path: the layer's place in the model.
-        problem: the convolution that it runs.
-        tiling: its own, else `get_tiling`'s.
+        path: the place of the layer's weight in the model, or else its `source`.
+        problem: the convolution that the chip runs for it.
+        tiling: the one that was priced.
         soc: the chip's name.
         cost: of one call.
         repeats: how often it runs: more than once inside `lax.scan`.
+        source: the file and line from which it was called.
+        remark: what was assumed in pricing it, if anything.
     """
 
     path: str
@@ -43,10 +34,17 @@ class ListedConvolution:
     soc: str
     cost: Estimate
     repeats: int
+    source: str = ""
+    remark: str = ""
 
     def __repr__(self) -> str:
         repeats = f" x {self.repeats}" if self.repeats > 1 else ""
         return f"<ListedConvolution: {self.path}, {self.cost.microseconds:.1f} us{repeats}>"
+
+    @property
+    def name(self) -> str:
+        """The same as `path`."""
+        return self.path
 
     @property
     def padding_waste(self) -> float:
@@ -58,24 +56,40 @@ class ListedConvolution:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ConvolutionList:
-    """What `list_convolutions` gives.
+    """What `price` and `list_convolutions` give. Print it for a table.
 
     Attributes:
         layers: the calls, in order.
-        left: the reason for each convolution that could not be priced, by its path.
+        left: the reason for each convolution that could not be priced, by its name.
+        left_shares: the share of each of those in all the multiplications of the function.
+        product_share: the same for its matrix products together, which are never priced.
     """
 
     layers: tuple[ListedConvolution, ...]
     left: dict[str, str]
+    left_shares: dict[str, float] = dataclasses.field(default_factory=dict)
+    product_share: float = 0.0
 
     @property
     def microseconds(self) -> float:
         """Of the listed convolutions alone, one after another."""
         return sum(float(layer.cost.microseconds) * layer.repeats for layer in self.layers)
 
+    @property
+    def unpriced_share(self) -> float:
+        """Of the multiplications, those that `microseconds` leaves out."""
+        return sum(self.left_shares.values()) + self.product_share
+
     def __repr__(self) -> str:
         left = f"; {len(self.left)} not counted" if self.left else ""
+        left += f"; {self.unpriced_share:.0%} of the work unpriced" * (self.unpriced_share > 0)
         return f"<ConvolutionList: {len(self.layers)} call(s), {self.microseconds:.1f} us{left}>"
+
+    def __str__(self) -> str:
+        return self.explain()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
 
     def explain(self) -> str:
         """Put the list in words.
@@ -83,91 +97,47 @@ class ConvolutionList:
         Returns:
             A table with a row for each call, the total, and what was not counted.
         """
-        titles = ("Layer", "Input", "Weight", "mL0 x kL0 x nL0", "Padding waste", "Estimate, us")
-        rows = [titles, *map(_cells, self.layers)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return self._table().text()
+
+    def records(self) -> list[dict[str, object]]:
+        """Export the list, as for `json.dump` or `pandas.DataFrame`.
+
+        Returns:
+            Plain data for each call.
+        """
+        return [
+            {
+                **{
+                    key: getattr(layer, key)
+                    for key in ("name", "source", "repeats", "soc", "remark")
+                },
+                "input_shape": list(layer.problem.input_shape),
+                "weight_shape": list(layer.problem.weight_shape),
+                "groups": layer.problem.groups,
+                "microseconds": float(layer.cost.microseconds),
+                "bottleneck": layer.cost.bottleneck,
+                "padding_waste": layer.padding_waste,
+                "tiling": dict(vars(layer.tiling)),
+            }
+            for layer in self.layers
+        ]
+
+    def _table(self) -> Table:
+        titles = ("Layer", "Input", "Weight", "mL0 x kL0 x nL0", "Padding waste", "Bottleneck")
         chips = " and ".join(sorted({layer.soc for layer in self.layers}))
         total = f"Modelled total: {self.microseconds:.1f} us on {chips}."
-        left = [f"Not counted: {path}: {reason}" for path, reason in self.left.items()]
-        return "\n".join(
-            [*table, total, *left] if self.layers else ["Found no Conv3d to price.", *left]
+        notes = [total if self.layers else "Found no Conv3d to price."]
+        notes += dict.fromkeys(
+            f"{layer.path}: {layer.remark}." for layer in self.layers if layer.remark
         )
-
-
-def list_convolutions(
-    model: Callable[..., object],
-    *args: object,
-    batch: int = 1,
-    soc: SocLike | None = None,
-    **kwargs: object,
-) -> ConvolutionList:
-    """Trace `model(*args, **kwargs)` in inference mode, computing nothing, and price each Conv3d.
-
-    Equinox's layers are priced as if swapped. Arguments may be `jax.ShapeDtypeStruct`s. Every
-    branch of a `cond` counts, and the body of a `while_loop` counts once.
-
-    Args:
-        model: an Equinox module.
-        *args: its positional arguments.
-        batch: examples per call on the chip. The model's own `vmap` multiplies it.
-        soc: the chip; by default, each layer's own.
-        **kwargs: the model's keyword arguments.
-
-    Returns:
-        The `.layers` with their costs, the total `.microseconds`, and what was `.left` out.
-    """
-    batch = as_int(batch, "list_convolutions: batch", low=1)
-    calls: dict[str, tuple[str, Conv3d, tuple[int, ...]]] = {}
-
-    def watch(path: str, layer: object) -> object:
-        if not isinstance(layer, Conv3d):
-            return layer
-
-        def mark(x: jax.Array) -> jax.Array:
-            name = f"ascendjax call {len(calls)}"
-            calls[name] = path, layer, x.shape
-            return checkpoint_name(x, name)
-
-        return _Watched(layer, mark)
-
-    def priced(name: str, size: int, repeats: int) -> ListedConvolution:
-        path, layer, shape = calls[name]
-        problem = layer.problem(shape, batch=batch * size // math.prod(shape))
-        chip = get_soc(soc or layer.soc)
-        tiling = tiling_for("list_convolutions", problem, layer.tiling, chip)
-        cost = estimate(tiling, problem, soc=chip)
-        return ListedConvolution(path, problem, tiling, chip.name, cost, repeats)
-
-    swapped, left = swap_convolutions(eqx.nn.inference_mode(model), soc=soc or "A2")
-    trace = eqx.filter_make_jaxpr(lambda model, args, kwargs: model(*args, **kwargs))
-    program = trace(map_convolutions(watch, swapped), args, kwargs)[0]
-    layers = (priced(name, *rest) for name, *rest in _marks(program, 1) if name in calls)
-    return ConvolutionList(tuple(layers), left)
-
-
-class _Watched(Conv3d):
-    """A layer that marks its input in the trace. Counting its calls would miss cached ones."""
-
-    mark: Callable[[jax.Array], jax.Array] = eqx.field(static=True)
-
-    def __init__(self, layer: Conv3d, mark: Callable[[jax.Array], jax.Array]) -> None:
-        for field in dataclasses.fields(layer):
-            setattr(self, field.name, getattr(layer, field.name))
-        self.mark = mark
-
-    def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
-        return super().__call__(self.mark(to_jax(x)))
-
-
-def _marks(program: object, repeats: int) -> Iterator[tuple[str, int, int]]:
-    """Each named value's name, its size, and how often the scans around it run."""
-    for equation in getattr(program, "eqns", ()):
-        kind, parameters = equation.primitive.name, equation.params
-        if kind == "name":
-            yield parameters["name"], equation.outvars[0].aval.size, repeats
-        for inner in jax.tree.leaves(parameters):
-            yield from _marks(inner, repeats * (parameters["length"] if kind == "scan" else 1))
+        for name, reason in self.left.items():
+            share = (
+                f" ({self.left_shares[name]:.1%} of the work)" if name in self.left_shares else ""
+            )
+            notes.append(f"Not counted: {name}: {reason}{share}")
+        if self.product_share:
+            notes.append(f"Not counted: matrix products ({self.product_share:.1%} of the work)")
+        return Table((*titles, "Estimate, us"), list(map(_cells, self.layers)), notes)
 
 
 def _cells(layer: ListedConvolution) -> tuple[str, ...]:
@@ -178,5 +148,6 @@ def _cells(layer: ListedConvolution) -> tuple[str, ...]:
         ",".join(map(str, problem.weight_shape)),
         f"{t.mL0} x {t.kL0} x {t.nL0}",
         f"{layer.padding_waste:.0%}",
+        str(layer.cost.bottleneck),
         f"{float(layer.cost.microseconds):.1f}" + f" x {layer.repeats}" * (layer.repeats > 1),
     )

@@ -46,7 +46,7 @@ def test_a_swapped_model_keeps_its_parameters_and_nearly_its_result():
     leaves = zip(jax.tree.leaves(swapped), jax.tree.leaves(net), strict=True)
     assert all(a is b for a, b in leaves)
     assert 0 < np.abs(swapped(x) - net(x)).max() < 2**-6 * np.abs(net(x)).max()
-    assert eqx.tree_equal(aj.nn.swap_convolutions(swapped).model, swapped)
+    assert eqx.tree_equal(aj.nn.swap_convolutions(swapped, compute_dtype="bf16").model, swapped)
 
 
 @pytest.mark.parametrize(
@@ -135,5 +135,5 @@ def test_the_list_sees_through_jit_scan_and_vmap():
 
 
 def test_a_model_whose_layers_are_hidden_gets_a_warning():
-    with pytest.warns(UserWarning, match="Give the module itself"):
+    with pytest.warns(UserWarning, match="use aj.nn.emulate"):
         aj.nn.swap_convolutions(jax.vmap(Net()))

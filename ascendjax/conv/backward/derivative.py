@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import hashlib
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from ascendjax.conv.forward.executor import tiled_conv
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, storage_of
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import call_keeping_rule, move_bits, narrowed
+from ascendjax.core.chips import Soc
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -28,6 +31,9 @@ class ConvPlan:
     tiling: Tiling
     data_format: DataFormat = DataFormat.NDC1HWC0
     weight_format: DataFormat = DataFormat.FRACTAL_Z_3D
+    soc: Soc | None = None
+    """Of a layer, which is priced for that chip."""
+    has_own_tiling: bool = True
 
     def conversion(self, tensor: str, other: DataFormat) -> Conversion:
         """From the caller's format to `other`, or for the output from `other` to the caller's."""
@@ -37,6 +43,19 @@ class ConvPlan:
         return Conversion(
             LAYOUTS[src], LAYOUTS[dst], (), stored.logical, stored.lanes, stored.groups
         )
+
+
+PLANS: dict[str, ConvPlan] = {}
+"""By the name of their call in a trace, where `nn` must take each for one finished convolution."""
+
+
+def _labelled(plan: ConvPlan) -> Callable[..., Array]:
+    def convolve(x: Array, weight: Array, bias: Array) -> Array:
+        return tiled_conv(x, weight, bias, plan.tiling, plan.problem.precision)
+
+    convolve.__name__ = f"ascendjax_conv3d_{hashlib.sha256(repr(plan).encode()).hexdigest()[:16]}"
+    PLANS[convolve.__name__] = plan
+    return jax.jit(convolve)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -52,12 +71,10 @@ def differentiable_conv(plan: ConvPlan, x: Array, weight: Array, bias: Array) ->
         conversion = plan.conversion(tensor, DEVICE_FORMATS[tensor])
         return array if conversion.src == conversion.dst else move_bits(conversion, array)
 
-    out = tiled_conv(
+    out = _labelled(plan)(
         move("input", precision.round_operand(x)),
         move("weight", precision.round_operand(weight)),
         narrowed(bias, precision.bias_dtype).astype(jnp.float32),
-        plan.tiling,
-        precision,
     )
     return move("output", out).astype(x.dtype)
 

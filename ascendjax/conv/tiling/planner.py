@@ -6,6 +6,7 @@ kAL1), in float64, since a layer's sizes can be vast.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from enum import IntEnum
@@ -47,6 +48,7 @@ class _Choices(NamedTuple):
     k_blocks: list[int]
 
 
+@functools.lru_cache(maxsize=1024)
 def plan_tiling(smallest: Tiling, setting: Setting) -> Tiling:
     """First a few choices rank the core splits, and then all are tried on the best of those."""
     planner, p = _Planner(smallest, setting), setting.precision
