@@ -17,6 +17,7 @@ FIGURES = [
     "vector_speed",
     "validation_speed",
     "search_study",
+    "any_model",
 ]
 EXACTNESS = [f"tests/{name}" for name in ("layout", "vector", "reg", "conv", "nn", "verification")]
 

@@ -18,6 +18,7 @@ from .conv.tiling.schedule import tile_schedule as tile_schedule
 from .conv.tiling.struct import TConv3DApiTiling as TConv3DApiTiling
 from .conv.tiling.struct import stack_tilings as stack_tilings
 from .conv.tiling.traffic import Traffic as Traffic
+from .core.chips import CalibratedSoc as CalibratedSoc
 from .core.chips import Soc as Soc
 from .core.chips import get_soc as get_soc
 from .core.chips import list_socs as list_socs
@@ -33,9 +34,13 @@ from .layout.transdata import trans_data_tmp_size as trans_data_tmp_size
 from .reg.packing import HighLowPart as HighLowPart
 from .search.api import SearchResult as SearchResult
 from .search.api import search_tiling as search_tiling
+from .search.api import search_tilings as search_tilings
+from .search.calibration import calibrate as calibrate
 from .search.cost import Estimate as Estimate
 from .search.cost import estimate as estimate
 from .sweep.batch import validate_batch as validate_batch
+from .sweep.explaining import ExplainedCase as ExplainedCase
+from .sweep.explaining import explain_case as explain_case
 from .sweep.run_result import RunResult as RunResult
 from .sweep.runs import validate_table as validate_table
 from .sweep.runs import write_goldens as write_goldens
@@ -61,9 +66,3 @@ from .verification.conv import verify_conv3d as verify_conv3d
 from .verification.result import Verification as Verification
 
 __version__: str
-
-from .core.chips import CalibratedSoc as CalibratedSoc
-from .search.api import search_tilings as search_tilings
-from .search.calibration import calibrate as calibrate
-from .sweep.explaining import ExplainedCase as ExplainedCase
-from .sweep.explaining import explain_case as explain_case
