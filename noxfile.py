@@ -50,6 +50,13 @@ def types(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual in build/site. A broken link is an error."""
+    session.install(".", "mkdocs>=1.6,<2", "mkdocstrings[python]>=0.29", "pygments")
+    session.run("mkdocs", "build")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     session.install("-e", ".[test]")
     session.run("pytest", "-n", "2", *session.posargs)
