@@ -1,6 +1,7 @@
 """Test settings, here so that they also reach the docstring examples."""
 
 import hypothesis
+import threadpoolctl
 from beartype import beartype
 from jaxtyping import jaxtyped
 
@@ -11,6 +12,9 @@ from ascendjax.conv.forward import executor
 # jaxtyping's import hook would do this too, but it fails on Python 3.15.
 executor.tiled_conv = jaxtyped(executor.tiled_conv, typechecker=beartype)
 banded.banded_conv = jaxtyped(banded.banded_conv, typechecker=beartype)
+
+# Tests run in several processes, where BLAS's idle threads would spin on each other's cores.
+threadpoolctl.threadpool_limits(1)
 
 hypothesis.settings.register_profile(
     "seeded",

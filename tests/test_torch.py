@@ -11,6 +11,9 @@ from tests.support import BF16, assert_same_bits, refused
 
 torch = pytest.importorskip("torch")
 
+THROUGH_JAX = ("gradient", "batch", "create_mask", "emulate")
+"""These hand their arguments to JAX, or take no tensor."""
+
 
 def as_torch(array):
     if not isinstance(array, np.ndarray) or array.dtype.name in ("uint16", "uint32"):
@@ -23,7 +26,7 @@ def as_torch(array):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [n for n in OPERATIONS if not any(s in n for s in ("gradient", "batch", "create_mask"))]
+    "name", [name for name in OPERATIONS if not any(part in name for part in THROUGH_JAX)]
 )
 def test_every_operation(name):
     function, *arguments = OPERATIONS[name]

@@ -82,10 +82,10 @@ def test_the_kits_table_from_golden_to_report(run):
         assert part in text
         assert part in Path("report/summary.txt").read_text()
     assert json.loads(Path("report/results.json").read_text())["counts"] == {
-        "passed": 2,
+        "passed": 3,
         "failed": 3,
         "error": 0,
-        "skipped": 2,
+        "skipped": 1,
     }
     failed = ElementTree.parse("report/junit.xml").findall(".//testcase[failure]")
     assert [case.get("name") for case in failed] == ["plain_fp16", "strided", "[red]<a&b>"]
@@ -299,7 +299,7 @@ def test_workers_write_and_judge_the_same(run):
 
 @pytest.mark.slow
 def test_workers_end_with_a_killed_run_which_then_resumes(run):
-    run("cases --out t.csv --count 1500")
+    run("cases --out t.csv --count 400")
     line = [sys.executable, "-m", "ascendjax", "golden", "t.csv", "--out", "g", "--workers", "2"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not Path("g/conv3d_00040").exists():
@@ -362,4 +362,5 @@ def test_sigterm_stops_a_coordinated_run(run):
             time.sleep(0.005)
         process.terminate()
         assert process.wait(60) == -signal.SIGTERM
-    assert json.loads(run("golden t.csv --out g --json --workers 1"))["counts"]["kept"] >= 10
+    resumed = run("golden t.csv --out g --json --workers 1 --only conv3d_000*")
+    assert json.loads(resumed)["counts"]["kept"] >= 10

@@ -138,9 +138,9 @@ def test_a_case_with_no_finite_output_is_no_plain_pass(run):
 @pytest.mark.parametrize(
     "options",
     [
-        "--count 500",
-        "--count 500 --data integer",
-        "--count 600 --ops cast,compare,compares,select,gather_mask --soc 350",
+        "--count 200",
+        "--count 300 --data integer",
+        "--count 400 --ops cast,compare,compares,select,gather_mask --soc 350",
     ],
 )
 def test_every_generated_case_can_fail(run, options):

@@ -44,4 +44,6 @@ def _gradient(
     # A transposed convolution's output padding can leave room for more than it was given.
     missing = np.subtract(problem.output_shape, grad_output.shape)
     grad_output = as_multiplied(grad_output, problem.precision)
+    # Under `shard_map`, it must vary over the same devices as the sums.
+    grad_output += varying_zeros((operand,), (), np.float32)
     return pull_back(jnp.pad(grad_output, [(0, size) for size in missing.tolist()]))[0]

@@ -1,8 +1,8 @@
-"""What NaN and infinities add to a derivative.
+"""A derivative that is right for NaN and infinities too.
 
 `banded_conv` computes a few products that no output uses, and its transposes multiply those by
-zero. That would turn an infinity into NaN, in gradients that it has no part in. So such values are
-taken out of its operands, and convolved here, slowly, and only if there are any.
+zero. That would turn an infinity into NaN, in gradients that it has no part in. So operands that
+hold such values are convolved here instead, slowly.
 """
 
 import functools
@@ -24,23 +24,24 @@ def change_of_products(
     values: dict[str, Array], changes: dict[str, Array], problem: Conv3DProblem
 ) -> Array:
     """Of the unrounded convolution, for changes of its "input", its "weight" or both."""
-    finite = {name: jnp.where(jnp.isfinite(v), v, 0) for name, v in values.items()}
     # A change of one operand meets the values of the other.
     met = [values["weight" if name == "input" else "input"] for name in changes]
     has_specials = any_in_batch(~jnp.stack([jnp.isfinite(each).all() for each in met]).all())
 
-    def change(convolve: Callable[..., Array], operands: dict[str, Array]) -> Array:
-        def of(changing: dict[str, Array]) -> Array:
-            both = operands | changing
-            return convolve(both["input"], both["weight"], problem)
+    def change(convolve: Callable[..., Array]) -> Callable[..., Array]:
+        # Without the checkpoint, each branch would keep its own copies of the operands.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def branch(values: dict[str, Array], changes: dict[str, Array]) -> Array:
+            def of(changing: dict[str, Array]) -> Array:
+                both = values | changing
+                return convolve(both["input"], both["weight"], problem)
 
-        return jax.jvp(of, ({name: operands[name] for name in changes},), (changes,))[1]
+            return jax.jvp(of, ({name: values[name] for name in changes},), (changes,))[1]
 
-    def with_specials(total: Array) -> Array:
-        specials = {name: jnp.where(jnp.isfinite(v), 0, v) for name, v in values.items()}
-        return total + change(functools.partial(over_groups, _tap_by_tap), specials)
+        return branch
 
-    return lax.cond(has_specials, with_specials, lambda total: total, change(banded_conv, finite))
+    carefully = change(functools.partial(over_groups, _tap_by_tap))
+    return lax.cond(has_specials, carefully, change(banded_conv), values, changes)
 
 
 def _tap_by_tap(x: Array, weight: Array, problem: Conv3DProblem) -> Array:
