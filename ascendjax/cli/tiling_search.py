@@ -1,5 +1,6 @@
 """`ascendjax tiling search`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,8 @@ from ascendjax.core.errors import AscendError
 
 if TYPE_CHECKING:
     from ascendjax.conv.problem import Conv3DProblem
+    from ascendjax.conv.tiling.struct import Tiling
+    from ascendjax.core.chips import Soc
     from ascendjax.io.tilings.layers import Layer
 
 _CAVEAT = "Times are modelled. The vendor's API does not let users set these fields."
@@ -40,7 +43,7 @@ def search(
     groups: options.Groups = None,
     hf32: options.Hf32 = None,
     distinct: Annotated[
-        bool, typer.Option("--distinct", help="Let --top-k differ in their L0 tiles.")
+        bool, typer.Option("--distinct", help="Let --top-k differ in L0 tiles, and save them all.")
     ] = False,
 ) -> None:
     """Find the tiling with the least modelled time, for one layer or a whole network."""
@@ -114,7 +117,7 @@ def _search_layer(
         stage("Searching")
         found = aj.search_tiling(problem, **keywords)
     if out is not None:
-        aj.write_tiling(out, found.best, problem, soc=soc)
+        _save(out, found.tilings if keywords["distinct"] else [found.best], problem, soc)
     default = aj.estimate(aj.get_tiling(problem, soc=soc), problem, soc=soc).microseconds
     best = check_in(found.cost.setting, found.best, problem)
     others = list(zip(found.tilings, found.costs, strict=True))[1:]
@@ -131,6 +134,24 @@ def _search_layer(
         changes = (f"{k}={v}" for k, v in vars(t).items() if v != getattr(found.best, k))
         rows.append((f"No. {rank}", f"{cost.microseconds:.1f} us with {' '.join(changes)}"))
     return figures, rows
+
+
+def _save(out: Path, tilings: "Sequence[Tiling]", problem: "Conv3DProblem", soc: "Soc") -> None:
+    """All of them, or the first where the form holds only one for a layer."""
+    from ascendjax.conv.tiling.setting import resolve_setting
+    from ascendjax.io.tilings import file
+    from ascendjax.io.tilings.document import FORMAT_VERSION, tiling_document
+    from ascendjax.io.tilings.knowledge_base import is_knowledge_base
+
+    if len(tilings) == 1 or file.is_binary(out) or is_knowledge_base(out):
+        file.write_tiling(out, tilings[0], problem, soc=soc)
+    elif file.is_for_a_kernel(out):
+        named = [(f"candidate {index}", t, problem) for index, t in enumerate(tilings)]
+        file.write_for_a_kernel(out, named, soc)
+    else:
+        setting = resolve_setting("tiling search", problem, soc)
+        documents = [tiling_document(t, setting) for t in tilings]
+        file.write_json(out, {"format_version": FORMAT_VERSION, "tilings": documents})
 
 
 def _search_network(

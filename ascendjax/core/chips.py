@@ -241,7 +241,9 @@ def _read_chip(path: Path) -> CalibratedSoc:
         version, base = document["format_version"], _BY_NAME[_key(document["soc"])]
         pipes = PipeRates(**{name: float(value) for name, value in document["pipes"].items()})
         errors = {k: tuple(map(float, document.get(k, ()))) for k in ("errors", "errors_before")}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except OSError as error:
+        raise AscendError(f"cannot read the chip file {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise AscendError(
             f"{path} is not a chip file with format_version, soc and pipes ({error!r}); `tiling "
             "calibrate` writes one."

@@ -21,6 +21,7 @@ from ascendjax.core.dtypes import DTypeLike
 from ascendjax.nn.emulation import as_on_the_chip, setting_for
 from ascendjax.nn.numerics import Numerics
 from ascendjax.nn.tables import Table
+from ascendjax.nn.tracing.atoms import array_type
 from ascendjax.nn.tracing.interpreter import Interpreter
 from ascendjax.nn.tracing.program import Site, Trace, trace_with_names, unique_names
 
@@ -184,7 +185,7 @@ class _TwoRuns:
         jax.debug.callback(
             lambda values: self.plain_calls[site].append(jax.device_get(values)), figures
         )
-        return out.astype(site.equation.outvars[0].aval.dtype)
+        return out.astype(array_type(site.equation.outvars[0]).dtype)
 
     def _emulating(self, site: Site, x: Array, weight: Array, bias: Array | None) -> Array:
         def keep(sample: Array, overflows: Array) -> None:

@@ -25,6 +25,7 @@ from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.nn.numerics import Numerics
+from ascendjax.nn.tracing.atoms import array_type
 from ascendjax.nn.tracing.general import GeneralConv
 from ascendjax.nn.tracing.interpreter import Interpreter
 from ascendjax.nn.tracing.program import Site, trace_in_place
@@ -88,7 +89,7 @@ def as_on_the_chip(
 ) -> Array:
     assert site.general is not None
     out = _convolve(site.general, numerics, soc, x, weight, bias)
-    return out.astype(site.equation.outvars[0].aval.dtype)
+    return out.astype(array_type(site.equation.outvars[0]).dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -96,3 +96,17 @@ def test_validate_locates_errors_by_the_operators_dump(run):
     )
     Path("out/c_dyn_tiling_data.bin").write_bytes(bytes(range(156)) * 2)
     assert "dumped tiling could not be used" in run("validate t.csv g --outputs out", 1)
+
+
+@pytest.mark.slow
+def test_distinct_candidates_are_saved_to_be_timed(run):
+    search = "tiling search --input-shape 1,32,2,12,12 --weight-shape 48,32,1,3,3 --top-k 3"
+    run(f"{search} --out best.json")
+    run(f"{search} --distinct --out three.json")
+    run(f"{search} --distinct --out three.h")
+    three = aj.read_tilings("three.json")
+    assert aj.read_tilings("best.json") == three[:1]
+    assert len({(t.mL0, t.kL0, t.nL0) for t in three}) == 3
+    assert Path("three.h").read_text().count("constexpr Tiling k_candidate_") == 3
+    assert "three.json[2]" in run("tiling compare three.json")
+    assert "cannot read the chip file chip.json" in run(f"{search} --soc chip.json", status=2)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
+from ascendjax.nn.tracing.atoms import array_type
+
 _KEEPING_ORDER = ("reshape", "squeeze", "broadcast_in_dim")
 
 
@@ -33,7 +35,7 @@ class BiasFinder:
 
     def after(self, convolution: JaxprEqn) -> BiasAddition | None:
         """Nothing else may read the result on its way to the addition."""
-        value, moves = convolution.outvars[0], []
+        value, moves = convolution.outvars[0], list[int]()
         axis: int | None = convolution.params["dimension_numbers"].out_spec[1]
         while (
             axis is not None and len(self.readers[value]) == 1 and (index := self.readers[value][0])
@@ -41,7 +43,7 @@ class BiasFinder:
             reader = self.equations[index]
             if reader.primitive.name == "add":
                 other = reader.invars[reader.invars[0] is value]
-                is_whole = reader.outvars[0].aval.shape == value.aval.shape
+                is_whole = array_type(reader.outvars[0]).shape == array_type(value).shape
                 if is_whole and isinstance(other, Var) and self._is_per_channel(other, axis, value):
                     return BiasAddition(moves, index, other, axis)
                 return None
@@ -50,12 +52,16 @@ class BiasFinder:
         return None
 
     def _is_per_channel(self, bias: Var, axis: int, out: Var) -> bool:
-        shape, channels, maker = bias.aval.shape, out.aval.shape[axis], self.makers.get(bias)
-        if len(shape) != out.aval.ndim or shape[axis] != channels:
+        shape, channels, maker = (
+            array_type(bias).shape,
+            array_type(out).shape[axis],
+            self.makers.get(bias),
+        )
+        if len(shape) != array_type(out).ndim or shape[axis] != channels:
             return False
         if maker is not None and maker.primitive.name == "broadcast_in_dim":
             sizes = zip(
-                maker.params["broadcast_dimensions"], maker.invars[0].aval.shape, strict=True
+                maker.params["broadcast_dimensions"], array_type(maker.invars[0]).shape, strict=True
             )
             return all(size == 1 or place == axis for place, size in sizes)
         return math.prod(shape) == channels
@@ -68,7 +74,7 @@ def _axis_after(move: JaxprEqn, axis: int) -> int | None:
     is_reordering = move.primitive.name == "reshape" and move.params["dimensions"] is not None
     if move.primitive.name not in _KEEPING_ORDER or is_reordering:
         return None
-    before, after = move.invars[0].aval.shape, move.outvars[0].aval.shape
+    before, after = array_type(move.invars[0]).shape, array_type(move.outvars[0]).shape
     wanted = math.prod(before), before[axis], math.prod(before[axis + 1 :])
     places = range(len(after))
     return next(

@@ -13,11 +13,12 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.args import Shape
 from ascendjax.core.dtypes import is_float
 from ascendjax.layout.groups import MAX_GROUPS
+from ascendjax.nn.tracing.atoms import array_type
 
 
 def reason_to_leave(equation: JaxprEqn) -> str:
     """Empty if the chip has an operator for it."""
-    x, weight, out = (variable.aval for variable in (*equation.invars, *equation.outvars))
+    x, weight, out = (array_type(variable) for variable in (*equation.invars, *equation.outvars))
     if not all(is_float(each.dtype) for each in (x, weight, out)):
         return f"it is of {x.dtype}, and only floats are modelled."
     if not 1 <= x.ndim - 2 <= 3:
@@ -36,10 +37,13 @@ def reason_to_leave(equation: JaxprEqn) -> str:
 
 def flops_of(equation: JaxprEqn) -> float:
     """Without the products with the zeros of an input dilation."""
-    weight, numbers = equation.invars[1].aval, equation.params["dimension_numbers"]
+    weight, numbers = array_type(equation.invars[1]), equation.params["dimension_numbers"]
     per_output = weight.size / max(weight.shape[numbers.rhs_spec[0]], 1)
     return (
-        2 * equation.outvars[0].aval.size * per_output / math.prod(equation.params["lhs_dilation"])
+        2
+        * array_type(equation.outvars[0]).size
+        * per_output
+        / math.prod(equation.params["lhs_dilation"])
     )
 
 
@@ -68,8 +72,8 @@ class GeneralConv:
 
         return cls(
             numbers,
-            volume(equation.invars[0].aval.shape, numbers.lhs_spec),
-            volume(equation.invars[1].aval.shape, numbers.rhs_spec),
+            volume(array_type(equation.invars[0]).shape, numbers.lhs_spec),
+            volume(array_type(equation.invars[1]).shape, numbers.rhs_spec),
             ones + tuple(given["window_strides"]),
             ((0, 0),) * len(ones) + tuple((int(low), int(high)) for low, high in given["padding"]),
             ones + tuple(given["lhs_dilation"]),

@@ -80,7 +80,10 @@ class Interpreter:
                 body, prevent_cse=bool(given["prevent_cse"]), policy=given["policy"]
             )(*operands)
         if kind == "shard_map":
-            specs = {"in_specs": tuple(given["in_specs"]), "out_specs": list(given["out_specs"])}
+            specs: dict[str, Any] = {
+                "in_specs": tuple(given["in_specs"]),
+                "out_specs": list(given["out_specs"]),
+            }
             options = {"axis_names": manual_axes(equation), "check_vma": given["check_vma"]}
             return jax.shard_map(body, mesh=given["mesh"], **specs, **options)(*operands)
 

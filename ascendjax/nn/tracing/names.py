@@ -5,7 +5,8 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 from jax.extend.core import JaxprEqn
@@ -50,10 +51,8 @@ def _enclosed(function: object, depth: int) -> Iterator[object]:
 
 def source_line(equation: JaxprEqn) -> str:
     trace = equation.source_info.traceback
-    frames = (
-        frame
-        for frame in (trace.frames if trace else ())
-        if not _IN_A_LIBRARY.search(frame.file_name)
-    )
-    frame = next(frames, None)
-    return f"{os.path.basename(frame.file_name)}:{frame.line_num}" if frame else "convolution"
+    frames: Sequence[Any] = trace.frames if trace else ()
+    for frame in frames:
+        if not _IN_A_LIBRARY.search(frame.file_name):
+            return f"{os.path.basename(frame.file_name)}:{frame.line_num}"
+    return "convolution"

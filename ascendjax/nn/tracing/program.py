@@ -11,6 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 from ascendjax.conv.backward.derivative import PLANS, ConvPlan
 from ascendjax.conv.problem import device_shapes
+from ascendjax.nn.tracing.atoms import array_type
 from ascendjax.nn.tracing.bias import BiasAddition, BiasFinder
 from ascendjax.nn.tracing.general import GeneralConv, flops_of, reason_to_leave
 from ascendjax.nn.tracing.names import enclosed_names, layer_name, source_line
@@ -55,7 +56,7 @@ class Program:
         context: _Context,
     ) -> None:
         self.traced, self.consts = traced, getattr(traced, "consts", [])
-        self.jaxpr: Jaxpr = getattr(traced, "jaxpr", traced)
+        self.jaxpr = traced if isinstance(traced, Jaxpr) else traced.jaxpr
         self.steps: dict[int, Site | list[Program]] = {}
         """The equations that are convolutions, or have some inside."""
         self.product_flops = 0.0
@@ -150,13 +151,13 @@ def _site(
 
 def batching_of(equation: JaxprEqn, plan: ConvPlan) -> int:
     """By how much `vmap` has multiplied one of this package's own convolutions."""
-    return equation.outvars[0].aval.size // math.prod(device_shapes(plan.problem)["output"])
+    return array_type(equation.outvars[0]).size // math.prod(device_shapes(plan.problem)["output"])
 
 
 def _product_flops(equation: JaxprEqn) -> float:
     (summed, _), _ = equation.params["dimension_numbers"]
-    depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
-    return 2.0 * equation.outvars[0].aval.size * depth
+    depth = math.prod(array_type(equation.invars[0]).shape[axis] for axis in summed)
+    return 2.0 * array_type(equation.outvars[0]).size * depth
 
 
 class Trace(NamedTuple):
@@ -191,8 +192,8 @@ def trace_with_names(
 
     def call(*arrays: Any) -> Any:
         given = dict(zip(traced, arrays, strict=True))
-        own, own_args, own_kwargs = structure.unflatten(
-            [given.get(at, leaf) for at, leaf in enumerate(leaves)]
+        own, own_args, own_kwargs = jax.tree.unflatten(
+            structure, [given.get(at, leaf) for at, leaf in enumerate(leaves)]
         )
         return own(*own_args, **own_kwargs)
 
@@ -206,4 +207,6 @@ def _trace(
     traced, shapes, others = eqx.filter_make_jaxpr(call)(*arrays)
     structure = jax.tree.structure(shapes)
     program = Program(traced, names, enclosed, _Context())
-    return Trace(program, arrays, lambda outputs: eqx.combine(structure.unflatten(outputs), others))
+    return Trace(
+        program, arrays, lambda outputs: eqx.combine(jax.tree.unflatten(structure, outputs), others)
+    )
