@@ -5,13 +5,11 @@ import threadpoolctl
 from beartype import beartype
 from jaxtyping import jaxtyped
 
-from ascendjax.conv.backward import banded
 from ascendjax.conv.forward import executor
 
 # Shape annotations are enforced on the jitted bodies; public functions refuse bad input themselves.
 # jaxtyping's import hook would do this too, but it fails on Python 3.15.
 executor.tiled_conv = jaxtyped(executor.tiled_conv, typechecker=beartype)
-banded.banded_conv = jaxtyped(banded.banded_conv, typechecker=beartype)
 
 # Tests run in several processes, where BLAS's idle threads would spin on each other's cores.
 threadpoolctl.threadpool_limits(1)

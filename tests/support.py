@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
@@ -58,3 +59,8 @@ def published_tiling():
 
 def workloads():
     return [layer.problem for layer in read_layers(ROOT / "experiments" / "workloads.json")]
+
+
+only_on_a_cpu = pytest.mark.skipif(
+    jax.default_backend() != "cpu", reason="an accelerator's convolution adds in its own order"
+)

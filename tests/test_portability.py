@@ -74,13 +74,17 @@ def test_a_64_bit_type_would_be_seen(dtype):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 @pytest.mark.slow
-def test_products_take_16_bit_operands_and_give_float32(name, platform):
-    module, narrow = exported(name, platform), "bf16" if "bfloat16" in name else "f16"
-    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*: (\(.*\) -> \S+)", module)
-    # A reference may not rest on 16-bit products, which truncate as they add.
-    operand = "f32" if name.startswith("verify") else narrow
-    found = {tuple(re.findall(r"x(b?f\d+)>", types)) for types in products}
-    assert found == {(operand, operand, "f32")}
+def test_products_give_float32_and_lose_no_digit_of_their_operands(name, platform):
+    module = exported(name, platform)
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", module)
+    # By default, a GPU keeps float16's digits and a TPU bfloat16's. A reference needs float32's.
+    fits_the_default = (platform == "cuda" or "bfloat16" in name) and not name.startswith("verify")
+    assert products
+    for product in products:
+        assert re.search(r"-> tensor<\S*xf32>", product)
+        is_at_full_rate = "HIGHEST" not in product or "f16>" in product
+        assert "HIGHEST" in product or fits_the_default
+        assert is_at_full_rate or not fits_the_default
 
 
 @pytest.mark.parametrize("name", [name for name in OPERATIONS if "bfloat16" not in name])

@@ -239,16 +239,31 @@ def per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
 
 
 def over_groups(
-    convolve: Callable[..., Tree], x: jax.Array, weight: jax.Array, problem: Conv3DProblem
+    compute: Callable[..., Tree],
+    left: jax.Array,
+    right: jax.Array,
+    problem: Conv3DProblem,
+    wanted: str = "output",
 ) -> Tree:
-    """`convolve(x, weight, problem)` for every group at once, with all tensors in NCDHW."""
-    (n, _, *volume), (co, ci, *kernel), groups = x.shape, weight.shape, problem.groups
+    """`compute(left, right, problem)` for every group at once, with all tensors in NCDHW.
+
+    It gives the wanted one of the input, the output and the weight from the others, in that order.
+    """
+    (n, _, *volume), (co, ci, *kernel), groups = (
+        problem.input_shape,
+        problem.weight_shape,
+        problem.groups,
+    )
     if groups == 1:
-        return convolve(x, weight, problem)
+        return compute(left, right, problem)
     one = dataclasses.replace(
         problem, input_shape=(n, ci, *volume), weight_shape=(co // groups, ci, *kernel), groups=1
     )
-    results = jax.vmap(lambda x, weight: convolve(x, weight, one), (1, 0), 1)(
-        x.reshape(n, groups, ci, *volume), weight.reshape(groups, *one.weight_shape)
-    )
-    return jax.tree.map(lambda result: result.reshape(problem.output_shape), results)
+    group_axes = {"input": 1, "output": 1, "weight": 0}
+    out_axis, in_axes = group_axes.pop(wanted), tuple(group_axes.values())
+    by_group = [
+        tensor.reshape(*tensor.shape[:axis], groups, -1, *tensor.shape[axis + 1 :])
+        for tensor, axis in zip((left, right), in_axes, strict=True)
+    ]
+    results = jax.vmap(lambda left, right: compute(left, right, one), in_axes, out_axis)(*by_group)
+    return jax.tree.map(lambda result: result.reshape(getattr(problem, f"{wanted}_shape")), results)

@@ -210,7 +210,7 @@ def _require_transposable(
 def _transposed(
     x: jax.Array, weight: jax.Array, bias: jax.Array | None, problem: Conv3DProblem
 ) -> jax.Array:
-    out = rounded_to(input_gradient(x, weight, problem), problem.dtype)
+    out = input_gradient(x, weight, problem)
     if bias is None:
         return out
     per_channel = bias.astype(jnp.float32).reshape(1, -1, 1, 1, 1)

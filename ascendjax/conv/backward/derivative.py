@@ -7,17 +7,19 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
+from ascendjax.conv.accelerated import forward_sums
 from ascendjax.conv.backward.gradients import as_multiplied
-from ascendjax.conv.backward.specials import change_of_products
+from ascendjax.conv.backward.products import Products
 from ascendjax.conv.forward.executor import tiled_conv
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, storage_of
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.bits import call_keeping_rule, move_bits, narrowed
+from ascendjax.core.bits import call_keeping_rule, narrowed
 from ascendjax.core.chips import Soc
-from ascendjax.layout.convert import Conversion
+from ascendjax.layout.convert import Conversion, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
 PLAIN = DataFormat.NCDHW
@@ -51,11 +53,37 @@ PLANS: dict[str, ConvPlan] = {}
 
 def _labelled(plan: ConvPlan) -> Callable[..., Array]:
     def convolve(x: Array, weight: Array, bias: Array) -> Array:
-        return tiled_conv(x, weight, bias, plan.tiling, plan.problem.precision)
+        return lax.platform_dependent(
+            x,
+            weight,
+            bias,
+            cpu=functools.partial(_in_tiles, plan),
+            cuda=functools.partial(_at_once, plan, "cuda"),
+            tpu=functools.partial(_at_once, plan, "tpu"),
+            default=functools.partial(_at_once, plan, "other"),
+        )
 
     convolve.__name__ = f"ascendjax_conv3d_{hashlib.sha256(repr(plan).encode()).hexdigest()[:16]}"
     PLANS[convolve.__name__] = plan
     return jax.jit(convolve)
+
+
+def _moved(plan: ConvPlan, tensor: str, other: DataFormat, array: Array) -> Array:
+    conversion = plan.conversion(tensor, other)
+    return array if conversion.src == conversion.dst else move(array, conversion)
+
+
+def _in_tiles(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
+    x = _moved(plan, "input", DEVICE_FORMATS["input"], x)
+    weight = _moved(plan, "weight", DEVICE_FORMATS["weight"], weight)
+    out = tiled_conv(x, weight, bias, plan.tiling, plan.problem.precision)
+    return _moved(plan, "output", DEVICE_FORMATS["output"], out)
+
+
+def _at_once(plan: ConvPlan, platform: str, x: Array, weight: Array, bias: Array) -> Array:
+    x, weight = _moved(plan, "input", PLAIN, x), _moved(plan, "weight", PLAIN, weight)
+    sums = forward_sums(x, weight, bias, plan.problem, platform)
+    return _moved(plan, "output", PLAIN, narrowed(sums, x.dtype))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -66,17 +94,12 @@ def differentiable_conv(plan: ConvPlan, x: Array, weight: Array, bias: Array) ->
     that never pass through 16 bits.
     """
     precision = plan.problem.precision
-
-    def move(tensor: str, array: Array) -> Array:
-        conversion = plan.conversion(tensor, DEVICE_FORMATS[tensor])
-        return array if conversion.src == conversion.dst else move_bits(conversion, array)
-
     out = _labelled(plan)(
-        move("input", precision.round_operand(x)),
-        move("weight", precision.round_operand(weight)),
+        precision.round_operand(x),
+        precision.round_operand(weight),
         narrowed(bias, precision.bias_dtype).astype(jnp.float32),
     )
-    return move("output", out).astype(x.dtype)
+    return out.astype(x.dtype)
 
 
 def _tangent(
@@ -85,21 +108,18 @@ def _tangent(
     problem = plan.problem
     out = call_keeping_rule(functools.partial(differentiable_conv, plan), *primals)
 
-    def in_ncdhw(tensor: str, array: Array) -> Array:
-        return plan.conversion(tensor, PLAIN)(array.astype(jnp.float32))
+    def value(tensor: str, array: Array) -> Array:
+        rounded = functools.partial(as_multiplied, precision=problem.precision)
+        return plan.conversion(tensor, PLAIN)(call_keeping_rule(rounded, array))
 
-    rounded = functools.partial(as_multiplied, precision=problem.precision)
-    values, changes = {}, {}
-    for name, value, change in zip(("input", "weight"), primals, tangents, strict=False):
-        values[name] = in_ncdhw(name, call_keeping_rule(rounded, value))
-        # Leaving out what is held constant spares its half of the work.
-        if not isinstance(change, SymbolicZero):
-            changes[name] = in_ncdhw(name, change)
-
-    terms = []
-    if changes:
-        terms.append(change_of_products(values, changes, problem))
-    if not isinstance(bias_change := tangents[2], SymbolicZero):
+    # Leaving out what is held constant spares its half of the work.
+    (x, weight, _), (x_change, weight_change, bias_change) = primals, tangents
+    products, terms = Products(problem, "output", kept_as=out.dtype), []
+    if not isinstance(x_change, SymbolicZero):
+        terms.append(products(plan.conversion("input", PLAIN)(x_change), value("weight", weight)))
+    if not isinstance(weight_change, SymbolicZero):
+        terms.append(products(value("input", x), plan.conversion("weight", PLAIN)(weight_change)))
+    if not isinstance(bias_change, SymbolicZero):
         per_channel = bias_change.astype(jnp.float32).reshape(1, -1, 1, 1, 1)
         terms.append(jnp.broadcast_to(per_channel, problem.output_shape))
     # A plain move: the bitcasts of `move_bits` have no transpose.

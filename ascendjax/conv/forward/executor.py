@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Float32
 
 from ascendjax.conv.axis import over_arrays
 from ascendjax.conv.forward.groups import grouped_conv
-from ascendjax.conv.forward.lowering import Lowering, choose_lowering, real_channels
-from ascendjax.conv.forward.walk import ACCELERATOR, CPU, Backend, KRun, Walk, plan_walk
+from ascendjax.conv.forward.step import Step, without_idle_lanes
+from ascendjax.conv.forward.walk import CPU_LIMITS, Limits, Walk, plan_walk
 from ascendjax.conv.operands import MAX_ELEMENTS
 from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.tiling import geometry
@@ -31,21 +31,12 @@ def tiled_conv(
 ) -> Float[Array, "n do co1 ho wo c0"]:
     """The convolution, in the dtype of `x`. Pad lanes are ignored, and zero."""
 
-    def run(x: Array, weight: Array, bias: Array, backend: Backend) -> Array:
-        dense = functools.partial(run_walk, p=p, backend=backend)
-        return (
-            dense(x, weight, bias, t)
-            if t.groups == 1
-            else grouped_conv(dense, x, weight, bias, t, p)
-        )
+    def run(x: Array, weight: Array, bias: Array) -> Array:
+        if t.groups == 1:
+            return run_walk(x, weight, bias, t, p)
+        return grouped_conv(functools.partial(run_walk, p=p), x, weight, bias, t, p)
 
-    return lax.platform_dependent(
-        x,
-        weight,
-        bias,
-        cpu=_one_by_one(functools.partial(run, backend=CPU)),
-        default=functools.partial(run, backend=ACCELERATOR),
-    )
+    return _one_by_one(run)(x, weight, bias)
 
 
 def _one_by_one(run: Callable[..., Array]) -> Callable[..., Array]:
@@ -64,27 +55,28 @@ def _one_by_one(run: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def run_walk(
-    x: Array,
-    weight: Array,
-    bias: Array,
-    t: Tiling,
-    p: Precision,
-    backend: Backend,
+    x: Array, weight: Array, bias: Array, t: Tiling, p: Precision, limits: Limits = CPU_LIMITS
 ) -> Array:
-    """One group, in the blocks that suit one kind of processor."""
+    """One group."""
     batch, n1 = x.shape[0], weight.shape[4]
-    walk = plan_walk(t, p, batch, backend)
-    lowering = choose_lowering(t, weight, walk, backend)
+    walk = plan_walk(t, p, batch, limits)
     start = varying_zeros((x, weight, bias), (n1 * GRANULE,), np.float32)
     start = start.at[: t.orgCo].set(bias).reshape(n1, GRANULE)
+    is_pad_lane = np.arange(weight.shape[1] * p.c0).reshape(1, -1, 1, 1, 1, 1, p.c0) >= t.orgCi
     for unused in (weight[: walk.live_taps.start], weight[walk.live_taps.stop :]):
         if unused.size:
-            is_finite = jnp.isfinite(real_channels(t, jnp.moveaxis(unused, 1, -2), 0))
-            start += _times_zero(is_finite.all(axis=(0, 1, 2, 5)))
+            start += _times_zero((jnp.isfinite(unused) | is_pad_lane).all(axis=(0, 1, 2, 3, 6)))
+    x, t = without_idle_lanes(x, t, p)
+    steps = [Step(t, p, walk, run, x.shape[-1]) for run in walk.k_runs]
+    piece_starts = [step.piece_starts() for step in steps]
 
     def write_block(out: Array, origin: Array) -> tuple[Array, None]:
-        block = _Block(t, p, walk, lowering, x, *origin)
-        return block.store(out, block.sum(start)), None
+        block = _Block(t, p, walk, x, weight, *origin)
+        sums = block.start(start)
+        for step, starts in zip(steps, piece_starts, strict=True):
+            add_k_block = functools.partial(block.add_k_block, step, starts)
+            sums = lax.fori_loop(0, step.run.blocks, add_k_block, sums)
+        return block.store(out, sums), None
 
     # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
     dtype = x.dtype
@@ -109,70 +101,53 @@ class _Block:
     t: Tiling
     p: Precision
     walk: Walk
-    lowering: Lowering
     x: Array
+    weight: Array
     plane: Array
     row: Array
     n1: Array
     """The first granule of output channels."""
 
-    def sum(self, start: Array) -> Array:
-        walk = self.walk
-        start = lax.dynamic_slice_in_dim(start, self.n1, walk.channel_blocks.size).ravel()
-        sums = jnp.broadcast_to(start, (walk.planes.size, walk.rows.size, self.t.orgWo, start.size))
-        for run in walk.k_runs:
-            sums = lax.fori_loop(0, run.blocks, functools.partial(self._add_k_block, run), sums)
-        return sums
+    def start(self, start: Array) -> Array:
+        start = lax.dynamic_slice_in_dim(start, self.n1, self.walk.channel_blocks.size).ravel()
+        return self._at_every_position(start)
 
-    def _add_k_block(self, run: KRun, index: Array, sums: Array) -> Array:
-        add_step, first = functools.partial(self._add_step, run), index * run.steps
-        if run.steps == 1:
-            return add_step(first, sums)
+    def _at_every_position(self, per_channel: Array) -> Array:
+        sums = jnp.broadcast_to(
+            per_channel, (self.walk.block_rows * self.t.orgWo, per_channel.size)
+        )
+        return sums.T if self.walk.channels_first else sums
+
+    def add_k_block(self, step: Step, starts: Array, index: Array, sums: Array) -> Array:
+        add_step, steps = functools.partial(self._add_step, step, starts), step.run.steps
+        if steps == 1:
+            return add_step(index, sums)
         zeros = jnp.zeros_like(sums)
-        return sums + lax.fori_loop(0, run.steps, lambda i, s: add_step(first + i, s), zeros)
+        return sums + lax.fori_loop(0, steps, lambda i, s: add_step(index * steps + i, s), zeros)
 
-    def _add_step(self, run: KRun, index: Array, sums: Array) -> Array:
-        t, depth, lowering = self.t, over_arrays(geometry.axes(self.t)[0]), self.lowering
+    def _add_step(self, step: Step, starts: Array, index: Array, sums: Array) -> Array:
+        t, run, depth = self.t, step.run, over_arrays(geometry.axes(self.t)[0])
         group, part = jnp.divmod(jnp.asarray(index, jnp.int32), geometry.c1(t, self.p) // run.c1)
         kd, c1 = run.first_tap + group * run.planes, part * run.c1
         item, do = jnp.divmod(self.plane + counting(self.walk.planes.size)[:, None], t.orgDo)
         di = depth.source(do, kd + counting(run.planes)[None])
-        is_inside = jnp.asarray(depth.holds(di))
-        taps = lowering.taps(run, kd, c1, self.n1, self.walk.channel_blocks.size)
+        planes = jnp.where(depth.holds(di), item * depth.size + di, -1)
+        weights = step.weights(self.weight, kd, c1, self.n1)
 
         def multiply() -> Array:
-            rows = self._load_rows(run, item * depth.size + di, is_inside, c1)
-            return sums + lowering.multiply(rows, taps)
+            rows = step.load_rows(self.x, planes, self.row, c1)
+            return sums + step.multiply(rows, starts, weights)
 
         def skip() -> Array:
-            return sums + _times_zero(lowering.is_finite(taps))[None, None, None]
+            is_finite = jnp.isfinite(weights).all(axis=1 if self.walk.channels_first else 0)
+            return sums + self._at_every_position(_times_zero(is_finite))
 
-        may_skip = (depth.before or depth.after) and self.walk.planes.size == run.planes == 1
-        return lax.cond(is_inside.any(), multiply, skip) if may_skip else multiply()
-
-    def _load_rows(self, run: KRun, plane: Array, is_inside: Array, c1: Array) -> Array:
-        """The step's zero-padded input, as (planes, rows, columns, channels)."""
-        t, (_, height, width) = self.t, geometry.axes(self.t)
-        hi = over_arrays(height).source(self.row, 0) + counting(height.reach(self.walk.rows.size))
-        plane, is_inside, hi, c1s = jnp.broadcast_arrays(
-            plane[:, None, :, None],
-            is_inside[:, None, :, None],
-            hi[:, None, None],
-            c1 + counting(run.c1),
-        )
-        index = (plane * geometry.c1(t, self.p) + c1s) * height.size + hi
-        is_data = is_inside & over_arrays(height).holds(hi)
-        # Unless held apart, the index would be worked out again for every element.
-        index = lax.optimization_barrier(jnp.where(is_data, index, -1))
-        rows = jnp.take(self.x.reshape(-1, width.size, self.p.c0), index, axis=0, mode="clip")
-        rows = rows.astype(self.lowering.operand_type)
-        rows = jnp.where(index[..., None, None] >= 0, rows, 0).transpose(0, 1, 4, 2, 3, 5)
-        rows = real_channels(t, rows, c1).reshape(*rows.shape[:3], -1)
-        beyond = width.reach(t.orgWo) - width.before - width.size
-        sides = [(0, 0, 0), (0, 0, 0), (width.before, beyond, 0), (0, 0, 0)]
-        return lax.pad(rows, jnp.zeros((), rows.dtype), sides)
+        may_skip = (depth.before or depth.after) and planes.size == 1
+        return lax.cond((planes >= 0).any(), multiply, skip) if may_skip else multiply()
 
     def store(self, out: Array, sums: Array) -> Array:
+        sums = sums.T if self.walk.channels_first else sums
+        sums = sums.reshape(self.walk.planes.size, self.walk.rows.size, self.t.orgWo, -1)
         if self.t.orgCo % GRANULE:
             channel = self.n1 * GRANULE + counting(sums.shape[-1])
             sums = jnp.where(channel[None, None, None] < self.t.orgCo, sums, 0)

@@ -80,7 +80,10 @@ def _lane_by_lane(x: Array, weight: Array, bias: Array, t: Tiling, p: Precision)
         return jnp.pad(per_channel, (0, c1 * p.c0 - t.orgCo)).reshape(1, 1, c1, 1, 1, p.c0)
 
     sides = [(axis.before, axis.after) for axis in (depth, height, width)]
-    padded = jnp.pad(x.astype(jnp.float32), [(0, 0), sides[0], (0, 0), *sides[1:], (0, 0)])
+    padded = jnp.pad(
+        _without_pad_lanes(x, t.orgCi).astype(jnp.float32),
+        [(0, 0), sides[0], (0, 0), *sides[1:], (0, 0)],
+    )
     weight, per_plane = weight.astype(jnp.float32), []
     for kd, planes in enumerate(under_taps(padded, depth, 1)):
         products = [
@@ -93,7 +96,7 @@ def _lane_by_lane(x: Array, weight: Array, bias: Array, t: Tiling, p: Precision)
     step = max(t.kAL1 // (geometry.c1(t, p) * geometry.k_unit(t, p)), 1)
     for first in range(0, t.kernelD, step):
         sums += sum(per_plane[first + 1 : first + step], per_plane[first])
-    return lax.optimization_barrier(_without_pad_lanes(sums, t.orgCo).astype(x.dtype))
+    return lax.optimization_barrier(sums.astype(x.dtype))
 
 
 def _without_pad_lanes(blocked: Array, channels: int) -> Array:

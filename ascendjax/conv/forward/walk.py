@@ -17,19 +17,16 @@ from ascendjax.core.arith import ceil_div, divisors
 _MOST_CHANNELS = 1024
 
 
-@dataclasses.dataclass(frozen=True)
-class Backend:
-    """What suits one kind of processor."""
+class Limits(NamedTuple):
+    """What suits a CPU's caches."""
 
-    working_set: int
+    working_set: int = 14 * 2**20
     """Bytes for a block's patches and sums, unless one tile takes more."""
-    step_depth: int
+    step_depth: int = 2048
     """Products per output in one step, unless one channel block has more."""
-    is_cpu: bool
 
 
-CPU = Backend(working_set=14 * 2**20, step_depth=2048, is_cpu=True)
-ACCELERATOR = Backend(working_set=2**29, step_depth=2**16, is_cpu=False)
+CPU_LIMITS = Limits()
 
 
 class KRun(NamedTuple):
@@ -65,6 +62,11 @@ class Walk:
     k_runs: tuple[KRun, ...]
     live_taps: range
     """Depth taps outside this range only ever meet padding."""
+    channels_first: bool
+    """Whether a block's sums are (channels, positions), and not the other way round.
+
+    A matrix product transposes one of its operands, which had better be the smaller.
+    """
 
     @property
     def block_rows(self) -> int:
@@ -76,18 +78,19 @@ class Walk:
         return np.stack(np.meshgrid(*starts, indexing="ij"), -1).reshape(-1, 3).astype(np.int32)
 
 
-def plan_walk(t: Tiling, p: Precision, batch: int, backend: Backend) -> Walk:
-    """Merge neighbouring tiles until a block fills the backend's working set."""
+def plan_walk(t: Tiling, p: Precision, batch: int, limits: Limits) -> Walk:
+    """Merge neighbouring tiles until a block fills the working set."""
     taps = live_taps(geometry.axes(t)[0])
-    k_runs = _k_runs(t, p, taps, backend.step_depth)
+    k_runs = _k_runs(t, p, taps, limits.step_depth)
     channel_blocks = _cover(n_edges(t, p), GRANULE, _MOST_CHANNELS // GRANULE)
     depth = max((_depth(t, p, run.planes, run.c1) for run in k_runs), default=0)
     # One patch, the block's sums, and a step's sums, all in float32.
     bytes_per_position = 4 * (depth + 2 * GRANULE * channel_blocks.size)
-    positions = backend.working_set // bytes_per_position
+    positions = limits.working_set // bytes_per_position
     rows = _cover(m_edges(t), t.orgWo, positions // t.orgWo)
     planes = _cover(np.arange(batch * t.orgDo + 1), 1, positions // geometry.m_total(t))
-    return Walk(planes, rows, channel_blocks, k_runs, taps)
+    channels_first = planes.size * rows.size * t.orgWo < 2 * GRANULE * channel_blocks.size
+    return Walk(planes, rows, channel_blocks, k_runs, taps, channels_first)
 
 
 def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:

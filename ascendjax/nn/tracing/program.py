@@ -10,7 +10,8 @@ import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 from ascendjax.conv.backward.derivative import PLANS, ConvPlan
-from ascendjax.conv.problem import device_shapes
+from ascendjax.conv.backward.products import PRODUCTS
+from ascendjax.conv.problem import DEVICE_FORMATS, storage_of
 from ascendjax.nn.tracing.atoms import array_type
 from ascendjax.nn.tracing.bias import BiasAddition, BiasFinder
 from ascendjax.nn.tracing.general import GeneralConv, flops_of, reason_to_leave
@@ -73,6 +74,8 @@ class Program:
                 self.steps[index] = _site(equation, operands[1], plan, biases, context)
             elif kind == "dot_general":
                 self.product_flops += context.repeats * _product_flops(equation)
+            elif equation.primitive is PRODUCTS:
+                self.product_flops += context.repeats * equation.params["form"].problem.flops
             else:
                 inside = _within(equation, context)
                 bodies = [Program(body, operands, enclosed, inside) for body in bodies_of(equation)]
@@ -151,7 +154,8 @@ def _site(
 
 def batching_of(equation: JaxprEqn, plan: ConvPlan) -> int:
     """By how much `vmap` has multiplied one of this package's own convolutions."""
-    return array_type(equation.outvars[0]).size // math.prod(device_shapes(plan.problem)["output"])
+    one = storage_of(plan.problem, "output", blocked=plan.data_format is DEVICE_FORMATS["output"])
+    return array_type(equation.outvars[0]).size // math.prod(one.shape)
 
 
 def _product_flops(equation: JaxprEqn) -> float:

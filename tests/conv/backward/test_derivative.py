@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from jax import lax
 
 import ascendjax as aj
-from ascendjax.conv.backward.banded import banded_conv
+from ascendjax.conv.backward import banded
 from tests.conv.cases import blocked, tiled_problems
 from tests.reference import layouts
+from tests.support import only_on_a_cpu
 
 SMALL = aj.Conv3DProblem((2, 20, 3, 6, 5), (18, 20, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), bias=True)
 
@@ -62,20 +63,16 @@ def test_gradients_are_those_of_lax_rounded_once(case):
         np.testing.assert_array_equal(np.float32(a), np.float32(b))
 
 
-@settings(max_examples=20)
-@given(tiled_problems, st.sampled_from([1, 20_000, 200_000]))
+@settings(max_examples=12)
+@given(tiled_problems, st.sampled_from([1, 7, 100]))
 @pytest.mark.slow
-def test_bands_of_any_size_give_the_same_values_and_gradients(case, room):
-    x, weight, _, cotangent = draw(case[0], dtype="float32")
-
-    def results(function):
-        out, pull = jax.vjp(function, x, weight)
-        return out, *pull(cotangent)
-
-    actual = jax.jit(lambda: results(lambda *a: banded_conv(*a, case[0], room)))()
-    expected = jax.jit(lambda: results(lambda x, weight: lax_conv(case[0], x, weight)))()
-    for a, b in zip(actual, expected, strict=True):
-        np.testing.assert_array_equal(a, b)
+def test_bands_of_any_size_give_the_same_values_and_gradients(case, positions):
+    problem, (x, weight, _, cotangent) = case[0], draw(case[0], dtype="float32")
+    out, pull = jax.vjp(lambda x, weight: lax_conv(problem, x, weight), x, weight)
+    given = {"output": (x, weight), "input": (cotangent, weight), "weight": (x, cotangent)}
+    for (wanted, tensors), expected in zip(given.items(), (out, *pull(cotangent)), strict=True):
+        bands = getattr(banded.Bands(problem, positions), wanted)
+        np.testing.assert_array_equal(jax.jit(bands, static_argnums=2)(*tensors, x.dtype), expected)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +174,7 @@ def test_the_backward_pass_keeps_no_img2col_matrix():
     assert scratch < 6 * x.size * 4
 
 
+@only_on_a_cpu
 def test_an_infinity_reaches_only_the_gradients_that_it_is_part_of():
     row = lambda *values: np.float16(values).reshape(1, 1, 1, 1, -1)
     gradients = jax.jit(jax.grad(lambda x, w: jnp.float32(aj.conv3d_ncdhw(x, w)).sum(), (0, 1)))

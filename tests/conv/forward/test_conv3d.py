@@ -11,7 +11,7 @@ import ascendjax as aj
 from ascendjax.conv.forward import walk
 from ascendjax.conv.forward.executor import run_walk
 from tests.conv.cases import blocked, exact, golden, integer_data, tiled_problems
-from tests.support import BF16, assert_same_bits, refused
+from tests.support import BF16, assert_same_bits, only_on_a_cpu, refused
 
 SMALL = aj.Conv3DProblem((2, 20, 3, 6, 5), (18, 20, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), bias=True)
 GEOMETRY = {"stride": SMALL.stride, "padding": SMALL.padding, "dilation": SMALL.dilation}
@@ -39,15 +39,15 @@ def test_any_tiling_is_bit_exact_on_integers_whatever_the_pad_lanes_hold(case):
 
 
 @settings(max_examples=30)
-@given(tiled_problems, st.booleans(), st.sampled_from([1, 30_000]), st.sampled_from([1, 150, 4000]))
+@given(tiled_problems, st.sampled_from([1, 30_000]), st.sampled_from([1, 150, 4000]))
 @pytest.mark.slow
-def test_small_blocks_and_the_accelerators_lowering_are_exact_too(case, is_cpu, room, depth):
+def test_small_blocks_are_exact_too(case, room, depth):
     problem, tiling = case
     x, weight, bias = integer_data(problem)
     start = np.zeros(weight.shape[0], "float32") if bias is None else bias.astype("float32")
-    backend = walk.Backend(working_set=room, step_depth=depth, is_cpu=is_cpu)
+    limits = walk.Limits(working_set=room, step_depth=depth)
     result = jax.jit(run_walk, static_argnums=5)(
-        *blocked(x, weight, np.nan), start, tiling, problem.precision, backend
+        *blocked(x, weight, np.nan), start, tiling, problem.precision, limits
     )
     assert_same_bits(result, golden(problem, x, weight, bias))
 
@@ -83,7 +83,7 @@ def test_unusual_layers(problem):
 @given(tiled_problems, st.sampled_from([1, 20_000, 200_000]))
 def test_every_tile_lies_whole_in_one_block(case, room):
     problem, t = case
-    rows = walk.plan_walk(t, problem.precision, problem.batch, walk.Backend(room, 4000, True)).rows
+    rows = walk.plan_walk(t, problem.precision, problem.batch, walk.Limits(room, 4000)).rows
     m = t.orgHo * t.orgWo
     for core in range(0, m, t.singleCoreM):
         end = min(core + t.singleCoreM, m)
@@ -94,6 +94,7 @@ def test_every_tile_lies_whole_in_one_block(case, room):
             )
 
 
+@only_on_a_cpu
 def test_kal1_drives_the_sum():
     # From 2**24, float32 loses a 1 added alone, but keeps a 2.
     values, weights = np.zeros((2, 96))
@@ -101,6 +102,7 @@ def test_kal1_drives_the_sum():
     assert (dot(values, weights, k_block=16), dot(values, weights, k_block=32)) == (0, 2)
 
 
+@only_on_a_cpu
 def test_the_bias_is_the_starting_value():
     values, weights = np.zeros((2, 32))
     values[[0, 16]], weights[[0, 16]] = [4096, -4096], [4096, 4096]
