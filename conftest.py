@@ -1,5 +1,10 @@
 """Test settings, here so that they also reach the docstring examples."""
 
+import os
+
+# If the TPU library is installed, it would otherwise ask a cloud metadata address.
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+
 import hypothesis
 import threadpoolctl
 from beartype import beartype

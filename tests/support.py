@@ -1,6 +1,9 @@
 """Data and assertions that several test packages share."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -64,3 +67,7 @@ def workloads():
 only_on_a_cpu = pytest.mark.skipif(
     jax.default_backend() != "cpu", reason="an accelerator's convolution adds in its own order"
 )
+
+
+def in_a_fresh_process(code, **environment):
+    subprocess.run([sys.executable, "-c", code], env=os.environ | environment, cwd=ROOT, check=True)

@@ -1,10 +1,7 @@
 """Every operation lowers for accelerators, and works whatever JAX's settings are."""
 
 import inspect
-import os
 import re
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -13,7 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 import ascendjax as aj
 from tests.operations import CONVOLUTIONS, OPERATIONS
-from tests.support import ROOT, assert_same_bits
+from tests.support import assert_same_bits, in_a_fresh_process
 
 ON_THE_HOST = {
     *("bounding_tiling", "get_soc", "get_tiling", "list_socs", "read_tilings", "search_tiling"),
@@ -103,10 +100,6 @@ def test_a_search_under_x64_and_strict_promotion():
     with jax.enable_x64(), jax.numpy_dtype_promotion("strict"):
         found = aj.search_tiling(problem)
     assert found.best == aj.search_tiling(problem).best
-
-
-def in_a_fresh_process(code, **environment):
-    subprocess.run([sys.executable, "-c", code], env=os.environ | environment, cwd=ROOT, check=True)
 
 
 @pytest.mark.slow

@@ -36,6 +36,7 @@ _Only = Annotated[
     list[str] | None,
     typer.Option(metavar="PATTERN", help="Just the cases with such names, as in 'conv3d_001*'."),
 ]
+_Device = Annotated[str, typer.Option(help="What computes the convolutions: cpu, gpu or tpu.")]
 
 
 def cases(
@@ -88,9 +89,10 @@ def golden(
         typer.Option(help="For changed inputs: adopt computes their golden; redraw replaces them."),
     ] = None,
     soc: options.SocName = "A2",
+    device: _Device = "cpu",
 ) -> None:
     """Write each case's seeded inputs and golden. Cases that are already there are kept."""
-    _keep_jax_on_the_cpu()
+    _prepare_jax(device)
     with report.counting("Goldens") as progress:
         result = aj.write_goldens(
             table,
@@ -106,6 +108,7 @@ def golden(
             changed=changed,
             soc=soc,
             announce=report.note,
+            device=device,
         )
     _finish(result, as_json, out)
 
@@ -130,11 +133,12 @@ def validate(
     process_index: _ProcessIndex = None,
     as_json: options.AsJson = False,
     only: _Only = None,
+    device: _Device = "cpu",
 ) -> None:
     """Judge the device's output for every case, and say where and why any is wrong."""
     from ascendjax.sweep.runs import withdraw_earlier_reports
 
-    _keep_jax_on_the_cpu()
+    _prepare_jax(device)
     try:
         thresholds = options.parse_pairs(threshold, "--threshold")
     except AscendError:
@@ -157,14 +161,19 @@ def validate(
             process_index=process_index,
             progress=progress,
             only=only or None,
+            device=device,
         )
     _finish(result, as_json, report_folder)
 
 
-def _keep_jax_on_the_cpu() -> None:
-    """Tables are computed on the host, so there is no call to start an accelerator."""
-    if "jax" not in sys.modules:
+def _prepare_jax(device: str) -> None:
+    """It starts no accelerator unasked, leaves a GPU's memory to share, and calls no cloud."""
+    if "jax" in sys.modules:
+        return
+    if device.lower() == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 
 
 def _finish(result: "aj.RunResult", as_json: bool, folder: Path) -> None:

@@ -1,11 +1,17 @@
 """One case's files: their names, and reading or computing what they hold."""
 
+import dataclasses
 import functools
 import math
+import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from ascendjax.conv.reference import Reference
+from ascendjax.conv.reference.on_devices import Devices
+from ascendjax.core.arith import round_up
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
 from ascendjax.io.runs.replay_folder import ReplayFolder, golden_name, input_name
@@ -18,9 +24,19 @@ from ascendjax.sweep.drawing import draw
 from ascendjax.sweep.ops.record import Arguments
 
 NO_OUTPUT = "the row asks for no output, so there is nothing to judge"
+_DISK_BLOCK = 4096
+
+
+class Goldens(NamedTuple):
+    tensors: dict[str, np.ndarray]
+    """As their files hold them."""
+    backend: str
 
 
 class CaseFiles:
+    devices: Devices | None = None
+    """To compute its convolutions on, in place of the host."""
+
     def __init__(self, row: Row, root: Path, soc: Soc) -> None:
         self.row, (self.operation, self.case) = row, read_case(row, soc)
         self.folder = ReplayFolder(root, row.name)
@@ -40,6 +56,15 @@ class CaseFiles:
         """Changes just with what affects the case's data."""
         return self.row.digest_of(dialect_of(self.row).data_columns) + self.case.variant
 
+    def bytes_to_write(self) -> int:
+        """On disk, beyond what the folder already takes."""
+        path = self.folder.path
+        # A new folder and its record take a block each.
+        sizes = [*self.sizes.values(), 1, 1]
+        if os.path.isdir(path):
+            sizes = [size for name, size in self.sizes.items() if not os.path.exists(path / name)]
+        return sum(round_up(size, _DISK_BLOCK) for size in sizes)
+
     def draw(self, name: str, seed: int, attempt: int = 0) -> TensorView:
         index, slot = self.slots[name]
         return draw(slot, seed, self.row.name, index, attempt)
@@ -57,16 +82,20 @@ class CaseFiles:
     def stored_arguments(self) -> Arguments:
         return self.case.arguments([self.read(name) for name in self.slots])
 
-    def compute_goldens(self, arguments: Arguments) -> dict[str, np.ndarray]:
-        """As their files hold them."""
-        operation, outputs = self.operation, self.outputs.values()
+    def on_its_devices(self, reference: Reference) -> Reference:
+        return dataclasses.replace(reference, devices=self.devices) if self.devices else reference
+
+    def compute_goldens(self, arguments: Arguments) -> Goldens:
+        operation, outputs, backend = self.operation, self.outputs.values(), "cpu"
         views = [TensorView.zeros(o.shapes[0], o.dtype, o.storage) for o in outputs]
         if operation.references is not None:
-            references = filter(None, operation.references(arguments))
+            references = map(self.on_its_devices, filter(None, operation.references(arguments)))
             for view, reference in zip(views, references, strict=True):
                 for box, piece in reference.golden():
                     view[box] = piece
+                backend = backend if reference.backend == "cpu" else reference.backend
         elif operation.golden is not None:
             for view, golden in zip(views, operation.golden(arguments), strict=True):
                 view[whole_box(view.shape)] = golden.view(view.dtype).reshape(view.shape)
-        return {name: view.stored for name, view in zip(self.outputs, views, strict=True)}
+        tensors = {name: view.stored for name, view in zip(self.outputs, views, strict=True)}
+        return Goldens(tensors, backend)

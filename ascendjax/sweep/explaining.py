@@ -108,7 +108,8 @@ def explain_case(
     given = None if tiling is None else as_static("explain_case", tiling)
     folders = Path(goldens), Path(outputs)
     validator = Validator(*folders, rule, dict(thresholds or {}), saturate, chip, tiling=given)
-    record, findings = validator.examine(rows[0])
+    files = CaseFiles(rows[0], Path(goldens), chip)
+    record, findings = validator.examine(files)
     result = ExplainedCase(record, _diagnosis=(diagnosis := shown_diagnosis(findings)))
     if diagnosis is None or diagnosis.passed or diagnosis.reference is None:
         return result
@@ -117,7 +118,7 @@ def explain_case(
     except AscendError as reason:
         return dataclasses.replace(result, note=f"The simulator cannot run this case: {reason}")
     stop = _stop_for(diagnosis, t, problem)
-    script = _script(CaseFiles(rows[0], Path(goldens), chip), problem, t, stop)
+    script = _script(files, problem, t, stop)
     return dataclasses.replace(result, stop=stop._asdict(), script=script, note=note)
 
 

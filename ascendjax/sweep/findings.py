@@ -16,6 +16,7 @@ class Finding(NamedTuple):
     result: Diagnosis | str
     """Or why it could not be read."""
     verdicts: Mapping[str, bool] = {}
+    backend: str = "cpu"
 
 
 def shown_diagnosis(findings: Sequence[Finding]) -> Diagnosis | None:
@@ -26,7 +27,7 @@ def shown_diagnosis(findings: Sequence[Finding]) -> Diagnosis | None:
 
 def case_record(files: CaseFiles, seed: int | None, findings: Sequence[Finding]) -> CaseRecord:
     lines, verdicts = [], dict[str, bool]()
-    for label, result, own in findings:
+    for label, result, own, _ in findings:
         verdicts |= {rule: passed and verdicts.get(rule, True) for rule, passed in own.items()}
         if isinstance(result, str) or not result.passed:
             first, *rest = [result] if isinstance(result, str) else result.lines()
@@ -46,6 +47,7 @@ def case_record(files: CaseFiles, seed: int | None, findings: Sequence[Finding])
         seed=seed,
         traits=[f"the operation {operation}", f"{dtype} data", *files.case.traits],
         verdicts=verdicts,
+        backend=next((each.backend for each in findings if each.backend != "cpu"), "cpu"),
     )
     if (shown := shown_diagnosis(findings)) is None:
         return record

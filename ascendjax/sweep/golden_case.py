@@ -1,42 +1,22 @@
 """Writing one case's inputs and goldens, without ever losing a file of the user's."""
 
 import hashlib
-import math
-from pathlib import Path
 
 import numpy as np
 
-from ascendjax.core.chips import Soc
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
-from ascendjax.io.tables.rows import Row
 from ascendjax.sweep.case_files import NO_OUTPUT, CaseFiles
 from ascendjax.sweep.provenance import Provenance, provenance_of
 
-_DISK_BLOCK = 4096
 _MOST_ATTEMPTS, _SMALL_CASE_BYTES = 32, 2**18
 
 
-def bytes_needed(row: Row, root: Path, soc: Soc) -> int:
-    """On disk, beyond what the folder already takes."""
-    try:
-        files = CaseFiles(row, root, soc)
-        is_there = files.folder.path.is_dir()
-        sizes = [
-            s for k, s in files.sizes.items() if not (is_there and (files.folder.path / k).exists())
-        ]
-    except (AscendError, OSError):
-        return 0
-    # A new folder and its record take a block each.
-    return _DISK_BLOCK * (sum(math.ceil(size / _DISK_BLOCK) for size in sizes) + 2 * (not is_there))
-
-
-def write_case(row: Row, root: Path, seed: int, soc: Soc, changed: str | None) -> CaseRecord:
+def write_case(files: CaseFiles, seed: int, changed: str | None) -> CaseRecord:
     """The status is "written", or "kept" if the folder already holds this row at this seed."""
-    files = CaseFiles(row, root, soc)
     folder = files.folder
     found = provenance_of(files, folder.names())
     record = found.record
@@ -45,19 +25,19 @@ def write_case(row: Row, root: Path, seed: int, soc: Soc, changed: str | None) -
         if record != folder.record():
             with writing(folder.path):
                 folder.write_record(record)
-        return _outcome(files, "kept", record.adopted)
+        return _outcome(files, "kept", record)
 
     adopted = _inputs_to_adopt(files, found, changed)
-    contents = _contents(files, seed, adopted)
+    contents, backend = _contents(files, seed, adopted)
     sums = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
     sums |= {name: checksum(folder.path / name) for name in adopted}
     at_risk = [k for k in _users_files(found) if checksum(folder.path / k) != sums.get(k)]
     if at_risk and (record is None or changed is None):
         raise _refusal(files, found, at_risk)
     with writing(folder.path):
-        new = Record(row.digest, seed, files.sizes, files.data_digest, sums, adopted)
+        new = Record(files.row.digest, seed, files.sizes, files.data_digest, sums, adopted, backend)
         folder.write(new, contents, adopted)
-    return _outcome(files, "written", adopted)
+    return _outcome(files, "written", new)
 
 
 def _users_files(found: Provenance) -> list[str]:
@@ -80,20 +60,22 @@ def _inputs_to_adopt(files: CaseFiles, found: Provenance, changed: str | None) -
     return tuple(name for name in inputs if name in files.slots)
 
 
-def _contents(files: CaseFiles, seed: int, adopted: tuple[str, ...]) -> dict[str, memoryview]:
-    """Every file but the adopted ones. A small case is drawn again until it is able to fail."""
+def _contents(
+    files: CaseFiles, seed: int, adopted: tuple[str, ...]
+) -> tuple[dict[str, memoryview], str]:
+    """Every file but the adopted ones, and the backend. A small case is redrawn to let it fail."""
     may_redraw = not adopted and sum(files.sizes.values()) <= _SMALL_CASE_BYTES
     # If no attempt will do, the data is the first one's.
     for attempt in (*range(_MOST_ATTEMPTS), 0) if may_redraw else (0,):
         inputs = {
             k: files.read(k) if k in adopted else files.draw(k, seed, attempt) for k in files.slots
         }
-        goldens = files.compute_goldens(files.case.arguments(list(inputs.values())))
+        goldens, backend = files.compute_goldens(files.case.arguments(list(inputs.values())))
         if not (may_redraw and goldens) or _can_fail(next(iter(goldens.values()))):
             break
     tensors = {name: view.stored for name, view in inputs.items() if name not in adopted} | goldens
     absent = {name: memoryview(b"") for name, size in files.sizes.items() if not size}
-    return absent | {name: bytes_of(tensor) for name, tensor in tensors.items()}
+    return absent | {name: bytes_of(tensor) for name, tensor in tensors.items()}, backend
 
 
 def _can_fail(golden: np.ndarray) -> bool:
@@ -115,12 +97,18 @@ def _refusal(files: CaseFiles, found: Provenance, names: list[str]) -> AscendErr
     )
 
 
-def _outcome(files: CaseFiles, status: str, adopted: tuple[str, ...]) -> CaseRecord:
-    warnings = ["the golden is for inputs that were not drawn from the seed"] * bool(adopted)
+def _outcome(files: CaseFiles, status: str, record: Record) -> CaseRecord:
+    warnings = ["the golden is for inputs that were not drawn from the seed"] * bool(record.adopted)
     if not files.outputs:
         warnings.append(NO_OUTPUT)
     if files.folder.path.name != files.folder.safe_name:
         warnings.append(
             "the kit will not look in a folder of that name; remove it to get a new one"
         )
-    return CaseRecord(name=files.row.name, line=files.row.line, status=status, warnings=warnings)
+    return CaseRecord(
+        name=files.row.name,
+        line=files.row.line,
+        status=status,
+        warnings=warnings,
+        backend=record.backend,
+    )

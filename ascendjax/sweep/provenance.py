@@ -66,7 +66,7 @@ def _goldens_agree(files: CaseFiles) -> bool:
     """With the stored inputs. Those goldens were float32 sums, so they get the worst-case bound."""
     goldens, arguments = [files.read(name) for name in files.outputs], files.stored_arguments
     if files.operation.references is None:
-        computed = files.compute_goldens(arguments).values()
+        computed = files.compute_goldens(arguments).tensors.values()
         return all(
             bytes_of(a.stored) == bytes_of(b) for a, b in zip(goldens, computed, strict=True)
         )

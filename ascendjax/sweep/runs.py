@@ -11,6 +11,7 @@ import os
 import shutil
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
@@ -27,7 +28,11 @@ from ascendjax.io.runs.replay_folder import checksum
 from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.sweep.processes import Cluster
 from ascendjax.sweep.run_result import RunResult
-from ascendjax.sweep.workers import Workers, outcome
+from ascendjax.sweep.runner import DeviceChoice, Runner
+from ascendjax.sweep.workers import Workers
+
+if TYPE_CHECKING:
+    from ascendjax.sweep.case_files import CaseFiles
 
 _GOLDEN_STATUSES = ("written", "kept", "error", "skipped")
 _VALIDATION_STATUSES = ("passed", "failed", "error", "skipped")
@@ -48,6 +53,7 @@ def write_goldens(
     changed: str | None = None,
     soc: SocLike = "A2",
     announce: Callable[[str], None] | None = None,
+    device: DeviceChoice = "cpu",
 ) -> RunResult:
     """Write each case's seeded inputs and its golden, the result that a device should give.
 
@@ -71,6 +77,7 @@ def write_goldens(
             the case is an error, and its folder is left as it is.
         soc: the chip, for rows that name theirs in `soc_series`, and for its HF32.
         announce: called before anything is written, with a sentence on the disk that is needed.
+        device: what computes the convolutions: "cpu", "gpu", "tpu", or a list of JAX devices.
 
     Returns:
         Whether the run `.passed`, and a record for each of its `.cases`.
@@ -79,17 +86,17 @@ def write_goldens(
         raise AscendError(f"changed={changed!r} is unknown; use adopt or redraw.")
     rows, root, chip = only_rows(read_table(Path(table)), only), Path(out), get_soc(soc)
     seed, journal = as_int(seed, "write_goldens: seed", 0), Journal(root, "golden")
-    write = functools.partial(_write_case, root=root, seed=seed, soc=chip, changed=changed)
+    write = functools.partial(_write_case, seed=seed, changed=changed)
     cluster = Cluster(distributed, coordinator, processes, process_index)
+    runner = _runner(root, chip, device, cluster)
     with contextlib.ExitStack() as held:
         with _share(cluster, held, locked(root, "golden")) as share:
             own = rows[share]
-            with Workers(workers, len(own)) as pool:
-                sizes = pool.map(functools.partial(_bytes_needed, root=root, soc=chip), own)
+            with Workers(workers, len(own), runner) as pool:
+                sizes = pool.map(Runner.bytes_needed, own)
                 _require_room(root, sum(sizes) * share.step, announce)
-                records = _reporting(
-                    pool.map(functools.partial(outcome, write), own), len(own), progress
-                )
+                outcomes = pool.map(functools.partial(Runner.outcomes, work=write), own)
+                records = _reporting(outcomes, len(own), progress)
                 journal.write(share.start, ((str(r.line), r) for r in records), fresh=True)
             if share.start:
                 merged = journal.merge([str(row.line) for row in own])
@@ -99,16 +106,18 @@ def write_goldens(
     return RunResult(tuple(merged), _GOLDEN_STATUSES)
 
 
-def _write_case(row: Row, root: Path, seed: int, soc: Soc, changed: str | None) -> CaseRecord:
+def _runner(root: Path, soc: Soc, device: DeviceChoice, cluster: Cluster) -> Runner:
+    runner = Runner(root, soc, device)
+    # A missing device is refused before anything is written, unless JAX must first join others.
+    if cluster.is_alone:
+        runner.launcher()
+    return runner
+
+
+def _write_case(files: CaseFiles, seed: int, changed: str | None) -> CaseRecord:
     from ascendjax.sweep.golden_case import write_case
 
-    return write_case(row, root, seed, soc, changed)
-
-
-def _bytes_needed(row: Row, root: Path, soc: Soc) -> int:
-    from ascendjax.sweep.golden_case import bytes_needed
-
-    return bytes_needed(row, root, soc)
+    return write_case(files, seed, changed)
 
 
 def _require_room(root: Path, needed: int, announce: Callable[[str], None] | None) -> None:
@@ -152,6 +161,7 @@ def validate_table(
     process_index: int | None = None,
     progress: Callable[[int, int], None] | None = None,
     only: str | Iterable[str] | None = None,
+    device: DeviceChoice = "cpu",
 ) -> RunResult:
     """Judge the device's outputs for every case, and say where and why any is wrong.
 
@@ -175,6 +185,7 @@ def validate_table(
         process_index: with `coordinator`, which one this is.
         progress: called after each case, with the number done and the number to do.
         only: run just the cases whose names match these patterns, such as "conv3d_001*".
+        device: what computes the convolutions: "cpu", "gpu", "tpu", or a list of JAX devices.
 
     Returns:
         Whether the run `.passed`, and a record for each of its `.cases`.
@@ -191,7 +202,7 @@ def validate_table(
 
     whole, chip = read_table(Path(table)), get_soc(soc)
     facts = RunFacts(Path(table).name, checksum(Path(table)), len(whole), chip.name, saturate)
-    rows = only_rows(whole, only)
+    rows, runner = only_rows(whole, only), _runner(Path(goldens), chip, device, cluster)
     rule = None if is_bound(standard) else own_name(str(standard))
     validator = Validator(
         Path(goldens),
@@ -204,8 +215,8 @@ def validate_table(
     )
 
     def judge(rows: list[Row]) -> Generator[CaseRecord, None, None]:
-        with Workers(workers, len(rows)) as pool:
-            records = pool.map(functools.partial(outcome, validator.judge), rows)
+        with Workers(workers, len(rows), runner) as pool:
+            records = pool.map(functools.partial(Runner.outcomes, work=validator.judge), rows)
             yield from _reporting(records, len(rows), progress)
 
     if folder is None:

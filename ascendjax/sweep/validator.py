@@ -26,9 +26,10 @@ from ascendjax.sweep.case_files import NO_OUTPUT, CaseFiles
 from ascendjax.sweep.findings import Finding, case_record
 from ascendjax.sweep.ops.record import Output
 from ascendjax.sweep.provenance import provenance_of
+from ascendjax.sweep.sums_judge import SumsJudge
 from ascendjax.verification import standards
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.pieces import against_golden, against_inputs
+from ascendjax.verification.pieces import against_golden
 
 _MOST_OUTPUTS = 3
 _VENDORS_RULE = "mixed"
@@ -67,11 +68,10 @@ class Validator:
         described = ascii((self, row.line, row.fault, row.digest, marks))
         return hashlib.sha256(described.encode()).hexdigest()
 
-    def judge(self, row: Row) -> CaseRecord:
-        return self.examine(row)[0]
+    def judge(self, files: CaseFiles) -> CaseRecord:
+        return self.examine(files)[0]
 
-    def examine(self, row: Row) -> tuple[CaseRecord, list[Finding]]:
-        files = CaseFiles(row, self.goldens, self.soc)
+    def examine(self, files: CaseFiles) -> tuple[CaseRecord, list[Finding]]:
         if not files.outputs:
             raise Unmodelled(NO_OUTPUT)
         record = _require_sound(files)
@@ -107,47 +107,23 @@ class Validator:
             raise
         except AscendError as error:
             return Finding(label, str(error))
-        verdicts = {}
+        verdicts, backend = {}, "cpu"
         if operation.references is None:
             rule = standards.resolve_standard(operation.standard, output.dtype, {})
             diagnosis = against_golden(actual, files.read(name), rule)
         else:
-            diagnosis = self._judge_sums(
-                files, record, dump, actual, self.standard, self.thresholds
-            )
+            judge = SumsJudge(files, record, dump.output, actual, self.saturate)
+            diagnosis = judge.diagnosis(self.standard, self.thresholds)
             verdicts = {diagnosis.standard.name: diagnosis.passed}
-            if self.by_both_rules:
-                other = _VENDORS_RULE if self.standard is None else None
-                beside = self._judge_sums(files, record, dump, actual, other, {})
-                verdicts[beside.standard.name] = beside.passed
+            if self.by_both_rules and self.standard is None:
+                verdicts[_VENDORS_RULE] = judge.passes_by_counting(_VENDORS_RULE)
+            elif self.by_both_rules:
+                verdicts[standards.BOUND] = judge.diagnosis(None, {}).passed
+            backend = judge.backend
         diagnosis = operation.diagnose(
             self._located(diagnosis, dump), lambda: files.stored_arguments
         )
-        return Finding(label, diagnosis, verdicts)
-
-    def _judge_sums(
-        self,
-        files: CaseFiles,
-        record: Record | None,
-        dump: Dump,
-        actual: TensorView,
-        standard: str | None,
-        thresholds: dict[str, float | str],
-    ) -> Diagnosis:
-        # The kit applies a row's tolerances only under `close`.
-        own = cells.tolerances(files.row, dump.output) if standard == "close" else {}
-        are_exact = files.case.sums_are_exact and record is not None and not record.adopted
-        slack = 0 if are_exact else standards.DEFAULT_SLACK
-        rule = standards.rule_for_sums(standard, actual.dtype, own | thresholds, slack)
-        assert files.operation.references is not None
-        reference = files.operation.references(files.stored_arguments)[dump.output]
-        assert reference is not None
-        golden = files.read(files.golden_names[dump.output])
-        if isinstance(rule, standards.Standard):
-            diagnosis = against_golden(actual, golden, rule, saturate=self.saturate)
-        else:
-            diagnosis = against_inputs(actual, reference, rule, self.saturate)
-        return dataclasses.replace(diagnosis, golden=golden, reference=reference)
+        return Finding(label, diagnosis, verdicts, backend)
 
     def _located(self, diagnosis: Diagnosis, dump: Dump) -> Diagnosis:
         """A failure, with the tiling that the device dumped. We read only the forward one."""

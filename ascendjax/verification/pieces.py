@@ -86,11 +86,14 @@ def _judge(actual: TensorView, pieces: Pieces) -> tuple[Outcome, Standard, Error
             errors = ErrorMap(actual)
             for box, expected in pieces():
                 errors.add(box, _on_piece(_blame, actual, box, expected, outcome), expected)
-    padding = padding_figures(
+    figures = outcome.figures | {"wrong": np.asarray(errors.count), "zeros_pass": zeros_pass}
+    return Outcome(outcome.passed, figures | padding_of(actual)), expected.standard, errors
+
+
+def padding_of(actual: TensorView) -> Figures:
+    return padding_figures(
         actual.storage, lambda: _nonzero(TensorView(actual.stored)) - _nonzero(actual)
     )
-    figures = outcome.figures | {"wrong": np.asarray(errors.count), "zeros_pass": zeros_pass}
-    return Outcome(outcome.passed, figures | padding), expected.standard, errors
 
 
 def _measure(actual: Tensor, expected: Expectation) -> Measurement:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
 from ascendjax.core.arith import AnyArray
@@ -29,16 +28,16 @@ def judge(actual: Tensor, expected: Expectation) -> Verdict:
     """In one piece, so also under `jit`."""
     with np.errstate(all="ignore"):
         figures, wrong = expected.measure(actual)
-        outcome = expected.conclude(_as_one_piece(figures), wrong.size)
+        outcome = expected.conclude(as_one_piece(figures), wrong.size)
         if expected.blames_afterwards:
             figures, wrong = expected.measure(actual, outcome)
-        of_zeros = expected.conclude(_as_one_piece(expected.measure_zeros(actual)), wrong.size)
+        of_zeros = expected.conclude(as_one_piece(expected.measure_zeros(actual)), wrong.size)
     figures = outcome.figures | {"wrong": figures["wrong"], "zeros_pass": of_zeros.passed}
     return Verdict(outcome.passed, wrong, figures)
 
 
-def _as_one_piece(figures: Figures) -> Figures:
-    return jax.tree.map(lambda figure: figure[None], figures)
+def as_one_piece(figures: Figures) -> Figures:
+    return {name: figure[None] for name, figure in figures.items()}
 
 
 def emptiness(figures: Mapping[str, AnyArray]) -> dict[str, AnyArray]:

@@ -215,11 +215,11 @@ def test_a_killed_validation_resumes_and_sees_changed_outputs(run, monkeypatch):
     dump_goldens("g")
     judge, seen = Validator.judge, []
 
-    def watched(self, row):
-        seen.append(row.name)
-        if seen.count("eight_bit") == 1 == (row.name == "eight_bit"):
+    def watched(self, files):
+        seen.append(files.row.name)
+        if seen.count("eight_bit") == 1 == (files.row.name == "eight_bit"):
             raise KeyboardInterrupt
-        return judge(self, row)
+        return judge(self, files)
 
     monkeypatch.setattr(Validator, "judge", watched)
     run("validate t.csv g --outputs out", status=130)

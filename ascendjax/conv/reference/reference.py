@@ -11,8 +11,9 @@ import numpy as np
 from ascendjax.conv.precision import Precision, saturated
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference.host import ENGINES, Engine
+from ascendjax.conv.reference.on_devices import Devices, DeviceSums
 from ascendjax.conv.reference.patches import Widening
-from ascendjax.conv.reference.points import sums_at
+from ascendjax.conv.reference.points import PointSums
 from ascendjax.conv.reference.spills import Spills, traced_spills
 from ascendjax.conv.reference.sums import Sums
 from ascendjax.conv.reference.traced import traced_sums
@@ -23,7 +24,10 @@ from ascendjax.core.boxes import Box
 from ascendjax.layout.view import TensorView
 
 _SMALLEST_NORMAL = 2.0**-126
+_INFINITY_BITS = 0x7F80_0000
 _SCANNED_AT_ONCE = 2**22
+_MODERATE = 2.0**45
+"""Within this factor of 1, no product or sum of operands leaves float32's normal range."""
 _Index = tuple[slice | np.ndarray | None, ...]
 
 
@@ -48,6 +52,8 @@ class Reference:
     """Those to which it may have rounded the sums, if not just the operator's own."""
     shape: Shape = ()
     """Of the result, if that leaves out some of the problem's last outputs."""
+    devices: Devices | None = None
+    """To multiply on, in place of the host."""
 
     def __post_init__(self) -> None:
         """Where there are several choices, the golden follows the first."""
@@ -79,6 +85,11 @@ class Reference:
         is_cast = precision.dtype != self.problem.dtype
         return precision.round_operand(bias).astype(np.float32) if is_cast else bias
 
+    @property
+    def backend(self) -> str:
+        """What multiplies for `pieces` and `golden`: "cpu", "gpu" or "tpu"."""
+        return self._suited_devices.launcher.platform if self._suited_devices else "cpu"
+
     def traced(self) -> Sums:
         """Every output of the forward pass, in JAX."""
         assert self.wanted == "output"
@@ -96,6 +107,8 @@ class Reference:
         )
         for box in engine.boxes():
             sums = self._sums(functools.partial(engine.sums, box), (box[1], None, None, None))
+            if devices := self._suited_devices:
+                sums = sums._replace(own_error=devices.launcher.own_error(self.terms))
             yield box, sums._replace(may_be_nan=spills.within(box) if spills else None)
 
     def golden(self, saturate: bool = False) -> Iterator[tuple[Box, np.ndarray]]:
@@ -112,10 +125,8 @@ class Reference:
 
     def at(self, points: np.ndarray) -> Sums:
         """The forward outputs at each row (item, channel, d, h, w) of `points`, in float64."""
-        x, weight = np.asarray(self.left), np.asarray(self.right)
-        sums = self._sums(
-            functools.partial(sums_at, points, x, weight, self.problem), (points[:, 1],)
-        )
+        x, weight = self.views()
+        sums = self._sums(PointSums(points, x, weight, self.problem), (points[:, 1],))
         spills = Spills(self._engine(), self.wanted, self.precisions[0])
         found = (
             [spills.within(tuple(slice(at, at + 1) for at in point)) for point in points.tolist()]
@@ -157,7 +168,7 @@ class Reference:
             return exact, False
         left, right, start = map(_extremes, (*self.views(), TensorView(np.asarray(self.start))))
         largest = self.terms * left.largest * right.largest + start.largest
-        flushes = left.has_subnormals or right.has_subnormals
+        flushes = min(left.smallest, right.smallest) < _SMALLEST_NORMAL
         flushed = [_Widening(precision, _flushed) for precision in self.precisions if flushes]
         return exact + flushed, largest > 2.0**126
 
@@ -165,8 +176,23 @@ class Reference:
         tensors = self.left, self.right
         return [t if isinstance(t, TensorView) else TensorView(np.asarray(t)) for t in tensors]
 
+    @functools.cached_property
+    def _suited_devices(self) -> Devices | None:
+        """None for data on which they would give another result than the host."""
+        if self.devices is None:
+            return None
+        left, right = map(_extremes, self.views())
+        # They multiply the zeros between the outputs too, which turns an infinity into NaN.
+        if self.wanted == "input" and right.has_specials:
+            return None
+        smallest, largest = min(left.smallest, right.smallest), max(left.largest, right.largest)
+        is_moderate = smallest >= 1 / _MODERATE and largest <= _MODERATE
+        return self.devices if is_moderate or self.devices.launcher.dtype == np.float64 else None
+
     def _engine(self) -> Engine:
         left, right = self.views()
+        if devices := self._suited_devices:
+            return DeviceSums(left, right, self.problem, self.shape, self.wanted, devices)
         return ENGINES[self.wanted](left, right, self.problem, self.shape)
 
 
@@ -197,15 +223,21 @@ def _finite_sizes(values: np.ndarray) -> np.ndarray:
 
 
 class _Extremes(NamedTuple):
-    has_subnormals: bool
+    """Of the absolute values that are finite and not zero."""
+
+    smallest: float
     largest: float
-    """Of the finite absolute values."""
+    has_specials: bool
 
 
 def _extremes(tensor: TensorView) -> _Extremes:
-    has_subnormals, largest = False, 0
+    smallest, largest, has_specials = _INFINITY_BITS, 0, False
     for box in tensor.boxes(_SCANNED_AT_ONCE):
         sizes = np.asarray(float32_pattern(tensor[box])) & 0x7FFF_FFFF
-        has_subnormals |= bool(((sizes > 0) & (sizes < 0x0080_0000)).any())
-        largest = max(largest, int(np.where(sizes < 0x7F80_0000, sizes, 0).max()))
-    return _Extremes(has_subnormals, float(np.uint32(largest).view(np.float32)))
+        # Zeros wrap around, and so are never the least.
+        smallest = min(smallest, int((sizes - 1).min()) + 1)
+        if (top := int(sizes.max())) >= _INFINITY_BITS:
+            top, has_specials = int(sizes.max(where=sizes < _INFINITY_BITS, initial=0)), True
+        largest = max(largest, top)
+    low, high = np.array([smallest, largest], np.uint32).view(np.float32).tolist()
+    return _Extremes(low, high, has_specials)

@@ -73,7 +73,7 @@ def _one_group_in_runs(x: jax.Array, weight: jax.Array, problem: Conv3DProblem) 
         sums, lost, sizes = totals
         weights = lax.dynamic_slice_in_dim(matrix, first, run, axis=1)
         inputs = jax.vmap(under_one_weight)(first + counting(run))
-        sums, rounding = _two_sum(sums, jnp.matmul(weights, inputs, precision="highest"))
+        sums, rounding = two_sum(sums, jnp.matmul(weights, inputs, precision="highest"))
         sizes += jnp.matmul(jnp.abs(weights), jnp.abs(inputs), precision="highest")
         return (sums, lost + rounding, sizes), None
 
@@ -85,7 +85,7 @@ def _one_group_in_runs(x: jax.Array, weight: jax.Array, problem: Conv3DProblem) 
     return sums, sizes
 
 
-def _two_sum(a: jax.Array, b: jax.Array) -> _Pair:
+def two_sum(a: jax.Array, b: jax.Array) -> _Pair:
     """Knuth's: the rounded sum, and exactly what the rounding lost."""
     total = a + b
     b_part = total - a

@@ -34,6 +34,7 @@ class CaseRecord:
         tiles: up to 100 wrong tiles, the worst first, if a tiling is known. Each has the fields of
             a `TileSchedule` that place it, and the number of elements that are `wrong`.
         error_map: a coarse picture of the errors, as rows of text with # for an error.
+        backend: what computed its golden or its bound: "cpu", "gpu" or "tpu".
     """
 
     name: str
@@ -56,6 +57,7 @@ class CaseRecord:
     details: Mapping[str, object] = dataclasses.field(default_factory=dict)
     tiles: list[dict[str, int]] = dataclasses.field(default_factory=list)
     error_map: list[str] = dataclasses.field(default_factory=list)
+    backend: str = ""
 
     def __repr__(self) -> str:
         reason = f": {self.message}" if self.message else ""

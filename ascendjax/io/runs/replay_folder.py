@@ -67,6 +67,8 @@ class Record:
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
     adopted: tuple[str, ...] = ()
     """The inputs that are the user's own."""
+    backend: str = ""
+    """What computed the goldens: "cpu", "gpu" or "tpu". Older records do not say."""
 
 
 class ReplayFolder:
@@ -92,6 +94,7 @@ class ReplayFolder:
                 stored.get("data"),
                 dict(stored.get("checksums", {})),
                 tuple(stored.get("adopted", ())),
+                str(stored.get("backend", "")),
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
@@ -100,7 +103,7 @@ class ReplayFolder:
         return record
 
     def write_record(self, record: Record) -> None:
-        stored = dataclasses.asdict(record)
+        stored = dict(vars(record))
         origin = {name: stored.pop(name) for name in ("row", "seed")}
         partial = self.record_path.with_suffix(".tmp")
         partial.write_text(
