@@ -25,6 +25,7 @@ from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.tables.rows import only_rows, read_table
 from ascendjax.layout.formats import DataFormat
 from ascendjax.sweep.case_files import CaseFiles
+from ascendjax.sweep.examination import examine
 from ascendjax.sweep.findings import shown_diagnosis
 from ascendjax.sweep.validator import Validator
 from ascendjax.verification.conv import sets_the_order
@@ -109,7 +110,7 @@ def explain_case(
     folders = Path(goldens), Path(outputs)
     validator = Validator(*folders, rule, dict(thresholds or {}), saturate, chip, tiling=given)
     files = CaseFiles(rows[0], Path(goldens), chip)
-    record, findings = validator.examine(files)
+    record, findings = examine(validator, files)
     result = ExplainedCase(record, _diagnosis=(diagnosis := shown_diagnosis(findings)))
     if diagnosis is None or diagnosis.passed or diagnosis.reference is None:
         return result

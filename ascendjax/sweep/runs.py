@@ -29,7 +29,9 @@ from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.sweep.processes import Cluster
 from ascendjax.sweep.run_result import RunResult
 from ascendjax.sweep.runner import DeviceChoice, Runner
+from ascendjax.sweep.validator import Validator
 from ascendjax.sweep.workers import Workers
+from ascendjax.verification.standards import is_bound, own_name
 
 if TYPE_CHECKING:
     from ascendjax.sweep.case_files import CaseFiles
@@ -196,9 +198,6 @@ def validate_table(
         raise AscendError("validate_table: processes merge their results in `report`; give it.")
     if folder is not None and not cluster.known_index:
         withdraw_earlier_reports(folder)
-
-    from ascendjax.sweep.validator import Validator
-    from ascendjax.verification.standards import is_bound, own_name
 
     whole, chip = read_table(Path(table)), get_soc(soc)
     facts = RunFacts(Path(table).name, checksum(Path(table)), len(whole), chip.name, saturate)

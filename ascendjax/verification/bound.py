@@ -1,12 +1,13 @@
 """The bound: how far a correct float32 accumulation may stray from the true sum."""
 
+import dataclasses
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
-import equinox as eqx
+import jax
 import ml_dtypes
 import numpy as np
 
@@ -30,7 +31,9 @@ class Range(NamedTuple):
     high: AnyArray
 
 
-class Bounds(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Bounds:
     """For each output, the values that a correct kernel can give."""
 
     values: AnyArray
@@ -39,7 +42,7 @@ class Bounds(eqx.Module):
     """How far each may stray before it is rounded."""
     ranges: tuple[Range, ...]
     standard: Standard
-    saturate: bool = eqx.field(static=True)
+    saturate: bool = dataclasses.field(metadata={"static": True})
 
     blames_afterwards = False
 

@@ -1,9 +1,10 @@
 """A golden, with the named rule by which a result is held to it."""
 
+import dataclasses
 import functools
 import operator
 
-import equinox as eqx
+import jax
 import ml_dtypes
 import numpy as np
 
@@ -25,7 +26,9 @@ from ascendjax.verification.pass_rules import TOLERANCE_RULES, ToleranceRule
 from ascendjax.verification.standards import Standard
 
 
-class Golden(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Golden:
     values: Tensor
     standard: Standard
     control: Tensor | None = None

@@ -9,6 +9,10 @@ import numpy as np
 
 from ascendjax.core.arith import AnyArray, array_module
 from ascendjax.core.words import Tensor, Words64
+from ascendjax.verification.standards import Standard
+
+# Not where it is defined, so that a rule can be checked without importing JAX.
+jax.tree_util.register_static(Standard)
 
 Figures: TypeAlias = dict[str, AnyArray]
 """Single numbers by name. To conclude from, each has one axis, with an entry for every piece."""

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import SupportsFloat, TypeAlias, cast
 
-import jax
 import ml_dtypes
 import numpy as np
 
@@ -36,7 +35,6 @@ _KIT_NAMES = {"mix_tolerance": "mixed", "stat_rel_err": "relative", "isclose": "
 _CAP_ULPS = 32
 
 
-@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Standard:
     name: str

@@ -5,7 +5,7 @@ import pytest
 
 import ascendjax as aj
 from ascendjax.io.runs.journal import Journal
-from tests.support import DATA, refused
+from tests.support import DATA, in_a_fresh_process, refused
 
 TABLE = DATA / "cases.csv"
 
@@ -44,3 +44,14 @@ def test_a_report_and_a_journal_stored_in_format_1_open_whole(tmp_path):
     assert [record.status for record in records[:2]] == ["failed", "passed"]
     shutil.copytree(DATA / "report_v1", tmp_path / "report")
     assert list(Journal(tmp_path / "report", "validate").read().values()) == records
+
+
+@pytest.mark.slow
+def test_a_process_that_only_hands_out_rows_never_imports_jax(goldens, tmp_path):
+    paths = [str(path) for path in (TABLE, goldens, tmp_path / "out", tmp_path / "report")]
+    in_a_fresh_process(
+        f"import sys, ascendjax as aj; *given, report = {paths};"
+        "assert aj.write_goldens(*given[:2], workers=2);"
+        "assert aj.validate_table(*given, report=report, workers=2);"
+        "assert 'jax' not in sys.modules"
+    )
