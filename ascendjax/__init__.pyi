@@ -39,12 +39,12 @@ from .search.calibration import calibrate as calibrate
 from .search.cost import Estimate as Estimate
 from .search.cost import estimate as estimate
 from .sweep.batch import validate_batch as validate_batch
+from .sweep.batch_result import BatchResult as BatchResult
 from .sweep.explaining import ExplainedCase as ExplainedCase
 from .sweep.explaining import explain_case as explain_case
 from .sweep.run_result import RunResult as RunResult
 from .sweep.runs import validate_table as validate_table
 from .sweep.runs import write_goldens as write_goldens
-from .sweep.stacks import BatchResult as BatchResult
 from .vector.bitmask import pack_bits as pack_bits
 from .vector.bitmask import unpack_bits as unpack_bits
 from .vector.casting import cast as cast

@@ -66,7 +66,7 @@ def verify(
     from ascendjax.io.tensors.convolution import ConvFiles
     from ascendjax.io.tilings.file import read_one
     from ascendjax.sweep import file_jobs
-    from ascendjax.sweep.stacks import tally
+    from ascendjax.sweep.batch_result import tally
 
     stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()

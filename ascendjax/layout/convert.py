@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from typing import cast
 
 import jax
+import numpy as np
+from jax import lax
 
 from ascendjax.core.args import Shape, as_enum, as_int, as_shape
 from ascendjax.core.arith import AnyArray, ArrayKind, array_module
 from ascendjax.core.bits import move_bits
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, map_words
 from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
@@ -39,6 +42,11 @@ class Conversion:
             side.padded_shape(self.shape, self.c0) != self.shape for side in (self.src, self.dst)
         )
         return self.groups == 1 and not any(is_padded)
+
+    @property
+    def gathers_lanes(self) -> bool:
+        """Whether each block of channels is put together from as many planes."""
+        return self.src.parts[-1] == "W" and self.dst.parts[-2:] == ["W", "C0"] and not self.c0 % 2
 
     def __call__(self, x: ArrayKind) -> ArrayKind:
         return cast(ArrayKind, self._move(x))
@@ -74,7 +82,12 @@ class Conversion:
 
     def _reorder(self, x: AnyArray, old: list[str], new: list[str]) -> AnyArray:
         lead = len(self.batch)
-        return x.transpose(*range(lead), *(lead + old.index(part) for part in new))
+        order = (*range(lead), *(lead + old.index(part) for part in new))
+        is_gathering = self.gathers_lanes and new == self.dst.parts and x.size > 0
+        if is_gathering and isinstance(x, jax.Array) and x.dtype == np.uint16:
+            in_pairs = functools.partial(_transposed_in_pairs, order=order)
+            return lax.platform_dependent(x, cpu=in_pairs, default=lambda x: x.transpose(order))
+        return x.transpose(order)
 
 
 def convert_format(
@@ -136,10 +149,25 @@ def checked_groups(
     return groups
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def move(x: Tensor, conversion: Conversion) -> Tensor:
+def move(x: Tensor, conversion: Conversion) -> jax.Array:
+    """Or a `Words64`, if `x` is one."""
+    return cast(jax.Array, _move(conversion, x))
+
+
+@jit_borrowing
+def _move(conversion: Conversion, x: Tensor) -> Tensor:
     # A bare transpose changes no bit, and XLA has tuned kernels for it.
-    return map_words(conversion, x) if conversion.only_reorders else move_bits(conversion, x)
+    is_bare = conversion.only_reorders and not (conversion.gathers_lanes and x.dtype.itemsize == 2)
+    return map_words(conversion, x) if is_bare else move_bits(conversion, x)
+
+
+def _transposed_in_pairs(x: jax.Array, order: tuple[int, ...]) -> jax.Array:
+    """For uint16. A CPU moves two neighbours of the result as one word in half the time."""
+    lanes = order[-1]
+    pairs = x.reshape(*x.shape[:lanes], -1, 2, *x.shape[lanes + 1 :]).astype(np.uint32)
+    even, odd = (lax.index_in_dim(pairs, index, lanes + 1, keepdims=False) for index in (0, 1))
+    words = (even | odd << 16).transpose(order)
+    return lax.bitcast_convert_type(words, np.uint16).reshape(*words.shape[:-1], -1)
 
 
 def require_same_axes(api: str, src: DataFormat, dst: DataFormat) -> None:

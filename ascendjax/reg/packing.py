@@ -11,6 +11,7 @@ from jax import lax
 
 from ascendjax.core.args import as_enum
 from ascendjax.core.bits import to_bits
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import require_dtype
@@ -46,7 +47,7 @@ def pack(
     ((128,), 0, '0x5678')
     """
     src = as_tensor(src, "pack: src")
-    return _pack(src, plan_pack(src, part, soc))
+    return _pack(plan_pack(src, part, soc), src)
 
 
 def plan_pack(src: Tensor, part: HighLowPart | str | int, soc: SocLike) -> HighLowPart:
@@ -62,8 +63,8 @@ def plan_pack(src: Tensor, part: HighLowPart | str | int, soc: SocLike) -> HighL
     return part
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _pack(src: jax.Array | Words64, part: HighLowPart) -> jax.Array:
+@jit_borrowing
+def _pack(part: HighLowPart, src: Tensor) -> jax.Array:
     if isinstance(src, Words64):
         low = src.low
     else:

@@ -7,15 +7,17 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import Tensor, TensorLike, as_tensor, is_torch
+from ascendjax.sweep.batch_result import BatchResult
 from ascendjax.sweep.ops import operations
 from ascendjax.sweep.ops.calls import with_defaults
 from ascendjax.sweep.ops.record import Arguments, Operation, Rule
-from ascendjax.sweep.stacks import BatchResult, as_stack, judge_stacks
+from ascendjax.sweep.stacks import as_stack, judge_stacks
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification
@@ -72,6 +74,7 @@ def validate_batch(
         [*_outputs(operation, actual), *sources],
         chunk,
         on_the_host=operation.judges_on_the_host,
+        screen=operation.screen and Partial(_screen_operation, operation, shared, rule),
     )
 
     def diagnose(verdict: Diagnosis, index: int) -> Diagnosis:
@@ -153,6 +156,13 @@ def _judge_operation(
 ) -> list[Verification]:
     actuals, inputs = case[: len(operation.outputs)], case[len(operation.outputs) :]
     return operation.judge(operation, actuals, _call(operation, inputs, shared), rule)
+
+
+def _screen_operation(
+    operation: Operation, shared: Arguments, rule: Rule, actual: Tensor, *inputs: Tensor
+) -> jax.Array | None:
+    assert operation.screen is not None
+    return operation.screen(operation, [actual], _call(operation, inputs, shared), rule)
 
 
 def _judge_any_function(

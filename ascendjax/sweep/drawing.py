@@ -1,6 +1,7 @@
 """A case's inputs, which depend only on the seed, the case's name and the slot."""
 
 import copy
+import functools
 import hashlib
 from typing import cast
 
@@ -8,12 +9,15 @@ import ml_dtypes
 import numpy as np
 
 from ascendjax.core.args import Shape
-from ascendjax.core.boxes import box_shape, boxes
+from ascendjax.core.boxes import Box, box_shape, boxes
 from ascendjax.core.dtypes import is_float
+from ascendjax.core.threads import map_in_threads
 from ascendjax.layout.view import TensorView
 from ascendjax.sweep.ops.record import Slot
 
-_DRAWN_AT_ONCE = 2**22
+_DRAWN_AT_ONCE = 2**18
+_SPECIALS_AT_ONCE = 2**22
+"""Stored inputs depend on this one, since such data takes turns with its edge values."""
 _SPOILS = np.array([True, True, True, False, True, False])
 """Which of the edge values leave a sum with no finite result."""
 _EDGE_SHARE, _OUTLIER_SHARE, _OUTLIER_SCALE = 0.1, 0.001, 1000
@@ -30,8 +34,9 @@ def draw(slot: Slot, seed: int, name: str, index: int, attempt: int = 0) -> Tens
         if is_float(slot.dtype):
             view = TensorView.zeros(slot.shape, slot.dtype, slot.storage)
             later = _after(rng, view.size) if distribution == "outliers" else rng
-            for box in boxes(view.shape, _DRAWN_AT_ONCE):
-                view[box] = _floats(slot, box_shape(box), rng, later)
+            most = _SPECIALS_AT_ONCE if distribution == "special" else _DRAWN_AT_ONCE
+            pieces = ((b, _floats(slot, box_shape(b), rng, later)) for b in boxes(view.shape, most))
+            list(map_in_threads(functools.partial(_store, view), pieces, view.size > 2**23))
         else:
             view = TensorView(rng.integers(int(low), int(high), slot.shape, slot.dtype, True))
         planted = list(required)
@@ -41,6 +46,11 @@ def draw(slot: Slot, seed: int, name: str, index: int, attempt: int = 0) -> Tens
             places = np.unravel_index(rng.choice(view.size, len(planted), False), view.shape)
             view.put(np.transpose(places), np.array(planted).astype(slot.dtype))
     return view
+
+
+def _store(view: TensorView, piece: tuple[Box, np.ndarray]) -> None:
+    with np.errstate(over="ignore"):
+        view[piece[0]] = piece[1]
 
 
 def _after(rng: np.random.Generator, floats: int) -> np.random.Generator:
@@ -65,12 +75,14 @@ def _floats(
         values = rng.standard_normal(shape, np.float32) * ((high - low) / 6)
         values += (low + high) / 2
     else:
-        share = rng.random(shape, np.float32)
-        values = share * high + (1 - share) * low
+        values = rng.random(shape, np.float32)
+        rest = (1 - values) * low
+        values *= high
+        values += rest
     if distribution == "outliers":
         values[later.random(shape, np.float32) < _OUTLIER_SHARE] *= _OUTLIER_SCALE
-    values = values.astype(slot.dtype)
     if distribution == "special":
+        values = values.astype(slot.dtype)
         edges = _edges(slot.dtype) if slot.spoilers is None else _edges(slot.dtype)[~_SPOILS]
         is_edge = rng.random(shape, np.float32) < _EDGE_SHARE
         values[is_edge] = rng.choice(edges, is_edge.sum())

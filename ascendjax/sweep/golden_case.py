@@ -6,13 +6,14 @@ import numpy as np
 
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.threads import map_in_threads
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
 from ascendjax.sweep.case_files import NO_OUTPUT, CaseFiles
 from ascendjax.sweep.provenance import Provenance, provenance_of
 
-_MOST_ATTEMPTS, _SMALL_CASE_BYTES = 32, 2**18
+_MOST_ATTEMPTS, _SMALL_CASE_BYTES, _LARGE_CASE_BYTES = 32, 2**18, 2**25
 
 
 def write_case(files: CaseFiles, seed: int, changed: str | None) -> CaseRecord:
@@ -29,7 +30,9 @@ def write_case(files: CaseFiles, seed: int, changed: str | None) -> CaseRecord:
 
     adopted = _inputs_to_adopt(files, found, changed)
     contents, backend = _contents(files, seed, adopted)
-    sums = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+    is_large = sum(files.sizes.values()) > _LARGE_CASE_BYTES
+    digests = map_in_threads(hashlib.sha256, contents.values(), is_large)
+    sums = {name: digest.hexdigest() for name, digest in zip(contents, digests, strict=True)}
     sums |= {name: checksum(folder.path / name) for name in adopted}
     at_risk = [k for k in _users_files(found) if checksum(folder.path / k) != sums.get(k)]
     if at_risk and (record is None or changed is None):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,91 +16,31 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import AnyArray, round_up
+from ascendjax.core.borrowing import aligned_like, borrowed, unwrapped
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, Words64, as_tensor, map_words, to_numpy
-from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.result import Verification, diagnose
+from ascendjax.core.threads import map_in_threads
+from ascendjax.core.words import Tensor, Words64, as_tensor, to_numpy
+from ascendjax.sweep.batch_result import BatchResult
+from ascendjax.verification.result import Verification
 from ascendjax.verification.verdict import emptiness
 
 MAX_ELEMENTS_KEPT = 10**6
 _CHUNK_BYTES = 2**22
+_FEWEST_TO_SCREEN, _AFTER_SCREENING = 64, 8
 
 Judge = Callable[..., list[Verification]]
 """From one case of each stack to a verdict for each output. It must be a pytree."""
+Screen = Callable[..., jax.Array | None]
+"""The same for `Operation.screen`."""
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class BatchResult:
-    """What `validate_batch` gives. It is true if every case passed.
-
-    Attributes:
-        cases: how many there are.
-        failing: the indices of those that failed.
-        elements: a row (case, *logical index) for each of their wrong elements, up to a million.
-            With several outputs, a row is (case, output, flat index).
-        case: judges one case again, in full. With several outputs, it gives the first that fails.
-        finite_compared: how many finite values were compared, in all.
-        warnings: each way in which a pass can say little, with the number of such cases.
-    """
-
-    cases: int
-    failing: np.ndarray
-    elements: np.ndarray
-    case: Callable[[int], Verification]
-    finite_compared: int
-    warnings: dict[str, int]
-    _diagnose: Callable[[Diagnosis, int], Diagnosis] = lambda diagnosis, index: diagnosis
-
-    @property
-    def passed(self) -> bool:
-        """Whether no case failed."""
-        return not self.failing.size
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __repr__(self) -> str:
-        return f"<BatchResult: {self._tally('')}>"
-
-    def _tally(self, rule: str) -> str:
-        return tally(self.cases, self.failing, self.warnings, rule)
-
-    def summary(self) -> str:
-        """Put the result in one line.
-
-        Returns:
-            How many cases pass which rule, and the first few that fail.
-        """
-        return self._tally(f" {self.case(0).evidence.standard}")
-
-    def explain(self) -> str:
-        """Put the result in words.
-
-        Returns:
-            The summary, the diagnosis of the first failure, and how much was compared.
-        """
-        compared = f"In all, {self.finite_compared} finite values were compared."
-        if self.passed:
-            return f"{self.summary()}\n{compared}"
-        index = int(self.failing[0])
-        lines = "\n".join(self._diagnose(diagnose(self.case(index)), index).lines())
-        return f"{self.summary()}\nCase {index}: {lines}\n{compared}"
-
-
-def tally(
-    cases: int, failing: Sequence[int] | np.ndarray, warnings: dict[str, int], rule: str
-) -> str:
-    shown = ", ".join(map(str, failing[:10])) + (", ..." if len(failing) > 10 else "")
-    line = f"{cases - len(failing)} of {cases} cases pass{rule}."
-    line += "".join(f" Warning: in {count}, {text}." for text, count in warnings.items())
-    return f"{line} Failing: {shown}." if shown else line
-
-
+_Result = TypeVar("_Result")
 _Judged = tuple[jax.Array, list[AnyArray], dict[str, jax.Array]]
 
 
 class _Launched(NamedTuple):
-    start: int
+    cases: np.ndarray
+    """Their indices."""
     passed: jax.Array
     wrong: list[AnyArray]
     counts: dict[str, jax.Array]
@@ -119,6 +58,7 @@ def judge_stacks(
     chunk: int | None = None,
     track: Callable[[range], Iterable[int]] = iter,
     on_the_host: bool = False,
+    screen: Screen | None = None,
 ) -> BatchResult:
     counts = {stack.shape[0] if stack.ndim else 0 for stack in stacks}
     if len(counts) > 1 or 0 in counts:
@@ -130,21 +70,23 @@ def judge_stacks(
     case_bytes = sum(math.prod(stack.shape[1:]) * stack.dtype.itemsize for stack in stacks)
     if chunk is None:
         chunk = max(len(devices) * _CHUNK_BYTES // max(case_bytes, 1), 1)
+        # Every chunk is then aligned in memory as the first is.
+        chunk -= chunk % 64 if chunk > 64 else 0
     step = round_up(min(as_int(chunk, "validate_batch: chunk", low=1), cases), len(devices))
     sharding = NamedSharding(Mesh(np.array(devices), ("cases",)), PartitionSpec("cases"))
-
-    def filled(part: AnyArray) -> AnyArray:
-        """The last chunk repeats its last case, so that it compiles nothing new."""
-        return part if len(part) == step else part[np.arange(step).clip(max=len(part) - 1)]
+    unsure = np.arange(cases)
+    if screen is not None and cases >= _FEWEST_TO_SCREEN:
+        unsure = _left_by(screen, stacks, step, sharding)
+        if unsure.size < step:
+            step = min(step, _AFTER_SCREENING * len(devices))
 
     def launch(start: int) -> _Launched:
+        indices = unsure[start : start + step]
         if on_the_host:
-            indices = range(cases)[start : start + step]
             judged = [_judge_one(judge, *(stack[index] for stack in stacks)) for index in indices]
-            return _Launched(start, *jax.tree.map(lambda *each: np.stack(each), *judged))
-        parts = [as_tensor(stack[start : start + step], "validate_batch") for stack in stacks]
-        on_devices = jax.device_put(map_words(filled, parts), sharding)
-        return _Launched(start, *_judge_chunk(judge, on_devices, sharding))
+            return _Launched(indices, *jax.tree.map(lambda *each: np.stack(each), *judged))
+        parts = _chunk(stacks, indices, step, sharding)
+        return _Launched(indices, *_judge_chunk(judge, parts, sharding))
 
     def one_case(index: int) -> Verification:
         # A JAX array would clamp an index that is past the end.
@@ -153,18 +95,52 @@ def judge_stacks(
 
     failing, elements, room = [], [], MAX_ELEMENTS_KEPT
     totals = collections.Counter[str]()
-    for start, passed, wrong, per_case in _one_ahead(map(launch, track(range(0, cases, step)))):
-        failed = np.flatnonzero(~np.asarray(passed)[: cases - start])
-        totals.update({k: int(np.asarray(v)[: cases - start].sum()) for k, v in per_case.items()})
-        failing.append(start + failed)
-        elements.append(_wrong_elements(wrong, failed if room else failed[:0], start)[:room].copy())
+    launches = map(launch, track(range(0, unsure.size, step)))
+    for indices, passed, wrong, per_case in _one_ahead(launches):
+        failed = np.flatnonzero(~np.asarray(passed)[: indices.size])
+        totals.update({k: int(np.asarray(v)[: indices.size].sum()) for k, v in per_case.items()})
+        failing.append(indices[failed])
+        rows = _wrong_elements(wrong, failed if room else failed[:0], indices)
+        elements.append(rows[:room].copy())
         room -= len(elements[-1])
-    finite = totals.pop("finite_compared")
+    finite = totals.pop("finite_compared") + (cases - unsure.size) * math.prod(wrong[0].shape[1:])
     found = np.concatenate(failing), np.concatenate(elements)
     return BatchResult(cases, *found, one_case, finite, dict(+totals))
 
 
-def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray, start: int) -> np.ndarray:
+def _chunk(
+    stacks: Sequence[Tensor], indices: np.ndarray, size: int, sharding: NamedSharding
+) -> list[Tensor]:
+    """A short one repeats its cases, so that it compiles nothing new."""
+    is_one_run = indices.size == size == indices[-1] + 1 - indices[0]
+    chosen = (
+        slice(int(indices[0]), int(indices[-1]) + 1) if is_one_run else np.resize(indices, size)
+    )
+    parts = [as_tensor(stack[chosen], "validate_batch") for stack in stacks]
+    if sharding.mesh.size > 1 or jax.default_backend() != "cpu":
+        return jax.device_put(parts, sharding)
+    return borrowed(list(map(aligned_like, parts, stacks)))
+
+
+def _left_by(
+    screen: Screen, stacks: Sequence[Tensor], step: int, sharding: NamedSharding
+) -> np.ndarray:
+    """The cases that it cannot settle, and the first, whose full verdict shows their form."""
+    cases = np.arange(stacks[0].shape[0])
+
+    def launch(start: int) -> np.ndarray | None:
+        indices = cases[start : start + step]
+        sure = _screen_chunk(screen, _chunk(stacks, indices, step, sharding), sharding)
+        return None if sure is None else np.asarray(sure)[: indices.size]
+
+    if (first := launch(0)) is None:
+        return cases
+    # A small case keeps one core busy, and a thread for each chunk the others.
+    sure = np.concatenate([first, *map_in_threads(launch, cases[step::step].tolist(), True)])
+    return cases[~sure | (cases == 0)]
+
+
+def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Rows of `BatchResult.elements`, for those cases of a chunk."""
     if not failed.size:
         return np.empty((0, wrong[0].ndim if len(wrong) == 1 else 3), int)
@@ -175,7 +151,7 @@ def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray, start: int) -> np
         flat = (np.argwhere(each.reshape(failed.size, -1)) for each in flags)
         rows = np.vstack([np.insert(each, 1, output, axis=1) for output, each in enumerate(flat)])
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
-    rows[:, 0] = start + failed[rows[:, 0]]
+    rows[:, 0] = indices[failed[rows[:, 0]]]
     return rows
 
 
@@ -199,7 +175,22 @@ def _judge_one(judge: Judge, *case: Tensor) -> _Judged:
 
 @eqx.filter_jit
 def _judge_chunk(judge: Judge, parts: list[Tensor], sharding: NamedSharding) -> _Judged:
-    each, spec = jax.vmap(functools.partial(_judge_one, judge)), sharding.spec
-    return jax.shard_map(each, mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False)(
-        *parts
-    )
+    return _on_each_device(jax.vmap(functools.partial(_judge_one, judge)), parts, sharding)
+
+
+@eqx.filter_jit
+def _screen_chunk(screen: Screen, parts: list[Tensor], sharding: NamedSharding) -> jax.Array | None:
+    def in_turn(*parts: Tensor) -> jax.Array | None:
+        """One case fits a CPU's cache."""
+        return jax.lax.map(lambda case: screen(*case), parts)
+
+    on_a_cpu = sharding.mesh.devices[0].platform == "cpu"
+    return _on_each_device(in_turn if on_a_cpu else jax.vmap(screen), parts, sharding)
+
+
+def _on_each_device(
+    work: Callable[..., _Result], parts: list[Tensor], sharding: NamedSharding
+) -> _Result:
+    mesh, spec = sharding.mesh, sharding.spec
+    shared = jax.shard_map(work, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return shared(*unwrapped(parts))

@@ -12,6 +12,7 @@ import numpy as np
 
 from ascendjax.core.args import as_enum, as_flag
 from ascendjax.core.bits import move_bits, straight_through
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
@@ -195,7 +196,7 @@ def _why_not(source: str, target: str, product: Product) -> str:
     return f"{reason}; {source} goes to {listed(reached, 'or') or 'nothing'} there"
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_borrowing
 def _execute(step: CastStep, lanes: Lanes, src: jax.Array, *dst: jax.Array) -> jax.Array:
     x = move_bits(lambda lanes, buffer: lanes.read("src", buffer), src, by=(lanes,))
     values = straight_through(step, x) if is_float(x.dtype) and is_float(step.dtype) else step(x)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +13,7 @@ from jax import lax
 
 from ascendjax.core.args import Shape, as_enum
 from ascendjax.core.arith import AnyArray, array_module, round_up
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.products import PRODUCTS, Product, Types, require_dtype
@@ -193,7 +193,7 @@ def compared_lanes(plan: _Plan, lanes: Lanes, *sources: Tensor) -> list[Tensor]:
     return [map_words(spread, lanes.read(name, source)) for name, source in pairs]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_borrowing
 def _execute(
     plan: _Plan, lanes: Lanes, src0: Tensor, src1: Tensor, dst: jax.Array | None = None
 ) -> jax.Array:

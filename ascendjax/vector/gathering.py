@@ -13,6 +13,7 @@ import numpy as np
 from ascendjax.core.args import as_flag, as_int
 from ascendjax.core.arith import AnyArray, ceil_div
 from ascendjax.core.bits import move_bits
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
@@ -217,7 +218,7 @@ def compacted(keep: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.take_along_axis(values, source, axis=-1, mode="fill", fill_value=0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_borrowing
 def _execute(dst_offset: int, lanes: Lanes, keep: jax.Array, *buffers: jax.Array) -> Gathered:
     def move(
         lanes: Lanes, keep: jax.Array, src: jax.Array, dst: jax.Array | None = None

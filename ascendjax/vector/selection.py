@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 from ascendjax.core.args import as_enum
 from ascendjax.core.arith import AnyArray, array_module, ceil_div
 from ascendjax.core.bits import move_bits
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.errors import AscendError
 from ascendjax.core.products import Product, require_api, require_dtype
@@ -165,7 +165,7 @@ def _checked_mode(given: SelMode | str | int | None, has_scalar: bool, product: 
     return mode
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_borrowing
 def _execute(stream: _BitStream, lanes: Lanes, sel_mask: Tensor, *buffers: Tensor) -> Tensor:
     return move_bits(selected, *buffers, by=(lanes, stream.lane_by_lane(sel_mask, lanes.count)))
 

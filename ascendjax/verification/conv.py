@@ -31,6 +31,7 @@ from ascendjax.verification.evidence import Evidence, Inputs
 from ascendjax.verification.golden import Golden
 from ascendjax.verification.pieces import expectations
 from ascendjax.verification.result import Verification, verification_of
+from ascendjax.verification.screening import surely_passes
 from ascendjax.verification.standards import (
     DEFAULT_SLACK,
     Standard,
@@ -81,6 +82,55 @@ def verify_conv3d(
     Returns:
         The verdict as `.passed`, with `.figures`, the `.wrong` elements and `.explain()`.
     """
+    actual, operands, storages, t = _checked(actual, x, weight, tiling, bias, data_format, hf32)
+    if slack != DEFAULT_SLACK:
+        thresholds["slack"] = slack
+    rule = rule_for_sums(standard, actual.dtype, thresholds)
+    if isinstance(rule, Standard) and t is not None and sets_the_order(t, operands.problem):
+        golden = tiled_golden(operands, storages, t, bool(saturate))
+        evidence = Evidence(actual, storages["output"], Golden(golden, rule))
+        result = _verify_on_device(evidence)
+    elif is_traced((actual, operands)) or jax.default_backend() != "cpu":
+        result = _in_jax(actual, operands, storages, rule, bool(saturate))
+    else:
+        reference = _reference(jax.tree.map(np.asarray, operands), storages)
+        result = verify_on_the_host(actual, storages["output"], reference, rule, bool(saturate))
+    evidence = dataclasses.replace(result.evidence, inputs=Inputs(operands, storages))
+    result = dataclasses.replace(result, evidence=evidence)
+    return result if t is None else result.with_tiling(t, soc)
+
+
+def screen_conv3d(
+    actual: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike,
+    tiling: TConv3DApiTiling | Conv3DProblem,
+    bias: ArrayLike | None = None,
+    *,
+    soc: SocLike = "A2",
+    saturate: bool = False,
+    data_format: FormatLike = "NDC1HWC0",
+    standard: str | None = None,
+    hf32: bool | None = None,
+    **thresholds: float | str,
+) -> jax.Array | None:
+    """`surely_passes`, for the arguments of `verify_conv3d`."""
+    actual, operands, storages, _ = _checked(actual, x, weight, tiling, bias, data_format, hf32)
+    slack = rule_for_sums(standard, actual.dtype, thresholds)
+    if isinstance(slack, Standard):
+        return None
+    return surely_passes(storages["output"].load(actual), _reference(operands, storages), slack)
+
+
+def _checked(
+    actual: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike,
+    tiling: TConv3DApiTiling | Conv3DProblem,
+    bias: ArrayLike | None,
+    data_format: FormatLike,
+    hf32: bool | None,
+) -> tuple[AnyArray, Operands, dict[str, StoredTensor], Tiling | None]:
     actual = as_array(actual, f"{_API}: the output")
     x, weight = as_array(x, f"{_API}: the input"), as_array(weight, f"{_API}: the weight")
     layout = as_enum(DataFormat, data_format, f"{_API}: data_format")
@@ -100,22 +150,7 @@ def verify_conv3d(
     tensors = {"input": x, "weight": weight, "output": actual}
     storages = {name: _storage(name, tensor, problem, layout) for name, tensor in tensors.items()}
     operands = operands_of(_API, x, weight, bias, problem)
-
-    if slack != DEFAULT_SLACK:
-        thresholds["slack"] = slack
-    rule = rule_for_sums(standard, problem.dtype, thresholds)
-    if isinstance(rule, Standard) and t is not None and sets_the_order(t, problem):
-        golden = tiled_golden(operands, storages, t, bool(saturate))
-        evidence = Evidence(actual, storages["output"], Golden(golden, rule))
-        result = _verify_on_device(evidence)
-    elif is_traced((actual, operands)) or jax.default_backend() != "cpu":
-        result = _in_jax(actual, operands, storages, rule, bool(saturate))
-    else:
-        reference = _reference(jax.tree.map(np.asarray, operands), storages)
-        result = verify_on_the_host(actual, storages["output"], reference, rule, bool(saturate))
-    evidence = dataclasses.replace(result.evidence, inputs=Inputs(operands, storages))
-    result = dataclasses.replace(result, evidence=evidence)
-    return result if t is None else result.with_tiling(t, soc)
+    return actual, operands, storages, t
 
 
 def _storage(

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ascendjax as aj
+from ascendjax.vector import bitmask
 from tests.reference import vector as ref
 from tests.support import (
     BF16,
@@ -268,3 +269,14 @@ def test_bit_helpers_refuse_other_types():
         aj.pack_bits(F32)
     with refused("uint8 or int8"):
         aj.unpack_bits(F32)
+
+
+@pytest.mark.parametrize("shape", [(0,), (5,), (3, 128), (2, 1, 2500), (0, 64)])
+def test_the_lowerings_for_a_tpu_pack_and_unpack_alike(shape):
+    lanes = np.random.default_rng(0).random(shape) < 0.5
+    packed = np.packbits(lanes, axis=-1, bitorder="little")
+    assert_same_bits(jax.jit(bitmask.packed_by_product)(lanes), packed)
+    assert_same_bits(aj.pack_bits(lanes), packed)
+    for words in (packed, random_bits(shape, "uint32")):
+        bits = np.unpackbits(words.view("uint8"), axis=-1, bitorder="little").view(bool)
+        assert_same_bits(jax.jit(bitmask.unpacked_by_product)(words), bits)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from ascendjax.core.args import Shape
 from ascendjax.core.arith import AnyArray, array_module, ceil_div
 from ascendjax.core.bits import float32_pattern, narrowed
 from ascendjax.core.boxes import Box
+from ascendjax.core.threads import map_in_threads
 from ascendjax.layout.view import TensorView
 
 _SMALLEST_NORMAL = 2.0**-126
@@ -28,6 +29,9 @@ _INFINITY_BITS = 0x7F80_0000
 _SCANNED_AT_ONCE = 2**22
 _MODERATE = 2.0**45
 """Within this factor of 1, no product or sum of operands leaves float32's normal range."""
+_FEWEST_FOR_THREADS = 2**27
+"""Products."""
+_Piece = TypeVar("_Piece")
 _Index = tuple[slice | np.ndarray | None, ...]
 
 
@@ -105,23 +109,36 @@ class Reference:
         spills = (
             None if self.wanted == "weight" else Spills(engine, self.wanted, self.precisions[0])
         )
-        for box in engine.boxes():
+
+        def piece(box: Box) -> Sums:
             sums = self._sums(functools.partial(engine.sums, box), (box[1], None, None, None))
             if devices := self._suited_devices:
                 sums = sums._replace(own_error=devices.launcher.own_error(self.terms))
-            yield box, sums._replace(may_be_nan=spills.within(box) if spills else None)
+            return sums._replace(may_be_nan=spills.within(box) if spills else None)
+
+        return self._over_boxes(engine, piece)
 
     def golden(self, saturate: bool = False) -> Iterator[tuple[Box, np.ndarray]]:
         """The true sums, rounded once."""
         engine, start = self._engine(), np.asarray(self.start)
         widen = _Widening(self.precisions[0], _exactly)
-        for box in engine.boxes():
+
+        def piece(box: Box) -> np.ndarray:
             with np.errstate(invalid="ignore"):
                 sums = engine.sums(box, widen)
                 # Even with no bias, since the accumulator's +0 turns a sum of -0 into +0.
                 sums += start[box[1], None, None, None]
             out = narrowed(sums, self.types[0])
-            yield box, saturated(out) if saturate else out
+            return saturated(out) if saturate else out
+
+        return self._over_boxes(engine, piece)
+
+    def _over_boxes(
+        self, engine: Engine, piece: Callable[[Box], _Piece]
+    ) -> Iterator[tuple[Box, _Piece]]:
+        is_large = self.terms * math.prod(self.shape) > _FEWEST_FOR_THREADS
+        is_on_the_host = self._suited_devices is None
+        return map_in_threads(lambda b: (b, piece(b)), engine.boxes(), is_large and is_on_the_host)
 
     def at(self, points: np.ndarray) -> Sums:
         """The forward outputs at each row (item, channel, d, h, w) of `points`, in float64."""

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 
 from ascendjax.conv.reference import Reference
@@ -126,6 +127,11 @@ class Operation:
     judge: Callable[..., list[Verification]] = judge_by_function
     """One verdict for each output of one case. It must work under `vmap`, unless:"""
     judges_on_the_host: bool = False
+    screen: Callable[..., jax.Array | None] | None = None
+    """Quicker than `judge`: True if the case surely passes, with every value finite and no warning.
+
+    None if it cannot tell for such a call.
+    """
     diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
     """Sharpens one diagnosis. The arguments are read only if it asks for them."""
 

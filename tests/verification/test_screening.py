@@ -1,0 +1,64 @@
+"""The quick first look never passes what the full check would not, and settles ordinary cases."""
+
+import jax
+import numpy as np
+import pytest
+
+import ascendjax as aj
+from ascendjax.conv.reference import Reference
+from ascendjax.verification.screening import surely_passes
+from tests.conv.cases import exact
+
+PROBLEMS = [
+    aj.Conv3DProblem((2, 20, 3, 6, 5), (7, 20, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), bias=True),
+    aj.Conv3DProblem((1, 3, 3, 7, 9), (5, 3, 3, 3, 3), 2, (0, 1, 2), dtype="bfloat16"),
+    aj.Conv3DProblem((1, 70, 2, 24, 24), (4, 70, 2, 3, 3), 1, 1, (1, 1, 2), "float32", bias=True),
+]
+DATA = {
+    "centred": lambda rng, shape: rng.standard_normal(shape),
+    "one-signed": lambda rng, shape: rng.random(shape),
+    "constant": lambda rng, shape: np.full(shape, rng.random()),
+    "zeros": lambda rng, shape: np.zeros(shape),
+    "infinite": lambda rng, shape: np.where(rng.random(shape) < 0.01, np.inf, 1),
+    "vast": lambda rng, shape: rng.standard_normal(shape) * 200,
+}
+
+
+def case(problem, kind, seed):
+    rng = np.random.default_rng(seed)
+    shapes = problem.input_shape, problem.weight_shape, problem.weight_shape[:1]
+    types = problem.dtype, problem.dtype, problem.bias_dtype
+    x, weight, bias = (DATA[kind](rng, s).astype(t) for s, t in zip(shapes, types, strict=True))
+    tensors = x, weight, bias if problem.bias else None
+    with np.errstate(all="ignore"):
+        return exact(problem, *tensors).astype(problem.dtype), *tensors
+
+
+@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype.name)
+@pytest.mark.slow
+def test_it_agrees_with_the_full_check(problem):
+    screen = jax.jit(lambda out, *tensors: surely_passes(out, Reference(*tensors, problem), 4.0))
+    for kind in DATA:
+        for seed, steps in enumerate([0, 1, 2, 30, 300, 3000]):
+            out, x, weight, bias = case(problem, kind, seed)
+            out.view(f"u{out.itemsize}")[0, 1, 0, 1, 1] ^= steps
+            is_sure = screen(out, x, weight, bias)
+            full = aj.verify_conv3d(out, x, weight, problem, bias, data_format="NCDHW")
+            assert is_sure or steps or kind not in ("centred", "one-signed")
+            if is_sure:
+                assert full.passed
+                assert (full.warnings, full.figures["finite_compared"]) == ([], out.size)
+
+
+@pytest.mark.slow
+def test_a_screened_batch_reports_what_single_cases_do():
+    problem, kinds = PROBLEMS[0], ["centred"] * 60 + [*DATA] * 2
+    cases = [case(problem, kind, seed) for seed, kind in enumerate(kinds)]
+    actual, *inputs = map(np.stack, zip(*cases, strict=True))
+    actual[[5, 59], 1, 2, 0, 1, 3] += 1
+    steps = {name: getattr(problem, name) for name in ("stride", "padding", "dilation")}
+    result = aj.validate_batch("conv3d_ncdhw", inputs, actual, chunk=16, **steps)
+    assert result.elements.tolist() == [[5, 1, 2, 0, 1, 3], [59, 1, 2, 0, 1, 3]]
+    singles = [result.case(index) for index in range(len(kinds))]
+    assert result.finite_compared == sum(int(one.figures["finite_compared"]) for one in singles)
+    assert sum(result.warnings.values()) == sum(len(one.warnings) for one in singles) > 0
