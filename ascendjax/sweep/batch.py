@@ -74,7 +74,7 @@ def validate_batch(
         [*_outputs(operation, actual), *sources],
         chunk,
         on_the_host=operation.judges_on_the_host,
-        screen=operation.screen and Partial(_screen_operation, operation, shared, rule),
+        screen=Partial(_screen_operation, operation, shared, rule),
     )
 
     def diagnose(verdict: Diagnosis, index: int) -> Diagnosis:
@@ -100,6 +100,7 @@ _GOLDENS = Operation(
     tensors=("golden", "control"),
     standard=None,
     judge=_judge_goldens,
+    screen=lambda *call: None,
 )
 
 
@@ -159,10 +160,10 @@ def _judge_operation(
 
 
 def _screen_operation(
-    operation: Operation, shared: Arguments, rule: Rule, actual: Tensor, *inputs: Tensor
+    operation: Operation, shared: Arguments, rule: Rule, *case: Tensor
 ) -> jax.Array | None:
-    assert operation.screen is not None
-    return operation.screen(operation, [actual], _call(operation, inputs, shared), rule)
+    actuals, inputs = case[: len(operation.outputs)], case[len(operation.outputs) :]
+    return operation.screen(operation, actuals, _call(operation, inputs, shared), rule)
 
 
 def _judge_any_function(

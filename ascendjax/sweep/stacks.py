@@ -15,18 +15,21 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ascendjax.core.args import as_int
-from ascendjax.core.arith import AnyArray, round_up
+from ascendjax.core.arith import AnyArray, ceil_div, round_up
 from ascendjax.core.borrowing import aligned_like, borrowed, unwrapped
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.threads import map_in_threads
 from ascendjax.core.words import Tensor, Words64, as_tensor, to_numpy
 from ascendjax.sweep.batch_result import BatchResult
 from ascendjax.verification.result import Verification
+from ascendjax.verification.screening import UNSURE
 from ascendjax.verification.verdict import emptiness
 
 MAX_ELEMENTS_KEPT = 10**6
-_CHUNK_BYTES = 2**22
-_FEWEST_TO_SCREEN, _AFTER_SCREENING = 64, 8
+_CHUNK_BYTES, _SCREENED_BYTES = 2**22, 2**24
+_FEWEST_TO_SCREEN = 64
+_FEWEST_CHUNKS = 16
+"""To share evenly among threads."""
 
 Judge = Callable[..., list[Verification]]
 """From one case of each stack to a verdict for each output. It must be a pytree."""
@@ -68,17 +71,22 @@ def judge_stacks(
         )
     (cases,), devices = counts, jax.local_devices()
     case_bytes = sum(math.prod(stack.shape[1:]) * stack.dtype.itemsize for stack in stacks)
-    if chunk is None:
-        chunk = max(len(devices) * _CHUNK_BYTES // max(case_bytes, 1), 1)
-        # Every chunk is then aligned in memory as the first is.
-        chunk -= chunk % 64 if chunk > 64 else 0
-    step = round_up(min(as_int(chunk, "validate_batch: chunk", low=1), cases), len(devices))
     sharding = NamedSharding(Mesh(np.array(devices), ("cases",)), PartitionSpec("cases"))
-    unsure = np.arange(cases)
-    if screen is not None and cases >= _FEWEST_TO_SCREEN:
-        unsure = _left_by(screen, stacks, step, sharding)
-        if unsure.size < step:
-            step = min(step, _AFTER_SCREENING * len(devices))
+
+    def step_for(chunk_bytes: int, most: int) -> int:
+        fitting = max(len(devices) * chunk_bytes // max(case_bytes, 1), 1)
+        # With a multiple of 64, every chunk is aligned in memory as the first is.
+        wanted = (fitting // 64 * 64 or fitting) if chunk is None else chunk
+        return round_up(min(as_int(wanted, "validate_batch: chunk", low=1), most), len(devices))
+
+    not_finite = np.full(cases, UNSURE)
+    if screen is not None and cases >= _FEWEST_TO_SCREEN and not on_the_host:
+        chunk_bytes = min(max(cases * case_bytes // _FEWEST_CHUNKS, _CHUNK_BYTES), _SCREENED_BYTES)
+        not_finite = _screened(screen, stacks, step_for(chunk_bytes, cases), sharding)
+    # The first is always judged in full, which shows the form of a verdict.
+    not_finite[0] = UNSURE
+    unsure = np.flatnonzero(not_finite == UNSURE)
+    step = step_for(_CHUNK_BYTES, min(cases, 8 ** ceil_div(unsure.size.bit_length(), 3)))
 
     def launch(start: int) -> _Launched:
         indices = unsure[start : start + step]
@@ -103,7 +111,9 @@ def judge_stacks(
         rows = _wrong_elements(wrong, failed if room else failed[:0], indices)
         elements.append(rows[:room].copy())
         room -= len(elements[-1])
-    finite = totals.pop("finite_compared") + (cases - unsure.size) * math.prod(wrong[0].shape[1:])
+    settled = not_finite[not_finite != UNSURE]
+    finite = totals.pop("finite_compared")
+    finite += settled.size * math.prod(wrong[0].shape[1:]) - int(settled.sum())
     found = np.concatenate(failing), np.concatenate(elements)
     return BatchResult(cases, *found, one_case, finite, dict(+totals))
 
@@ -122,22 +132,24 @@ def _chunk(
     return borrowed(list(map(aligned_like, parts, stacks)))
 
 
-def _left_by(
+def _screened(
     screen: Screen, stacks: Sequence[Tensor], step: int, sharding: NamedSharding
 ) -> np.ndarray:
-    """The cases that it cannot settle, and the first, whose full verdict shows their form."""
-    cases = np.arange(stacks[0].shape[0])
+    cases, has_x64 = np.arange(stacks[0].shape[0]), jax.config.values["jax_enable_x64"]
+    found = np.full(cases.size, UNSURE)
 
-    def launch(start: int) -> np.ndarray | None:
+    def launch(start: int) -> None:
         indices = cases[start : start + step]
-        sure = _screen_chunk(screen, _chunk(stacks, indices, step, sharding), sharding)
-        return None if sure is None else np.asarray(sure)[: indices.size]
+        with jax.enable_x64(has_x64):
+            result = _screen_chunk(screen, _chunk(stacks, indices, step, sharding), sharding)
+        if result is not None:
+            found[indices] = np.asarray(result)[: indices.size]
 
-    if (first := launch(0)) is None:
-        return cases
-    # A small case keeps one core busy, and a thread for each chunk the others.
-    sure = np.concatenate([first, *map_in_threads(launch, cases[step::step].tolist(), True)])
-    return cases[~sure | (cases == 0)]
+    launch(0)
+    # If most are left for the full check anyway, it is no use going on.
+    if np.mean(found[:step] == UNSURE) < 0.5:
+        list(map_in_threads(launch, range(step, cases.size, step), is_large=True))
+    return found
 
 
 def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -180,12 +192,7 @@ def _judge_chunk(judge: Judge, parts: list[Tensor], sharding: NamedSharding) -> 
 
 @eqx.filter_jit
 def _screen_chunk(screen: Screen, parts: list[Tensor], sharding: NamedSharding) -> jax.Array | None:
-    def in_turn(*parts: Tensor) -> jax.Array | None:
-        """One case fits a CPU's cache."""
-        return jax.lax.map(lambda case: screen(*case), parts)
-
-    on_a_cpu = sharding.mesh.devices[0].platform == "cpu"
-    return _on_each_device(in_turn if on_a_cpu else jax.vmap(screen), parts, sharding)
+    return _on_each_device(jax.vmap(screen), parts, sharding)
 
 
 def _on_each_device(

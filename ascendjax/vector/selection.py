@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -81,7 +81,7 @@ def select(
     """
     form = Form(count, mask, repeat_time, repeat_params, dst, soc, strict)
     stream, lanes, buffers = plan_select(sel_mask, src0, src1, sel_mode, form)
-    return _execute(stream, lanes, *buffers)
+    return cast("jax.Array | Words64", _execute(stream, lanes, *buffers))
 
 
 class _BitStream(NamedTuple):

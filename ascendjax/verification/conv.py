@@ -31,7 +31,7 @@ from ascendjax.verification.evidence import Evidence, Inputs
 from ascendjax.verification.golden import Golden
 from ascendjax.verification.pieces import expectations
 from ascendjax.verification.result import Verification, verification_of
-from ascendjax.verification.screening import surely_passes
+from ascendjax.verification.screening import screen_sums
 from ascendjax.verification.standards import (
     DEFAULT_SLACK,
     Standard,
@@ -114,12 +114,18 @@ def screen_conv3d(
     hf32: bool | None = None,
     **thresholds: float | str,
 ) -> jax.Array | None:
-    """`surely_passes`, for the arguments of `verify_conv3d`."""
+    """`screen_sums`, for the arguments of `verify_conv3d`."""
     actual, operands, storages, _ = _checked(actual, x, weight, tiling, bias, data_format, hf32)
     slack = rule_for_sums(standard, actual.dtype, thresholds)
     if isinstance(slack, Standard):
         return None
-    return surely_passes(storages["output"].load(actual), _reference(operands, storages), slack)
+
+    def screen(actual: AnyArray, operands: Operands) -> jax.Array | None:
+        return screen_sums(storages["output"].load(actual), _reference(operands, storages), slack)
+
+    # One case at a time fits a CPU's cache.
+    in_turn = jax.custom_batching.sequential_vmap(screen)
+    return (in_turn if jax.default_backend() == "cpu" else screen)(actual, operands)
 
 
 def _checked(

@@ -69,7 +69,9 @@ class Golden:
         wrong = functools.reduce(operator.or_, differences)
         finite = array_module(wrong).asarray(wrong.size)
         if is_float(actual.dtype):
-            (a_is_finite, a_is_nan), (g_is_finite, g_is_nan) = map(_kinds, (actual, self.values))
+            (a_is_finite, a_is_nan), (g_is_finite, g_is_nan) = map(
+                float_kinds, (actual, self.values)
+            )
             finite = count(a_is_finite & g_is_finite)
             if self.standard.name == "binary":
                 wrong &= ~(a_is_nan & g_is_nan)
@@ -92,7 +94,7 @@ class Golden:
         return Outcome(passed & (rule.excuses_specials | (specials == 0)), figures | own)
 
 
-def _kinds(x: Tensor) -> tuple[AnyArray, AnyArray]:
+def float_kinds(x: Tensor) -> tuple[AnyArray, AnyArray]:
     """Which floats are finite, and which are NaN. On the bits, which is quicker for 16 of them."""
     if isinstance(x, Words64):
         size = (x.high & 0x7FFF_FFFF) | (x.low != 0).astype(np.uint32)

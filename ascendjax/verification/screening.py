@@ -1,12 +1,12 @@
-"""A quick first look at a convolution's result, which settles most cases of a batch.
+"""A quick first look, which settles most cases of a batch and leaves the rest to the full check.
 
-It sums K in a few runs, plainly, in float32. That errs by less than the bound allows, and what is
-left of the allowance is the margin around those sums. The bound scales with the terms' absolute
-values, which would take a second convolution; the runs' absolute values are never more.
+A screen gives `UNSURE`; or, for a result that surely passes with no warning, the number of its
+values that are not finite.
 """
 
 import functools
 import math
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,14 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference import Reference
 from ascendjax.core.arith import AnyArray, ceil_div, divisors, round_up
 from ascendjax.core.bits import narrowed
+from ascendjax.core.dtypes import is_float
 from ascendjax.core.fusion import apart, gather_pieces
+from ascendjax.core.words import Tensor
 from ascendjax.verification.bound import ranks
+from ascendjax.verification.golden import float_kinds
+from ascendjax.verification.measurement import bit_patterns
+
+UNSURE = np.int32(-1)
 
 _UNIT_ROUNDOFF = 2.0**-24
 _MOST_OWN_SHARE = 0.75
@@ -27,30 +33,54 @@ _MOST_OWN_SHARE = 0.75
 _MOST_POSITIONS, _BAND_VALUES = 2**18, 2**19
 
 
-def surely_passes(actual: AnyArray, reference: Reference, slack: float) -> jax.Array | None:
-    """Whether an NCDHW result passes, is all finite, and zeros would fail. False settles nothing.
+def screen_bits(actual: Tensor, golden: Tensor) -> jax.Array:
+    """For a rule that compares bits."""
+    patterns = bit_patterns(actual)
+    differences = functools.reduce(operator.or_, map(operator.xor, patterns, bit_patterns(golden)))
+    telling, not_finite = functools.reduce(operator.or_, patterns), jnp.int32(0)
+    if is_float(actual.dtype):
+        is_finite = float_kinds(actual)[0]
+        telling, not_finite = jnp.where(is_finite, telling, 0), jnp.sum(~is_finite, dtype=np.int32)
+    return jnp.where(~_any_bit(differences) & _any_bit(telling), not_finite, UNSURE)
 
-    None for a layer that this cannot screen.
+
+def _any_bit(words: AnyArray) -> jax.Array:
+    return lax.reduce(words.ravel(), words.dtype.type(0), lax.bitwise_or, (0,)) != 0
+
+
+def screen_sums(actual: AnyArray, reference: Reference, slack: float) -> jax.Array | None:
+    """For an NCDHW result and the bound. None for a layer that this cannot screen.
+
+    It sums K in a few runs, plainly, in float32. That errs by less than the bound allows, and the
+    rest of the allowance is the margin around those sums. The bound scales with the terms' absolute
+    values, which would take a second convolution; the runs' absolute values are never more.
     """
     problem, allowed = reference.problem, slack * math.sqrt(reference.terms)
     run = _run_length(problem, _MOST_OWN_SHARE * allowed)
     if not run or problem.groups > 1 or actual.size // actual.shape[1] > _MOST_POSITIONS:
         return None
     x, weight = (
-        jnp.float32(problem.precision.round_operand(each))
+        jnp.moveaxis(jnp.float32(problem.precision.round_operand(each)), 1, -1)
         for each in (reference.left, reference.right)
     )
-    start = jnp.asarray(reference.start)
+    start, terms = jnp.asarray(reference.start), reference.terms
+    lanes = (0, _channels(problem) - problem.weight_shape[1])
+    sides = [(0, 0), *((axis.before, axis.after) for axis in problem.axes), lanes]
+    x = apart(lambda x: jnp.pad(x, sides), x)
+    weight = apart(
+        lambda w: jnp.pad(jnp.moveaxis(w, 0, -1), [(0, 0)] * 3 + [lanes, (0, 0)]), weight
+    )
     sums, least_sizes = _sums_in_runs(x, weight, start, problem, run)
     margin = least_sizes * ((allowed - _roundings(problem, run)) * _UNIT_ROUNDOFF)
     got = ranks(jnp.moveaxis(actual, 1, -1).reshape(sums.shape))
     low, high = (ranks(narrowed(end, actual.dtype)) for end in (sums - margin, sums + margin))
     limits, largest = ml_dtypes.finfo(actual.dtype), jnp.abs(sums).max()
-    most_size = reference.terms * jnp.abs(x).max() * jnp.abs(weight).max() + jnp.abs(start).max()
+    most_size = terms * jnp.abs(x).max() * jnp.abs(weight).max() + jnp.abs(start).max()
     most_error = most_size * (2 * allowed * _UNIT_ROUNDOFF)
     stays_finite = (most_size < 2.0**120) & (largest + most_error < float(limits.max))
-    zeros_fail = largest - most_error > float(limits.smallest_normal) * reference.terms
-    return ((low <= got) & (got <= high)).all() & stays_finite & zeros_fail
+    zeros_fail = largest - most_error > float(limits.smallest_normal) * terms
+    is_sure = ((low <= got) & (got <= high)).all() & stays_finite & zeros_fail
+    return jnp.where(is_sure, np.int32(0), UNSURE)
 
 
 def _channels(problem: Conv3DProblem) -> int:
@@ -73,15 +103,13 @@ def _run_length(problem: Conv3DProblem, most_roundings: float) -> int:
 
 
 def _sums_in_runs(
-    x: jax.Array, weight: jax.Array, start: jax.Array, problem: Conv3DProblem, run: int
+    source: jax.Array, weight: jax.Array, start: jax.Array, problem: Conv3DProblem, run: int
 ) -> tuple[jax.Array, jax.Array]:
-    """As (position, channel): the sums, and the sums of the runs' absolute values."""
-    lanes = (0, _channels(problem) - problem.weight_shape[1])
-    sides = [(0, 0), *((axis.before, axis.after) for axis in problem.axes), lanes]
-    source = apart(lambda x: jnp.pad(x, sides), jnp.moveaxis(x, 1, -1))
-    matrices = jnp.pad(weight.transpose(2, 3, 4, 1, 0), [(0, 0)] * 3 + [lanes, (0, 0)])
-    matrices = matrices.reshape(-1, run, len(weight))
+    """The sums, and the sums of the runs' absolute values, as (position, channel).
 
+    The input is padded and has its channels last, and the weight is (KD, KH, KW, Cin, Cout).
+    """
+    matrices = weight.reshape(-1, run, start.size)
     (n, _, *volume), kernel = problem.output_shape, problem.weight_shape[2:]
     pitches = np.array([math.prod(source.shape[axis + 1 :]) for axis in range(5)])
     corners = np.indices((n, *volume)).reshape(4, -1).T @ (pitches[:4] * (1, *problem.stride))
@@ -96,5 +124,5 @@ def _sums_in_runs(
 
     bands = min(ceil_div(corners.size * len(offsets) * run, _BAND_VALUES), corners.size)
     in_bands = np.resize(corners, (bands, ceil_div(corners.size, bands))).astype(np.int32)
-    sums, sizes = (each.reshape(-1, len(weight)) for each in lax.map(band, in_bands))
+    sums, sizes = (each.reshape(-1, start.size) for each in lax.map(band, in_bands))
     return sums[: corners.size], sizes[: corners.size]

@@ -6,8 +6,9 @@ import pytest
 
 import ascendjax as aj
 from ascendjax.conv.reference import Reference
-from ascendjax.verification.screening import surely_passes
+from ascendjax.verification.screening import screen_sums
 from tests.conv.cases import exact
+from tests.support import random_bits
 
 PROBLEMS = [
     aj.Conv3DProblem((2, 20, 3, 6, 5), (7, 20, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), bias=True),
@@ -37,12 +38,12 @@ def case(problem, kind, seed):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype.name)
 @pytest.mark.slow
 def test_it_agrees_with_the_full_check(problem):
-    screen = jax.jit(lambda out, *tensors: surely_passes(out, Reference(*tensors, problem), 4.0))
+    screen = jax.jit(lambda out, *tensors: screen_sums(out, Reference(*tensors, problem), 4.0))
     for kind in DATA:
         for seed, steps in enumerate([0, 1, 2, 30, 300, 3000]):
             out, x, weight, bias = case(problem, kind, seed)
             out.view(f"u{out.itemsize}")[0, 1, 0, 1, 1] ^= steps
-            is_sure = screen(out, x, weight, bias)
+            is_sure = screen(out, x, weight, bias) == 0
             full = aj.verify_conv3d(out, x, weight, problem, bias, data_format="NCDHW")
             assert is_sure or steps or kind not in ("centred", "one-signed")
             if is_sure:
@@ -62,3 +63,20 @@ def test_a_screened_batch_reports_what_single_cases_do():
     singles = [result.case(index) for index in range(len(kinds))]
     assert result.finite_compared == sum(int(one.figures["finite_compared"]) for one in singles)
     assert sum(result.warnings.values()) == sum(len(one.warnings) for one in singles) > 0
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 1, 4, 4), (1, 5, 2, 3, 3)])
+def test_screened_bits_report_what_the_full_check_does(shape):
+    x = random_bits((70, *shape[:3], 16), "float16")
+    x[3], x[4], x[5, ..., 1:] = 0, np.nan, 0
+    formats = {"src_format": "NCDHW", "dst_format": "NDC1HWC0", "shape": shape}
+    actual = np.array(aj.trans_data(x, **formats))
+    actual.view("uint16")[[6, 69], 0, 0, 0, 1, 1, 2] ^= 1
+    whole = aj.validate_batch("trans_data", x, actual, **formats)
+    halves = [
+        aj.validate_batch("trans_data", x[at], actual[at], **formats) for at in np.s_[:35, 35:]
+    ]
+    assert whole.failing.tolist() == [6, 69]
+    assert whole.finite_compared == sum(half.finite_compared for half in halves)
+    assert whole.warnings == halves[0].warnings
+    assert len(whole.warnings) == 2

@@ -20,6 +20,8 @@ from ascendjax.layout.view import TensorView
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification
+from ascendjax.verification.screening import screen_bits
+from ascendjax.verification.standards import BITWISE
 
 Arguments: TypeAlias = dict[str, Any]
 """A call's tensors and keywords, under the names of the function's own parameters."""
@@ -104,6 +106,17 @@ def judge_by_function(
     return [verify(actual, golden, rule.standard, **rule.options) for actual, golden in pairs]
 
 
+def screen_by_function(
+    operation: "Operation", actuals: Sequence[Tensor], arguments: Arguments, rule: Rule
+) -> jax.Array | None:
+    """Against the function's own result. What is amiss with the call is for `judge` to say."""
+    if rule.standard not in BITWISE or rule.options or len(actuals) > 1:
+        return None
+    actual, golden = actuals[0], operation.function(**arguments)
+    is_comparable = (actual.shape, actual.dtype) == (golden.shape, golden.dtype)
+    return screen_bits(actual, golden) if is_comparable and 0 not in actual.shape else None
+
+
 def diagnose_by_values(diagnosis: Diagnosis, arguments: Callable[[], Arguments]) -> Diagnosis:
     """From the result and its golden alone."""
     return diagnosis
@@ -127,11 +140,8 @@ class Operation:
     judge: Callable[..., list[Verification]] = judge_by_function
     """One verdict for each output of one case. It must work under `vmap`, unless:"""
     judges_on_the_host: bool = False
-    screen: Callable[..., jax.Array | None] | None = None
-    """Quicker than `judge`: True if the case surely passes, with every value finite and no warning.
-
-    None if it cannot tell for such a call.
-    """
+    screen: Callable[..., jax.Array | None] = screen_by_function
+    """Quicker than `judge`, as `screening.py` explains. None if it cannot tell for such a call."""
     diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
     """Sharpens one diagnosis. The arguments are read only if it asks for them."""
 
