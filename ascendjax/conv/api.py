@@ -29,10 +29,10 @@ def conv3d(
 ) -> jax.Array:
     """Convolve tensors in the device's layouts, as the tiling directs.
 
-    Sums are float32. They start from the bias, take K in blocks of `kAL1`, in order, and are
-    rounded once, to nearest even. The result is bit-exact wherever those sums are. Channel pad
-    lanes are ignored, and zero in the result. As on the cube, an input that is not finite spoils
-    the other groups that are merged with its own.
+    Sums are float32, and are rounded once, to nearest even. On a CPU they start from the bias and
+    take K in blocks of `kAL1`, in order; a GPU or TPU has an order of its own. The result is
+    bit-exact wherever those sums are. Channel pad lanes are ignored, and zero in the result. As on
+    the cube, an input that is not finite spoils the other groups that are merged with its own.
 
     Args:
         x: the input in NDC1HWC0, as float16, bfloat16 or float32.

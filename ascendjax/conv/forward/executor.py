@@ -20,6 +20,7 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, counting, varying_zeros
 from ascendjax.core.bits import from_bits, to_bits
+from ascendjax.core.fusion import apart
 
 
 def tiled_conv(
@@ -146,15 +147,20 @@ class _Block:
         return lax.cond((planes >= 0).any(), multiply, skip) if may_skip else multiply()
 
     def store(self, out: Array, sums: Array) -> Array:
-        sums = sums.T if self.walk.channels_first else sums
-        sums = sums.reshape(self.walk.planes.size, self.walk.rows.size, self.t.orgWo, -1)
-        if self.t.orgCo % GRANULE:
-            channel = self.n1 * GRANULE + counting(sums.shape[-1])
-            sums = jnp.where(channel[None, None, None] < self.t.orgCo, sums, 0)
-        if out.dtype != sums.dtype:
+        def rounded(sums: Array, n1: Array) -> Array:
+            if self.t.orgCo % GRANULE:
+                axis = 0 if self.walk.channels_first else 1
+                channel = n1 * GRANULE + lax.broadcasted_iota(jnp.int32, sums.shape, axis)
+                sums = jnp.where(channel < self.t.orgCo, sums, 0)
             sums = sums.astype(self.x.dtype)
-        block = sums.reshape(*sums.shape[:-1], -1, self.p.c0).transpose(0, 3, 1, 2, 4)
-        block = block if block.dtype == out.dtype else to_bits(block)
+            return sums if sums.dtype == out.dtype else to_bits(sums)
+
+        def blocked(sums: Array) -> Array:
+            sums = sums.T if self.walk.channels_first else sums
+            shape = self.walk.planes.size, self.walk.rows.size, self.t.orgWo, -1, self.p.c0
+            return sums.reshape(shape).transpose(0, 3, 1, 2, 4)
+
+        block = blocked(apart(rounded, sums, self.n1))
         zero = jnp.zeros_like(self.row)
         first_block = self.n1 * (GRANULE // self.p.c0)
         return lax.dynamic_update_slice(out, block, (self.plane, first_block, self.row, zero, zero))

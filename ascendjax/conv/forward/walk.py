@@ -20,7 +20,7 @@ _MOST_CHANNELS = 1024
 class Limits(NamedTuple):
     """What suits a CPU's caches."""
 
-    working_set: int = 14 * 2**20
+    working_set: int = 5 * 2**20
     """Bytes for a block's patches and sums, unless one tile takes more."""
     step_depth: int = 2048
     """Products per output in one step, unless one channel block has more."""

@@ -63,7 +63,7 @@ class Correlation(NamedTuple):
         return tuple(map(ceil_div, self.sizes, (1, _ROWS, _COLUMNS, _MOST_DEPTH)))
 
 
-class _Tiles(NamedTuple):
+class Tiles(NamedTuple):
     """Each field has an entry for every tile."""
 
     left_start: AnyArray
@@ -108,7 +108,7 @@ class Launcher:
         ends = np.cumsum([math.prod(each.tile_counts) for each in work])
         return list(map(_joined, work, np.split(self._sums(pool, tiles), ends[:-1])))
 
-    def _sums(self, pool: np.ndarray, tiles: _Tiles) -> np.ndarray:
+    def _sums(self, pool: np.ndarray, tiles: Tiles) -> np.ndarray:
         mesh = Mesh(np.array(self.devices), ("tiles",))
         choices = [count * len(self.devices) for count in _TILES_PER_DEVICE]
         # A launch takes as long as its deepest tile, so those of like depth go together.
@@ -132,14 +132,14 @@ def _power_of_four(least: int) -> int:
     return 4 ** ceil_div((least - 1).bit_length(), 2)
 
 
-def _tiles_of(work: Correlation, left_start: int, right_start: int) -> _Tiles:
+def _tiles_of(work: Correlation, left_start: int, right_start: int) -> Tiles:
     group, row, column, part = np.indices(work.tile_counts).reshape(4, -1)
     groups, _, columns, depth = work.sizes
 
     def shared(value: ArrayLike) -> np.ndarray:
         return np.broadcast_to(value, (group.size, *np.shape(value)))
 
-    tiles = _Tiles(
+    tiles = Tiles(
         left_start=left_start + group * (work.left.size // groups),
         right_start=right_start + group * (work.right.size // groups),
         first_row=row * _ROWS,
@@ -165,7 +165,7 @@ def _joined(work: Correlation, tiles: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def launch(pool: jax.Array, tiles: _Tiles, mesh: Mesh) -> jax.Array:
+def launch(pool: jax.Array, tiles: Tiles, mesh: Mesh) -> jax.Array:
     """Each device takes its share of the tiles."""
     whole, split = PartitionSpec(), PartitionSpec("tiles")
     return jax.shard_map(
@@ -173,7 +173,7 @@ def launch(pool: jax.Array, tiles: _Tiles, mesh: Mesh) -> jax.Array:
     )(pool, tiles)
 
 
-def _sum_tiles(pool: jax.Array, tiles: _Tiles) -> jax.Array:
+def _sum_tiles(pool: jax.Array, tiles: Tiles) -> jax.Array:
     run = _RUNS[pool.dtype]
 
     def add_run(index: jax.Array, totals: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -188,7 +188,7 @@ def _sum_tiles(pool: jax.Array, tiles: _Tiles) -> jax.Array:
     return jnp.where(jnp.isfinite(sums), sums + lost, sums)
 
 
-def _operands(pool: jax.Array, tile: _Tiles, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _operands(pool: jax.Array, tile: Tiles, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
     """For one tile, (row, step) and (step, column). Rows and columns past the last are junk."""
     k, is_in_tile = tile.first_k + steps, steps < tile.depth
     item, positions = _digits(tile.first_row + counting(_ROWS), tile.positions)
