@@ -1,0 +1,127 @@
+"""Our convolutions beside PyTorch's, on whole numbers, so that both must give the same bits.
+
+On a CPU, PyTorch does what a golden script does: widen, compute in float32, round. On a GPU it
+calls cuDNN in the layer's own type.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import torch
+
+import ascendjax as aj
+from experiments.common import race
+
+ON_GPU = jax.default_backend() == "gpu" and torch.cuda.is_available()
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+
+
+class Contest(NamedTuple):
+    ours: Callable[[], Any]
+    theirs: Callable[[], torch.Tensor]
+    logical: Callable[[Any], Any] = lambda result: result
+    """Puts our result in PyTorch's order."""
+
+    def agrees(self) -> bool:
+        return np.array_equal(self.logical(self.ours()), self.theirs().cpu().numpy())
+
+    def ratio(self, budget: float = 1.5) -> float:
+        """PyTorch's time over ours."""
+        self.theirs(), self.ours()
+        ours, theirs = race(self.ours, self.theirs, budget=budget)
+        return theirs / ours
+
+
+def integer_tensors(problem: aj.Conv3DProblem) -> list[np.ndarray | None]:
+    """Input, weight, bias and the output's gradient."""
+    rng = np.random.default_rng(0)
+    shapes = problem.input_shape, problem.weight_shape, problem.weight_shape[:1]
+    x, weight, bias, gradient = (
+        rng.integers(-2, 3, shape, np.int8).astype(problem.dtype)
+        for shape in (*shapes, problem.output_shape)
+    )
+    return [x, weight, bias if problem.bias else None, gradient]
+
+
+def _in_torch(
+    compute: Callable[..., torch.Tensor], *tensors: np.ndarray | None, rounds: bool = True
+) -> Callable[[], torch.Tensor]:
+    held = jax.tree.map(lambda t: torch.from_numpy(t).to("cuda" if ON_GPU else "cpu"), tensors)
+
+    def run() -> torch.Tensor:
+        result = compute(*(held if ON_GPU else jax.tree.map(torch.Tensor.float, held)))
+        result = result.to(held[0].dtype) if rounds else result
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return result
+
+    return run
+
+
+def _geometry(problem: aj.Conv3DProblem) -> dict[str, Any]:
+    """For a layer whose padding is even."""
+    names = "stride", "dilation", "groups"
+    return {name: getattr(problem, name) for name in names} | {"padding": problem.padding[::2]}
+
+
+def forward(problem: aj.Conv3DProblem) -> Contest:
+    """`conv3d` gets the device layouts and the default tiling."""
+    x, weight, bias, _ = integer_tensors(problem)
+    blocked = (
+        aj.convert_format(x, "NCDHW", "NDC1HWC0"),
+        aj.convert_format(weight, "NCDHW", "FRACTAL_Z_3D", groups=problem.groups),
+    )
+
+    def convolve(x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+        if problem.padding[::2] == problem.padding[1::2]:
+            return torch.conv3d(x, *rest, **_geometry(problem))
+        sides = [side for axis in reversed(problem.axes) for side in (axis.before, axis.after)]
+        padded = torch.nn.functional.pad(x, sides)
+        return torch.conv3d(padded, *rest, **_geometry(problem) | {"padding": 0})
+
+    return Contest(
+        functools.partial(aj.conv3d, *blocked, aj.get_tiling(problem), jax.device_put(bias)),
+        _in_torch(convolve, x, weight, bias),
+        lambda out: aj.convert_format(out, "NDC1HWC0", "NCDHW", shape=problem.output_shape),
+    )
+
+
+def input_gradient(problem: aj.Conv3DProblem) -> Contest:
+    _, weight, _, gradient = integer_tensors(problem)
+    shape, geometry = problem.input_shape, _geometry(problem)
+    theirs = functools.partial(torch.nn.grad.conv3d_input, shape, **geometry)
+    tensors = jax.device_put((gradient, weight))
+    return Contest(
+        functools.partial(aj.conv3d_backprop_input, *tensors, shape, **geometry),
+        _in_torch(theirs, weight, gradient),
+    )
+
+
+def weight_gradient(problem: aj.Conv3DProblem) -> Contest:
+    x, _, _, gradient = integer_tensors(problem)
+    shape, geometry = problem.weight_shape, _geometry(problem)
+    tensors = jax.device_put((x, gradient))
+    return Contest(
+        functools.partial(aj.conv3d_backprop_filter, *tensors, shape, **geometry),
+        _in_torch(
+            lambda x, gradient: torch.nn.grad.conv3d_weight(x, shape, gradient, **geometry),
+            x,
+            gradient,
+            rounds=False,
+        ),
+        # cuDNN rounds it to the layer's type.
+        lambda sums: sums.astype(problem.dtype) if ON_GPU else sums,
+    )
+
+
+def transposed(problem: aj.Conv3DProblem) -> Contest:
+    _, weight, _, x = integer_tensors(problem)
+    geometry = _geometry(problem)
+    return Contest(
+        functools.partial(aj.conv3d_transpose, *jax.device_put((x, weight)), **geometry),
+        _in_torch(functools.partial(torch.conv_transpose3d, **geometry), x, weight),
+    )
