@@ -38,4 +38,4 @@ nav:
   - Validating: [validation.md, diagnosis.md, tables.md]
   - Tuning: [search.md, cost-model.md, simulator.md, tiling-files.md]
   - Models: [embedding.md]
-  - Reference: [cli.md, reference.md, performance.md, architecture.md]
+  - Reference: [cli.md, accelerators.md, reference.md, performance.md, architecture.md]
