@@ -1,23 +1,32 @@
 """Test settings, here so that they also reach the docstring examples."""
 
+import contextlib
+import gc
 import os
 
 # If the TPU library is installed, it would otherwise ask a cloud metadata address.
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 
 import hypothesis
+import jax
+import pytest
 import threadpoolctl
-from beartype import beartype
 from jaxtyping import jaxtyped
 
 from ascendjax.conv.forward import executor
 
 # Shape annotations are enforced on the jitted bodies; public functions refuse bad input themselves.
 # jaxtyping's import hook would do this too, but it fails on Python 3.15.
-executor.tiled_conv = jaxtyped(executor.tiled_conv, typechecker=beartype)
+# `experiments.accelerator` runs where beartype is not installed.
+with contextlib.suppress(ImportError):
+    from beartype import beartype
+
+    executor.tiled_conv = jaxtyped(executor.tiled_conv, typechecker=beartype)
 
 # Tests run in several processes, where BLAS's idle threads would spin on each other's cores.
 threadpoolctl.threadpool_limits(1)
+# Tracing makes many small objects, and by default every 700 of them start a collection.
+gc.set_threshold(50_000)
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -28,3 +37,28 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full-compile",
+        action="store_true",
+        help="compile as users do; otherwise the same programs get quickly made machine code",
+    )
+
+
+def pytest_configure(config):
+    # This release's older code generator takes half as long. Later ones lack it.
+    if not config.getoption("--full-compile") and jax.__version_info__[:2] == (0, 10):
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request, monkeypatch):
+    """Most tests compile a program to run it once, so optimising it costs more than it saves."""
+    is_quick = not (
+        request.config.getoption("--full-compile") or request.node.get_closest_marker("optimised")
+    )
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))

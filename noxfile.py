@@ -19,7 +19,6 @@ FIGURES = [
     "search_study",
     "any_model",
 ]
-EXACTNESS = [f"tests/{name}" for name in ("layout", "vector", "reg", "conv", "nn", "verification")]
 
 
 def newest_python() -> str | None:
@@ -67,7 +66,7 @@ def newest(session: nox.Session) -> None:
     """The tests on the newest Python on the path, with the newest JAX that it takes."""
     session.install("--upgrade", "--upgrade-strategy=eager", "-e", ".[test]")
     session.run("python", "-c", "import jax, sys; print(sys.version, 'jax', jax.__version__)")
-    session.run("pytest", "-n", "2", *session.posargs)
+    session.run("pytest", "-n", "2", "--full-compile", *session.posargs)
 
 
 @nox.session
@@ -95,15 +94,21 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+@nox.parametrize("platform", ["tpu", "gpu"], ids=["tpu", "gpu"])
+def compilers(session: nox.Session, platform: str) -> None:
+    """Compile every operation with a TPU's or a GPU's real compiler. It needs no device."""
+    # With libtpu named, pip stops at once if it cannot be had, and tries no older JAX.
+    plugin = ["libtpu", "jax[tpu]"] if platform == "tpu" else ["jax[cuda13]"]
+    session.install(*plugin, ".", "pytest", "hypothesis")
+    session.run("python", "-m", "experiments.compilers", platform)
+
+
+@nox.session
 def accelerator(session: nox.Session) -> None:
-    """The exactness tests and benchmarks on a GPU or TPU. Arguments replace the JAX to install."""
-    is_tpu = any(Path("/dev").glob("accel*")) or Path("/dev/vfio/0").exists()
-    plugin = ".[cuda]" if shutil.which("nvidia-smi") else "jax[tpu]" if is_tpu else None
-    if not (session.posargs or plugin):
-        session.error("found no NVIDIA GPU or TPU; for another, name its JAX package after --")
-    session.install("-e", ".[test,bench]", *(session.posargs or [plugin]))
-    # PyTorch shares the device's memory.
-    session.env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    """Exactness and speed on an NVIDIA GPU. Arguments replace the JAX to install."""
+    if not (session.posargs or shutil.which("nvidia-smi")):
+        session.error("found no NVIDIA GPU; for another device, name its JAX package after --")
+    session.install("-e", ".[test,bench]", *(session.posargs or [".[cuda]"]))
+    session.env["TPU_SKIP_MDS_QUERY"] = "1"
     session.run("python", "-c", "import jax; assert jax.default_backend() != 'cpu', 'only a CPU'")
-    session.run("pytest", *EXACTNESS)
-    run_experiments(session, ["conv3d_speed", "vector_speed"])
+    run_experiments(session, ["accelerator"])

@@ -75,7 +75,7 @@ def _large_vectors() -> dict[str, Call]:
         "cast int8": (halves,),
         "fake_cast": (floats,),
         "convert_format": (Shaped((16, 64, 128, 128), jnp.bfloat16),),
-        "nn.to_blocked": (Shaped((4, 64, 16, 64, 64), jnp.bfloat16),),
+        "nn.to_blocked": (Shaped((64, 64, 64, 64), jnp.bfloat16),),
         "reg.unpack": (Shaped((LARGE // 64, 64), np.int32),),
         **{name: (floats, floats) for name in OPERATIONS if name.startswith("verify ")},
     }

@@ -20,7 +20,7 @@ os.environ["TPU_ACCELERATOR_TYPE"] = "v5litepod-4"
 
 import jax
 from jax.experimental.topologies import get_topology_desc
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from experiments import compiled_calls as calls
 from experiments.common import print_header, print_machine, print_row
@@ -56,7 +56,7 @@ def absent_device(platform: str) -> jax.Device:
 
 
 def compiled(device: jax.Device, function: Callable[..., Any], *arguments: Any) -> Program:
-    sharding = SingleDeviceSharding(device)
+    sharding = NamedSharding(Mesh([device], ("tiles",)), PartitionSpec())
     leaves, tree = jax.tree.flatten(arguments)
     shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding) for leaf in leaves]
 

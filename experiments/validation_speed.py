@@ -3,6 +3,7 @@
 import filecmp
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,6 +57,25 @@ def golden_speed(folder: Path) -> None:
             )
             timing = [f"{times[0]:.1f}", f"{times[1] / times[0]:.2f}"]
         print_row([count, *timing, peak // (10**6 if sys.platform == "darwin" else 1000)])
+
+
+def validate_speed(folder: Path, count: int = 5000) -> None:
+    """Copies of the goldens stand in for the device's outputs."""
+    fresh = (folder / f"again{index}" for index in itertools.count())
+    table, goldens, outputs = folder / "cases.csv", folder / "goldens", folder / "outputs"
+    run(*OURS, "cases", "--force", "--out", table, "--count", count)
+    run(*OURS, "golden", table, "--out", goldens)
+    outputs.mkdir()
+    for golden in goldens.glob("*/golden_0_*"):
+        shutil.copy(golden, outputs / f"{golden.parent.name}_dyn_output_0.bin")
+    judging, writing = race(
+        lambda: run(
+            *OURS, "validate", table, goldens, "--outputs", outputs, "--report", next(fresh)
+        ),
+        lambda: run(*OURS, "golden", table, "--out", next(fresh)),
+    )
+    print_header("`validate`, cases", "s", "x `golden`")
+    print_row([count, f"{judging:.1f}", f"{writing / judging:.2f}"])
 
 
 def in_chunks(
@@ -145,6 +165,8 @@ def main() -> None:
     print()
     with tempfile.TemporaryDirectory() as folder:
         golden_speed(Path(folder))
+        print()
+        validate_speed(Path(folder))
 
 
 if __name__ == "__main__":

@@ -94,6 +94,16 @@ def test_x64_and_strict_promotion_change_nothing(name):
         assert_same_bits(a, b)
 
 
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs a GPU or TPU")
+def test_an_accelerator_gives_the_bits_of_the_cpu():
+    # Modelled times are float32 quotients, which backends round differently.
+    for name in [name for name in OPERATIONS if name != "estimate"]:
+        with jax.default_device(jax.devices("cpu")[0]):
+            expected = results(name)
+        for a, b in zip(results(name), expected, strict=True):
+            assert a.tobytes() == b.tobytes(), name
+
+
 @pytest.mark.slow
 def test_a_search_under_x64_and_strict_promotion():
     problem = aj.Conv3DProblem((1, 20, 2, 9, 9), (40, 20, 2, 3, 3))

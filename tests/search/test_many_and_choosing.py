@@ -11,7 +11,7 @@ from experiments.common import random_layers
 from tests.search.test_search import SMALL, TINY, every_tiling
 from tests.support import refused
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 
 
 def test_together_they_get_what_each_gets_alone():

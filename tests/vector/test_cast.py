@@ -8,7 +8,6 @@ import pytest
 
 import ascendjax as aj
 from ascendjax.core.dtypes import as_dtype
-from tests.reference import cast as reference
 from tests.reference.vector import element
 from tests.support import (
     BF16,
@@ -56,9 +55,14 @@ def assert_same_values(actual, expected):
     assert_same_bits(actual[~is_nan], expected[~is_nan])
 
 
+@pytest.fixture
+def reference():
+    return pytest.importorskip("tests.reference.cast", reason="its oracle needs gfloat")
+
+
 @pytest.mark.parametrize("pair", A2 | ONLY_350)
 @pytest.mark.slow
-def test_every_mode_agrees_with_the_oracle(pair):
+def test_every_mode_agrees_with_the_oracle(pair, reference):
     source, target = (TYPES[code] for code in pair.split())
     x, soc = hard_values(source), "A2" if pair in A2 else "350"
     settings = list(itertools.product((A2 | ONLY_350)[pair], (False, True)))
@@ -109,7 +113,7 @@ def test_a_nan_keeps_its_sign_and_leading_payload_and_turns_quiet():
 
 
 @pytest.mark.parametrize(("source", "target"), [("f2", "i4"), ("f4", "f2"), ("f2", "i1")])
-def test_the_wider_type_sets_the_lanes_of_a_repeat(source, target):
+def test_the_wider_type_sets_the_lanes_of_a_repeat(source, target, reference):
     x, dst = np.arange(2000).astype(source) / 7, random_bits((2000,), target)
     expected, values = dst.copy(), reference.cast(x, target, "CEIL", target != "f2")
     for repeat, lane in itertools.product(range(3), range(50)):
@@ -139,7 +143,7 @@ def test_gradients_are_straight_through():
     assert_same_bits(pull(scales)[0], np.asarray(scales))
 
 
-def test_fake_cast_gives_the_values_of_cast():
+def test_fake_cast_gives_the_values_of_cast(reference):
     x = hard_values(np.dtype("f4"))
     with np.errstate(invalid="ignore"):
         expected = reference.cast(x, BF16, "FLOOR", False).astype("f4")
