@@ -48,17 +48,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # This release's older code generator takes half as long. Later ones lack it.
-    if not config.getoption("--full-compile") and jax.__version_info__[:2] == (0, 10):
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
-
-
-@pytest.fixture(autouse=True)
-def _compile_quickly(request, monkeypatch):
     """Most tests compile a program to run it once, so optimising it costs more than it saves."""
-    is_quick = not (
-        request.config.getoption("--full-compile") or request.node.get_closest_marker("optimised")
-    )
-    jax.config.update("jax_disable_most_optimizations", is_quick)
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
+    if config.getoption("--full-compile"):
+        return
+    flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+    if jax.__version_info__[:2] == (0, 10):
+        # Its older code generator takes half as long. Later releases lack it.
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+
+
+@pytest.fixture
+def full_compile(request):
+    if not request.config.getoption("--full-compile"):
+        pytest.skip("needs --full-compile: quickly made code rewrites bfloat16 NaNs")

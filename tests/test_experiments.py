@@ -11,7 +11,6 @@ def test_the_ported_kernel(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_training_with_ascend_numerics_follows_float32(tmp_path):
     plain, *others = train.main(steps=12, out=tmp_path / "loss.png").values()
     assert plain[-1] < 0.8 * plain[0]

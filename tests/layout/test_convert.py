@@ -67,8 +67,7 @@ def test_c0_fills_32_bytes_for_unusual_types(dtype, c0):
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["direct", "in a caller's jit"])
 @pytest.mark.parametrize(("shape", "dst"), [((2**13, 8), "NZ"), ((1, 1, 256, 256), "NC1HWC0")])
-@pytest.mark.optimised
-def test_every_bfloat16_pattern_survives_padding(wrap, shape, dst):
+def test_every_bfloat16_pattern_survives_padding(wrap, shape, dst, full_compile):
     logical, src = every_pattern(BF16).reshape(shape), "ND" if dst == "NZ" else "NCHW"
     assert_same_bits(
         wrap(lambda x: aj.convert_format(x, src, dst))(logical), ref.store(logical, dst)

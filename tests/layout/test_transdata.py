@@ -48,8 +48,7 @@ def test_any_shape_matches_the_index_laws(shape, blocked, dtype):
 @pytest.mark.parametrize("blocked", BLOCKED)
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.slow
-@pytest.mark.optimised
-def test_every_16_bit_pattern(dtype, blocked, wrap):
+def test_every_16_bit_pattern(dtype, blocked, wrap, full_compile):
     for shape in [(1, 17, 35, 3, 5, 9), (1, 1, 1, 1, 1, 2**16 + 1), (1, 32, 32, 4, 4, 4)]:
         check_both_ways(np.resize(every_pattern(dtype), shape), blocked, wrap)
 

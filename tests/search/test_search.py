@@ -19,8 +19,6 @@ from tests.reference.layouts import merged_groups
 from tests.search.scoring import asking
 from tests.support import assert_same_bits, published_tiling, refused, workloads
 
-pytestmark = pytest.mark.optimised
-
 # Buffers this small make every capacity bind on problems that brute force can cover.
 TINY = dataclasses.replace(
     aj.get_soc("A2"),
