@@ -7,6 +7,7 @@ cuDNN. It fails if a check fails or runs out of time. On a CPU it is a rehearsal
 import contextlib
 import io
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,7 @@ MOST_PROCESSES = 8
 LAYERS_OF_A_KIND = 20
 
 CHECKS = {
-    "Conv3D, any tiling": "tests/conv/forward -k exact",
+    "Conv3D, any tiling": "tests/conv/forward -k 'exact or unusual or rounding or saturation'",
     "Conv3D, the accelerator's lowering": "tests/conv/test_accelerated.py",
     "Gradients and transposed": "tests/conv/backward/test_operators.py",
     "Sums for `--device`": "tests/conv/test_device_reference.py",
@@ -57,7 +58,7 @@ def check(name: str, deadline: float) -> Row:
         options = ["-q", "--full-compile", "-p", "no:cacheprovider", f"--junitxml={report}"]
         try:
             run = subprocess.run(
-                [sys.executable, "-m", "pytest", *options, *CHECKS[name].split()],
+                [sys.executable, "-m", "pytest", *options, *shlex.split(CHECKS[name])],
                 cwd=ROOT,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
