@@ -37,12 +37,14 @@ def measured(make: Maker, problem: aj.Conv3DProblem) -> float:
 
 def summarise(name: str, ratios: dict[aj.Conv3DProblem, float]) -> None:
     values, slowest = ratios.values(), min(ratios, key=ratios.__getitem__)
-    figures = statistics.geometric_mean(values), min(values), max(values)
+    figures = statistics.geometric_mean(values), statistics.median(values), min(values), max(values)
     print_row([name, len(ratios), *(f"{figure:.2f}" for figure in figures), described(slowest)])
 
 
 def random_layers(seed: int) -> None:
-    print_header("Work", "Layers", "Geometric mean", "Lowest", "Highest", "The lowest's layer")
+    print_header(
+        "Work", "Layers", "Geometric mean", "Median", "Lowest", "Highest", "The lowest's layer"
+    )
     ratios = {p: measured(contests.forward, p) for p in draw_layers(kinds.ordinary, 60, seed)}
     summarise("`conv3d`", ratios)
     summarise("Of those, dense", {p: ratio for p, ratio in ratios.items() if is_dense(p)})
