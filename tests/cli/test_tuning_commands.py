@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
+from ascendjax.io.tilings.measurements import read_measurements
 from tests.cli.tables import CONV, dump_goldens, write_table
 from tests.conv.cases import random_case
 from tests.io.tilings.test_operator_files import operator_struct
@@ -74,7 +75,11 @@ def test_times_in_a_spreadsheet_give_a_chip_file(run):
     time = checked["tilings"][0]["estimate"]["microseconds"]
     assert time == pytest.approx(float(lines[-1].split(";")[1]), rel=0.03)
     Path("times.csv").write_text("tiling;microseconds\nt0.json;1,5")
-    assert "line 2 needs" in run("tiling calibrate times.csv", 2)
+    assert "line 2: microseconds is '1,5'" in run("tiling calibrate times.csv", 2)
+    Path("times.csv").write_text("tiling,index,microseconds\nt0.json,0.0,15\nt1.json,,16")
+    assert [time for *_, time in read_measurements(Path("times.csv"))[0]] == [15, 16]
+    Path("times.csv").write_text("tiling,index,microseconds\nt0.json,0.5,15")
+    assert "give an index from 0" in run("tiling calibrate times.csv", 2)
     assert "is not a chip file" in run("tiling check t0.json --soc t0.json", 2)
 
 

@@ -8,7 +8,7 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.errors import AscendError
-from ascendjax.io.text import Json, parse_json, read_text
+from ascendjax.io.text import Json, parse_json, read_text, whole_numbers
 from ascendjax.io.tilings.document import parse_document
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.io.tilings.file import read_stored
@@ -68,15 +68,22 @@ def _from_row(
     if any(row[len(header) :]):
         raise AscendError(f"{where} has more cells than columns; write numbers with a point.")
     cells = {name: cell for name, cell in zip(header, row, strict=False) if cell}
-    try:
-        name, time = cells["tiling"], float(cells[_TIME])
-        index = int(cells["index"]) if "index" in cells else None
-    except (KeyError, ValueError):
-        raise AscendError(
-            f"{where} needs a tiling's file, and {_TIME} as a number such as 12.5."
-        ) from None
+    if missing := [column for column in ("tiling", _TIME) if column not in cells]:
+        raise AscendError(f"{where}: the cell for {missing[0]} is empty.")
+    name, time = cells["tiling"], _number(cells, _TIME, where)
+    # pandas writes 1.0 for 1 if the column has an empty cell.
+    index = whole_numbers(_number(cells, "index", where)) if "index" in cells else None
     if name not in files:
         files[name] = read_stored(path.parent / name)
     if index not in range(count := len(files[name])) and (index is not None or count > 1):
         raise AscendError(f"{where}: {name} holds {count} tiling(s); give an index from 0.")
     return files[name][index or 0], time
+
+
+def _number(cells: dict[str, str], column: str, where: str) -> float:
+    try:
+        return float(cells[column])
+    except ValueError:
+        raise AscendError(
+            f"{where}: {column} is {cells[column][:60]!r}; write a plain number such as 1200.5."
+        ) from None
