@@ -49,7 +49,7 @@ def test_a_convolution_from_a_log(run):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-16", "\r\n"), ("gbk", "\r\n")]
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-16", "\r\n"), ("gbk", "\r\n"), ("utf-8", "\r")]
 )
 def test_a_shaped_dump_that_lacks_values(tmp_path, encoding, newline):
     (tmp_path / "k.log").write_text(

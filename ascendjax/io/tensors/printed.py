@@ -15,7 +15,7 @@ from ascendjax.io.text import ENCODINGS, read_text
 
 DECIMALS = 6
 RESOLUTION = 0.5 * 10.0**-DECIMALS
-_HEADER = re.compile(r"DumpTensor:\s*(desc\s*=.*)")
+_HEADER = re.compile(r"DumpTensor:\s*(desc\s*=[^\r\n]*)")
 _FIELD = re.compile(r"(\w+)\s*=\s*([^,\s]+)")
 _VALUE = r"(?:[-+]?(?:nan|inf|\d[\d.]*(?:e[-+]?\d+)?)|-)"
 _LINE_OF_VALUES = re.compile(rf"[\s\[\],]*+(?:{_VALUE}(?:[\s\[\],]++|$))*+", re.IGNORECASE)
