@@ -105,10 +105,12 @@ def compilers(session: nox.Session, platform: str) -> None:
 
 @nox.session
 def accelerator(session: nox.Session) -> None:
-    """Exactness and speed on an NVIDIA GPU. Arguments replace the JAX to install."""
-    if not (session.posargs or shutil.which("nvidia-smi")):
-        session.error("found no NVIDIA GPU; for another device, name its JAX package after --")
-    session.install("-e", ".[test,bench]", *(session.posargs or [".[cuda]"]))
+    """Exactness and speed on a GPU or TPU. Arguments replace the JAX to install."""
+    is_tpu = any(Path("/dev").glob("accel*")) or Path("/dev/vfio/0").exists()
+    plugin = ".[cuda]" if shutil.which("nvidia-smi") else "jax[tpu]" if is_tpu else None
+    if not (session.posargs or plugin):
+        session.error("found no NVIDIA GPU or TPU; for another, name its JAX package after --")
+    session.install("-e", ".[test,bench]", *(session.posargs or [plugin]))
     session.env["TPU_SKIP_MDS_QUERY"] = "1"
     session.run("python", "-c", "import jax; assert jax.default_backend() != 'cpu', 'only a CPU'")
     run_experiments(session, ["accelerator"])

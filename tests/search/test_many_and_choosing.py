@@ -17,8 +17,8 @@ pytestmark = pytest.mark.slow
 def test_together_they_get_what_each_gets_alone():
     layers = [*random_layers(70, seed=3), *SMALL[:4]]
     found = aj.search_tilings([*layers, layers[0]], top_k=2)
-    assert [each.tilings for each in found[:-1:6]] == [
-        aj.search_tiling(p, top_k=2).tilings for p in layers[::6]
+    assert [each.tilings for each in found[:-1:3]] == [
+        aj.search_tiling(p, top_k=2).tilings for p in layers[::3]
     ]
     assert found[-1].best == found[0].best
     assert aj.search_tilings([]) == []

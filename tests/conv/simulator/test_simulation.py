@@ -65,7 +65,7 @@ def test_it_equals_conv3d_and_the_reference_on_integers(case):
     assert all(run.peak_bytes[name] <= size for name, size in reserved.items())
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.slow
 def test_one_program_runs_a_batch_of_tilings_whose_counts_the_cost_model_predicts(seed):
     problem, rng = random_case(seed)[0], np.random.default_rng(seed)
