@@ -1,19 +1,22 @@
 """Keeping XLA's CPU backend from merging loops that are quicker apart."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from ascendjax.core.arith import varying_zeros
+from ascendjax.core.bits import to_bits
+from ascendjax.core.dtypes import bit_width
 
 _PIECES = lax.GatherDimensionNumbers(
     offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,)
 )
 
 
-def apart(function: Callable[..., jax.Array], *arguments: jax.Array) -> jax.Array:
+def apart(function: Callable[..., jax.Array], *arguments: jax.Array | None) -> jax.Array:
     """`function(*arguments)`, in a loop of its own.
 
     A copy that is merged with a reshape finds each element by division, and is then not
@@ -23,7 +26,7 @@ def apart(function: Callable[..., jax.Array], *arguments: jax.Array) -> jax.Arra
     result = jax.eval_shape(function, *arguments)
 
     def never(*arguments: jax.Array) -> jax.Array:
-        return varying_zeros(arguments, result.shape, result.dtype)
+        return varying_zeros(jax.tree.leaves(arguments), result.shape, result.dtype)
 
     return lax.cond(lax.optimization_barrier(jnp.bool(True)), function, never, *arguments)
 
@@ -36,3 +39,17 @@ def gather_pieces(source: jax.Array, starts: jax.Array, length: int) -> jax.Arra
         return jnp.where(starts >= 0, pieces.astype(jnp.float32), 0)
 
     return apart(gather, source, starts[:, None])
+
+
+def all_finite(x: jax.Array) -> jax.Array:
+    """`jnp.isfinite(x).all()` for an array of three axes or more, at a third of the cost.
+
+    XLA splits a plain reduction into windows, which it does not vectorise, but leaves one of two
+    operands whole. So the bits are read twice: unsigned, in which order the negative infinity and
+    NaNs come last, and signed, in which the positive ones do.
+    """
+    unsigned = to_bits(x).reshape(x.shape[0] * x.shape[1], -1)
+    signed = unsigned.view(f"int{bit_width(x.dtype)}")
+    zeros = unsigned.dtype.type(0), signed.dtype.type(0)
+    largest = lax.reduce((unsigned, signed), zeros, partial(jax.tree.map, jnp.maximum), (1,))
+    return jnp.isfinite(jnp.stack([bits.view(x.dtype) for bits in largest])).all()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -20,7 +21,7 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, counting, varying_zeros
 from ascendjax.core.bits import from_bits, to_bits
-from ascendjax.core.fusion import apart
+from ascendjax.core.fusion import all_finite, apart
 
 
 def tiled_conv(
@@ -62,32 +63,52 @@ def run_walk(
     batch, n1 = x.shape[0], weight.shape[4]
     walk = plan_walk(t, p, batch, limits)
     start = varying_zeros((x, weight, bias), (n1 * GRANULE,), np.float32)
-    start = start.at[: t.orgCo].set(bias).reshape(n1, GRANULE)
-    is_pad_lane = np.arange(weight.shape[1] * p.c0).reshape(1, -1, 1, 1, 1, 1, p.c0) >= t.orgCi
-    for unused in (weight[: walk.live_taps.start], weight[walk.live_taps.stop :]):
-        if unused.size:
-            start += _times_zero((jnp.isfinite(unused) | is_pad_lane).all(axis=(0, 1, 2, 3, 6)))
+    start = start.at[: t.orgCo].set(bias)
+    for dead in (slice(0, walk.live_taps.start), slice(walk.live_taps.stop, t.kernelD)):
+        if dead.start < dead.stop:
+            start += _times_zero(_finite_channels(weight, dead, t.orgCi))
     x, t = without_idle_lanes(x, t, p)
     steps = [Step(t, p, walk, run, x.shape[-1]) for run in walk.k_runs]
-    piece_starts = [step.piece_starts() for step in steps]
+    is_one_k_block = sum(run.blocks for run in walk.k_runs) == 1
 
     def write_block(out: Array, origin: Array) -> tuple[Array, None]:
         block = _Block(t, p, walk, x, weight, *origin)
-        sums = block.start(start)
-        for step, starts in zip(steps, piece_starts, strict=True):
-            add_k_block = functools.partial(block.add_k_block, step, starts)
-            sums = lax.fori_loop(0, step.run.blocks, add_k_block, sums)
+        block_start = lax.dynamic_slice_in_dim(start, block.n1 * GRANULE, walk.channels)
+        if is_one_k_block:
+            # The start is then added in the pass that rounds.
+            return block.store(out, block.k_blocks(steps[0])(0), block_start), None
+        sums = block.at_every_position(block_start)
+        for step in steps:
+            sums = _sum_in_order(block.k_blocks(step), step.run.blocks, sums)
         return block.store(out, sums), None
 
     # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
     dtype = x.dtype
     as_bits = dtype == jnp.bfloat16
-    shape = (batch * t.orgDo, n1 * GRANULE // p.c0, t.orgHo, t.orgWo, p.c0)
+    shape = (batch * t.orgDo, n1 * GRANULE // p.c0, t.orgHo * t.orgWo, p.c0)
     out = varying_zeros((x, weight, bias), shape, np.uint16 if as_bits else dtype)
     out, _ = lax.scan(write_block, out, jnp.asarray(walk.origins()))
-    out = out.reshape(batch, t.orgDo, *out.shape[1:])[:, :, : ceil_div(t.orgCo, p.c0)]
+    out = out.reshape(batch, t.orgDo, -1, t.orgHo, t.orgWo, p.c0)[:, :, : ceil_div(t.orgCo, p.c0)]
     # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
     return from_bits(out, dtype) if as_bits else lax.optimization_barrier(out)
+
+
+def _sum_in_order(term: Callable[[Array], Array], count: int, start: Array) -> Array:
+    return lax.fori_loop(0, count, lambda index, sums: sums + term(index), start)
+
+
+def _finite_channels(weight: Array, taps: slice, real_lanes: int) -> Array:
+    """For each output channel, whether its weights at these depth taps are finite."""
+    _, c1, _, _, n1, _, c0 = weight.shape
+
+    def one_by_one() -> Array:
+        is_pad_lane = np.arange(c1 * c0).reshape(1, c1, 1, 1, 1, 1, c0) >= real_lanes
+        return (jnp.isfinite(weight[taps]) | is_pad_lane).all(axis=(0, 1, 2, 3, 6)).ravel()
+
+    def every_one() -> Array:
+        return ~varying_zeros((weight,), (n1 * GRANULE,), np.bool_)
+
+    return lax.cond(all_finite(weight[taps]), every_one, one_by_one)
 
 
 def _times_zero(is_finite: Array) -> Array:
@@ -105,28 +126,27 @@ class _Block:
     x: Array
     weight: Array
     plane: Array
-    row: Array
+    position: Array
     n1: Array
     """The first granule of output channels."""
 
-    def start(self, start: Array) -> Array:
-        start = lax.dynamic_slice_in_dim(start, self.n1, self.walk.channel_blocks.size).ravel()
-        return self._at_every_position(start)
-
-    def _at_every_position(self, per_channel: Array) -> Array:
-        sums = jnp.broadcast_to(
-            per_channel, (self.walk.block_rows * self.t.orgWo, per_channel.size)
-        )
+    def at_every_position(self, per_channel: Array) -> Array:
+        sums = jnp.broadcast_to(per_channel, (self.walk.outputs, self.walk.channels))
         return sums.T if self.walk.channels_first else sums
 
-    def add_k_block(self, step: Step, starts: Array, index: Array, sums: Array) -> Array:
-        add_step, steps = functools.partial(self._add_step, step, starts), step.run.steps
-        if steps == 1:
-            return add_step(index, sums)
-        zeros = jnp.zeros_like(sums)
-        return sums + lax.fori_loop(0, steps, lambda i, s: add_step(index * steps + i, s), zeros)
+    def k_blocks(self, step: Step) -> Callable[[Array | int], Array]:
+        """A function from the number of one of the run's K blocks to its sums."""
+        starts, steps = step.piece_starts(self.position % self.t.orgWo), step.run.steps
+        one_step = functools.partial(self._step, step, starts)
 
-    def _add_step(self, step: Step, starts: Array, index: Array, sums: Array) -> Array:
+        def k_block(index: Array | int) -> Array:
+            zeros = varying_zeros((self.x, self.weight), (self.walk.channels,), np.float32)
+            first, start = index * steps, self.at_every_position(zeros)
+            return _sum_in_order(lambda i: one_step(first + i), steps, start)
+
+        return one_step if steps == 1 else k_block
+
+    def _step(self, step: Step, starts: Array, index: Array | int) -> Array:
         t, run, depth = self.t, step.run, over_arrays(geometry.axes(self.t)[0])
         group, part = jnp.divmod(jnp.asarray(index, jnp.int32), geometry.c1(t, self.p) // run.c1)
         kd, c1 = run.first_tap + group * run.planes, part * run.c1
@@ -136,31 +156,36 @@ class _Block:
         weights = step.weights(self.weight, kd, c1, self.n1)
 
         def multiply() -> Array:
-            rows = step.load_rows(self.x, planes, self.row, c1)
-            return sums + step.multiply(rows, starts, weights)
+            rows = step.load_rows(self.x, planes, self.position // t.orgWo, c1)
+            return step.multiply(rows, starts, weights)
 
         def skip() -> Array:
-            is_finite = jnp.isfinite(weights).all(axis=1 if self.walk.channels_first else 0)
-            return sums + self._at_every_position(_times_zero(is_finite))
+            zeros = varying_zeros((self.x,), (), np.float32)
+            return self.at_every_position(zeros + _times_zero(jnp.isfinite(weights).all(axis=1)))
 
         may_skip = (depth.before or depth.after) and planes.size == 1
         return lax.cond((planes >= 0).any(), multiply, skip) if may_skip else multiply()
 
-    def store(self, out: Array, sums: Array) -> Array:
-        def rounded(sums: Array, n1: Array) -> Array:
+    def store(self, out: Array, sums: Array, start: Array | None = None) -> Array:
+        """Round the sums, after adding `start` to each channel's, and write them to `out`."""
+        walk, c0 = self.walk, self.p.c0
+        # XLA converts short rows value by value, so several positions share a row.
+        together = math.gcd(walk.outputs, GRANULE)
+
+        def spread(per_channel: Array) -> Array:
+            return per_channel[:, None] if walk.channels_first else jnp.tile(per_channel, together)
+
+        def rounded(sums: Array, start: Array | None, is_real: Array) -> Array:
+            sums = sums if start is None else start + sums
             if self.t.orgCo % GRANULE:
-                axis = 0 if self.walk.channels_first else 1
-                channel = n1 * GRANULE + lax.broadcasted_iota(jnp.int32, sums.shape, axis)
-                sums = jnp.where(channel < self.t.orgCo, sums, 0)
+                sums = jnp.where(is_real, sums, 0)
             sums = sums.astype(self.x.dtype)
             return sums if sums.dtype == out.dtype else to_bits(sums)
 
-        def blocked(sums: Array) -> Array:
-            sums = sums.T if self.walk.channels_first else sums
-            shape = self.walk.planes.size, self.walk.rows.size, self.t.orgWo, -1, self.p.c0
-            return sums.reshape(shape).transpose(0, 3, 1, 2, 4)
-
-        block = blocked(apart(rounded, sums, self.n1))
-        zero = jnp.zeros_like(self.row)
-        first_block = self.n1 * (GRANULE // self.p.c0)
-        return lax.dynamic_update_slice(out, block, (self.plane, first_block, self.row, zero, zero))
+        is_real = self.n1 * GRANULE + counting(walk.channels) < self.t.orgCo
+        rows = sums if walk.channels_first else sums.reshape(-1, together * walk.channels)
+        block = apart(rounded, rows, *jax.tree.map(spread, (start, is_real)))
+        block = block.T if walk.channels_first else block
+        block = block.reshape(walk.planes.size, walk.positions.size, -1, c0).swapaxes(1, 2)
+        corner = self.plane, self.n1 * (GRANULE // c0), self.position, jnp.zeros_like(self.n1)
+        return lax.dynamic_update_slice(out, block, corner)

@@ -13,6 +13,7 @@ from ascendjax.conv.precision import Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, counting
+from ascendjax.core.fusion import all_finite
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -40,7 +41,7 @@ def grouped_conv(
     if not t.groups == t.orgCi == t.orgCo or math.prod(shape[2:]) > _MOST_UNROLLED_TAPS:
         return merged()
     # Leaving out the zeros between groups changes nothing, unless one meets an infinity or NaN.
-    return lax.cond(jnp.isfinite(x).all(), lambda: _lane_by_lane(x, plain, bias, t, p), merged)
+    return lax.cond(all_finite(x), lambda: _lane_by_lane(x, plain, bias, t, p), merged)
 
 
 def _by_merged_groups(

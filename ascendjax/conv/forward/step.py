@@ -7,6 +7,7 @@ K keeps the device's order, (kd, c1, kh, kw, lane). Everything is float32, in wh
 import dataclasses
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -47,28 +48,29 @@ class Step:
     @property
     def _rows(self) -> int:
         """Of the input, under one plane of the block."""
-        return geometry.axes(self.t)[1].reach(self.walk.rows.size)
+        return geometry.axes(self.t)[1].reach(self.walk.rows)
 
     def weights(self, weight: Array, kd: Array, c1: Array, n1: Array) -> Array:
-        """As (K, channels); or as (channels, K), if the sums are held that way round."""
-        taps, channels = self.t.kernelH * self.t.kernelW, self.walk.channel_blocks.size * GRANULE
+        """As (channels, K)."""
+        taps, channels, c0 = self.t.kernelH * self.t.kernelW, self.walk.channels, self.p.c0
 
-        def load(weight: Array, first: Array, c1: Array, n1: Array) -> Array:
-            corner = first, n1 * GRANULE, jnp.zeros_like(n1)
-            part = lax.dynamic_slice(weight, corner, (self._blocks * taps, channels, self.lanes))
-            block, lane = (lax.broadcasted_iota(jnp.int32, part.shape, axis) for axis in (0, 2))
-            part = part.astype(jnp.float32)
-            if self.t.orgCi % self.lanes:
-                part = jnp.where(lane < self._real_lanes(c1 + block // taps % self.run.c1), part, 0)
-            return part
+        def widened(weight: Array, first: Array, n1: Array) -> Array:
+            shape = self._blocks * taps, channels * c0
+            return lax.dynamic_slice(weight, (first, n1 * GRANULE * c0), shape).astype(jnp.float32)
 
         first = (kd * weight.shape[1] + c1) * taps
-        flat = weight.reshape(-1, weight.shape[4] * GRANULE, self.p.c0)
-        if self.walk.channels_first:
-            return apart(lambda *a: load(*a).swapaxes(0, 1), flat, first, c1, n1).reshape(
-                channels, -1
-            )
-        return apart(lambda *a: load(*a).swapaxes(1, 2), flat, first, c1, n1).reshape(-1, channels)
+        part = apart(widened, weight.reshape(-1, weight.shape[4] * GRANULE * c0), first, n1)
+        if self.t.orgCi % self.lanes:
+            block = counting(len(part))[:, None] // taps % self.run.c1
+            part = apart(self._without_pad_lanes, part, self._real_lanes(c1 + block))
+        # A gather, since XLA follows a transposition of such short pieces with a second copy.
+        starts = counting(channels)[:, None] * c0 + counting(len(part)) * channels * c0
+        return gather_pieces(part.ravel(), starts.ravel(), self.lanes).reshape(channels, -1)
+
+    def _without_pad_lanes(self, rows: Array, kept_lanes: Array) -> Array:
+        """Each row holds whole channel blocks, and keeps so many lanes of each."""
+        lane = lax.broadcasted_iota(jnp.int32, rows.shape, 1) & self.p.c0 - 1
+        return jnp.where((lane if self.t.orgCi % self.lanes else 0) < kept_lanes, rows, 0)
 
     def _real_lanes(self, c1: Array) -> Array:
         return self.t.orgCi - c1 * self.p.c0
@@ -88,10 +90,7 @@ class Step:
 
         def load(x: Array, index: Array, kept_lanes: Array) -> Array:
             rows = jnp.take(x, index, axis=0, mode="clip").astype(jnp.float32)
-            lane = lax.broadcasted_iota(jnp.int32, rows.shape, 1) & self.p.c0 - 1
-            return jnp.where(
-                (lane if self.t.orgCi % self.lanes else 0) < kept_lanes[:, None], rows, 0
-            )
+            return self._without_pad_lanes(rows, kept_lanes[:, None])
 
         return apart(
             load, x.reshape(-1, x.shape[4] * self.lanes), index.ravel(), kept_lanes.ravel()
@@ -103,19 +102,31 @@ class Step:
         width = geometry.axes(self.t)[2]
         return width.kernel if width.dilation == 1 and width.padded == width.size else 1
 
-    def piece_starts(self) -> Array:
-        """Where each piece of each patch starts among the loaded rows, or -1 for padding."""
+    def piece_starts(self, first_column: Array) -> Array:
+        """Where each piece of each patch starts among the loaded rows, or -1 for padding.
+
+        `first_column` is that of the block's first output.
+        """
         _, height, width = map(over_arrays, geometry.axes(self.t))
-        positions = self.walk.planes.size, self.walk.rows.size, self.t.orgWo
-        shape = (*positions, self._blocks, height.kernel, width.kernel // self._columns_in_a_piece)
-        plane, ho, wo, block, kh, kw = (lax.broadcasted_iota(jnp.int32, shape, d) for d in range(6))
-        first_row = (plane * self._blocks + block) * self._rows
-        row, column = first_row + ho * height.stride + kh * height.dilation, width.source(wo, kw)
-        return jnp.where(width.holds(column), (row * width.size + column) * self.lanes, -1).ravel()
+        pieces = self._blocks, self.t.kernelH, self.t.kernelW // self._columns_in_a_piece
+        block, kh, kw = jnp.asarray(np.indices(pieces).reshape(3, -1), jnp.int32)
+        outputs = self.walk.planes.size, self.walk.positions.size
+        plane, position = (
+            lax.broadcasted_iota(jnp.int32, outputs, axis).ravel() for axis in (0, 1)
+        )
+        ho, wo = jnp.divmod(first_column + position, self.t.orgWo)
+        corner_row = plane * self._blocks * self._rows + ho * height.stride
+        piece_row = block * self._rows + kh * height.dilation
+
+        def combined(corner_row: Array, wo: Array) -> Array:
+            row, column = corner_row[:, None] + piece_row, width.source(wo[:, None], kw)
+            return jnp.where(width.holds(column), (row * width.size + column) * self.lanes, -1)
+
+        return apart(combined, corner_row, wo).ravel()
 
     def multiply(self, rows: Array, starts: Array, weights: Array) -> Array:
         pieces = gather_pieces(rows.ravel(), starts, self._columns_in_a_piece * self.lanes)
-        patches = pieces.reshape(self.walk.block_rows * self.t.orgWo, -1)
-        if self.walk.channels_first:
-            return jnp.einsum("nk,mk->nm", weights, patches, precision="highest")
-        return jnp.matmul(patches, weights, precision="highest")
+        patches = pieces.reshape(self.walk.outputs, -1)
+        order = "nk,mk->nm" if self.walk.channels_first else "mk,nk->mn"
+        operands = (weights, patches) if self.walk.channels_first else (patches, weights)
+        return jnp.einsum(order, *operands, precision="highest")

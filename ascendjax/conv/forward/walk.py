@@ -20,7 +20,7 @@ _MOST_CHANNELS = 1024
 class Limits(NamedTuple):
     """What suits a CPU's caches."""
 
-    working_set: int = 5 * 2**20
+    working_set: int = 6 * 2**20
     """Bytes for a block's patches and sums, unless one tile takes more."""
     step_depth: int = 2048
     """Products per output in one step, unless one channel block has more."""
@@ -56,7 +56,10 @@ class Walk:
 
     planes: Windows
     """Over batch x Dout."""
-    rows: Windows
+    positions: Windows
+    """Over an output plane, row after row."""
+    rows: int
+    """The most output rows that a window of positions touches."""
     channel_blocks: Windows
     """Over the output channels, in granules of 16."""
     k_runs: tuple[KRun, ...]
@@ -69,12 +72,17 @@ class Walk:
     """
 
     @property
-    def block_rows(self) -> int:
-        return self.planes.size * self.rows.size
+    def outputs(self) -> int:
+        """A block's positions, over all its planes."""
+        return self.planes.size * self.positions.size
+
+    @property
+    def channels(self) -> int:
+        return self.channel_blocks.size * GRANULE
 
     def origins(self) -> np.ndarray:
-        """(plane, row, channel block) of every output block."""
-        starts = (self.planes.starts, self.rows.starts, self.channel_blocks.starts)
+        """(plane, position, channel block) of every output block."""
+        starts = (self.planes.starts, self.positions.starts, self.channel_blocks.starts)
         return np.stack(np.meshgrid(*starts, indexing="ij"), -1).reshape(-1, 3).astype(np.int32)
 
 
@@ -86,11 +94,12 @@ def plan_walk(t: Tiling, p: Precision, batch: int, limits: Limits) -> Walk:
     depth = max((_depth(t, p, run.planes, run.c1) for run in k_runs), default=0)
     # One patch, the block's sums, and a step's sums, all in float32.
     bytes_per_position = 4 * (depth + 2 * GRANULE * channel_blocks.size)
-    positions = limits.working_set // bytes_per_position
-    rows = _cover(m_edges(t), t.orgWo, positions // t.orgWo)
-    planes = _cover(np.arange(batch * t.orgDo + 1), 1, positions // geometry.m_total(t))
-    channels_first = planes.size * rows.size * t.orgWo < 2 * GRANULE * channel_blocks.size
-    return Walk(planes, rows, channel_blocks, k_runs, taps, channels_first)
+    most = limits.working_set // bytes_per_position
+    positions = _cover(m_edges(t), 1, most)
+    rows = ceil_div(int((positions.starts % t.orgWo).max()) + positions.size, t.orgWo)
+    planes = _cover(np.arange(batch * t.orgDo + 1), 1, most // geometry.m_total(t))
+    channels_first = planes.size * positions.size < 2 * GRANULE * channel_blocks.size
+    return Walk(planes, positions, rows, channel_blocks, k_runs, taps, channels_first)
 
 
 def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:
@@ -107,9 +116,11 @@ def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:
 
     # Somewhat smaller windows often cover the axis with less overlap.
     most = min(max(most, least), whole)
-    even = ceil_div(whole, ceil_div(whole, most))
-    smaller = np.linspace(max(least, 2 * most // 3), most, 8).astype(int).tolist()
-    sizes = sorted({max(even, least), *smaller}, reverse=True)
+    even = max(ceil_div(whole, ceil_div(whole, most)), least)
+    whole_tiles = last[(last >= max(least, 2 * most // 3)) & (last <= most)]
+    sizes = sorted(
+        {even, most, *whole_tiles[:: ceil_div(whole_tiles.size + 1, 8)].tolist()}, reverse=True
+    )
     size = min(sizes, key=lambda size: size * len(starts(size)))
     return Windows(size, np.array(starts(size)))
 

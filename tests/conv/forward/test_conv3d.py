@@ -83,15 +83,13 @@ def test_unusual_layers(problem):
 @given(tiled_problems, st.sampled_from([1, 20_000, 200_000]))
 def test_every_tile_lies_whole_in_one_block(case, room):
     problem, t = case
-    rows = walk.plan_walk(t, problem.precision, problem.batch, walk.Limits(room, 4000)).rows
+    windows = walk.plan_walk(t, problem.precision, problem.batch, walk.Limits(room, 4000)).positions
     m = t.orgHo * t.orgWo
     for core in range(0, m, t.singleCoreM):
         end = min(core + t.singleCoreM, m)
         for first in range(core, end, t.mL0):
             last = min(first + t.mL0, end)
-            assert any(
-                r * t.orgWo <= first and last <= (r + rows.size) * t.orgWo for r in rows.starts
-            )
+            assert any(at <= first and last <= at + windows.size for at in windows.starts)
 
 
 @only_on_a_cpu
