@@ -60,14 +60,15 @@ def golden_speed(folder: Path) -> None:
 
 
 def validate_speed(folder: Path, count: int = 5000) -> None:
-    """Copies of the goldens stand in for the device's outputs."""
+    """PyTorch's results stand in for the device's, so that some differ from the goldens."""
     fresh = (folder / f"again{index}" for index in itertools.count())
     table, goldens, outputs = folder / "cases.csv", folder / "goldens", folder / "outputs"
     run(*OURS, "cases", "--force", "--out", table, "--count", count)
     run(*OURS, "golden", table, "--out", goldens)
-    outputs.mkdir()
-    for golden in goldens.glob("*/golden_0_*"):
-        shutil.copy(golden, outputs / f"{golden.parent.name}_dyn_output_0.bin")
+    run(*PEER, table, outputs)
+    for result in list(outputs.glob("*/golden_0_*")):
+        shutil.copy(result, outputs / f"{result.parent.name}_dyn_output_0.bin")
+        shutil.rmtree(result.parent)
     judging, writing = race(
         lambda: run(
             *OURS, "validate", table, goldens, "--outputs", outputs, "--report", next(fresh)

@@ -19,6 +19,8 @@ def listed(items: Iterable[object], last: str = "and") -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters, line breaks included."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

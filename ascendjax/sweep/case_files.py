@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import math
 import os
 from pathlib import Path
@@ -14,10 +15,10 @@ from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.arith import round_up
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
-from ascendjax.io.runs.replay_folder import ReplayFolder, golden_name, input_name
+from ascendjax.io.runs.replay_folder import Record, ReplayFolder, checksum, golden_name, input_name
 from ascendjax.io.tables.dialects import dialect_of
 from ascendjax.io.tables.rows import Row
-from ascendjax.io.tensors.file import map_raw
+from ascendjax.io.tensors.file import TensorFile, map_raw
 from ascendjax.layout.view import TensorView
 from ascendjax.sweep.cases import read_case
 from ascendjax.sweep.drawing import draw
@@ -40,6 +41,7 @@ class CaseFiles:
     def __init__(self, row: Row, root: Path, soc: Soc) -> None:
         self.row, (self.operation, self.case) = row, read_case(row, soc)
         self.folder = ReplayFolder(root, row.name)
+        self._small_files: dict[str, TensorFile] = {}
         numbered = list(enumerate(self.case.slots))
         self.slots = {input_name(i, slot.dtype): (i, slot) for i, slot in numbered if slot}
         wanted = {i: output for i, output in enumerate(self.case.outputs) if output}
@@ -73,10 +75,28 @@ class CaseFiles:
         """An input or a golden, as the folder holds it."""
         part = self.outputs.get(name) or self.slots[name][1]
         shape = self.outputs[name].shapes[0] if name in self.outputs else self.slots[name][1].shape
+        return TensorView(self._open(name).read(part.dtype, shape), part.storage)
+
+    def is_intact(self, record: Record, name: str) -> bool:
+        file = self._open(name)
+        if file.mapped.size != record.files.get(name):
+            return False
+        # Going through a whole mapped file would keep it all in memory.
+        is_mapped = isinstance(file.mapped, np.memmap)
+        digest = checksum(file.path) if is_mapped else hashlib.sha256(file.mapped.data).hexdigest()
+        return digest == record.checksums.get(name)
+
+    def _open(self, name: str) -> TensorFile:
+        """A small file is read only once, for its checksum and for its values."""
+        if name in self._small_files:
+            return self._small_files[name]
         path = self.folder.path / name
         if not path.exists() and (newer := path.with_name(name.replace("__", "_"))).exists():
             path = newer  # as the newer kit names a golden
-        return TensorView(map_raw(path).read(part.dtype, shape), part.storage)
+        file = map_raw(path)
+        if not isinstance(file.mapped, np.memmap):
+            self._small_files[name] = file
+        return file
 
     @functools.cached_property
     def stored_arguments(self) -> Arguments:

@@ -32,7 +32,7 @@ def provenance_of(files: CaseFiles, present: set[str]) -> Provenance:
         record,
         record.data == files.data_digest and record.files == files.sizes,
         sorted(record.files.keys() - present),
-        sorted(name for name in present if not files.folder.is_intact(record, name)),
+        sorted(name for name in present if not files.is_intact(record, name)),
     )
 
 

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import os
 import shutil
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -213,25 +213,25 @@ def validate_table(
         folder is not None,
     )
 
-    def judge(rows: list[Row]) -> Generator[CaseRecord, None, None]:
-        with Workers(workers, len(rows), runner) as pool:
-            records = pool.map(functools.partial(Runner.outcomes, work=validator.judge), rows)
-            yield from _reporting(records, len(rows), progress)
+    def judge(pool: Workers, rows: list[Row]) -> Iterator[CaseRecord]:
+        records = pool.map(functools.partial(Runner.outcomes, work=validator.judge), rows)
+        return _reporting(records, len(rows), progress)
 
     if folder is None:
-        return RunResult(tuple(judge(rows)), _VALIDATION_STATUSES)
+        with Workers(workers, len(rows), runner) as pool:
+            return RunResult(tuple(judge(pool, rows)), _VALIDATION_STATUSES)
     journal = Journal(folder, "validate")
     with contextlib.ExitStack() as held:
         with _share(cluster, held, locked(folder, "validate")) as share:
-            done = journal.read().keys()
-            keys = {row.line: validator.fingerprint(row) for row in rows[share]}
-            with contextlib.closing(
-                judge([r for r in rows[share] if keys[r.line] not in done])
-            ) as records:
+            own, done = rows[share], journal.read().keys()
+            with Workers(workers, len(own), runner) as pool:
+                # The workers start meanwhile.
+                keys = {row.line: validator.fingerprint(row) for row in own}
+                records = judge(pool, [row for row in own if keys[row.line] not in done])
                 journal.write(share.start, ((keys[record.line], record) for record in records))
             if share.start:
-                own = journal.merge(list(keys.values()))
-                return RunResult(tuple(own), _VALIDATION_STATUSES, share.start)
+                merged = journal.merge(list(keys.values()))
+                return RunResult(tuple(merged), _VALIDATION_STATUSES, share.start)
         merged = journal.merge([keys.get(row.line) or validator.fingerprint(row) for row in rows])
         result = RunResult(tuple(merged), _VALIDATION_STATUSES)
         write_reports(folder, result.cases, result.counts, facts)

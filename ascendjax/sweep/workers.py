@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -49,6 +50,8 @@ class Workers(contextlib.AbstractContextManager):
                 for _ in range(count if count > 1 else 0)
             ],
         )
+        for pool in self._pools:
+            pool.submit(os.getpid)  # a process starts only with its first task
 
     def __exit__(self, *exception: object) -> None:
         for pool in self._pools:
@@ -99,10 +102,15 @@ def _start_worker(runner: Runner, threads: int) -> None:
     import jax
     import threadpoolctl
 
+    from ascendjax.sweep.ops import table_operations
+
     threadpoolctl.threadpool_limits(threads)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if runner.is_on_the_host:
         jax.config.update("jax_platforms", "cpu")
+    # Or every full collection, and the exit, would go through all that has been imported.
+    table_operations()
+    gc.freeze()
 
 
 def _in_a_worker(task: _Task[_Result], rows: Sequence[Row]) -> list[_Result]:

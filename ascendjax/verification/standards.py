@@ -1,14 +1,15 @@
-"""The named pass rules, and their thresholds for each dtype."""
+"""The named pass rules, and their thresholds for each dtype.
+
+ml_dtypes is imported late. It can take a second, and a table's workers would have to wait for that.
+"""
 
 import dataclasses
 import math
 from collections.abc import Mapping
 from typing import SupportsFloat, TypeAlias, cast
 
-import ml_dtypes
 import numpy as np
 
-from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed
 
 _COLUMNS = ("rtol", "atol", "cap", "threshold", "small_value", "small_error")
@@ -50,6 +51,8 @@ class Standard:
 
 def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -> Standard:
     """By default, `mixed` for floats and `exact` for the rest."""
+    from ascendjax.core.dtypes import is_float
+
     name = ("mixed" if is_float(dtype) else "exact") if name is None else own_name(name)
     if name not in NAMES:
         raise AscendError(f"verify: standard={name!r} is unknown; use {listed(NAMES, 'or')}.")
@@ -106,6 +109,10 @@ def as_threshold(value: object, name: str) -> float:
 
 
 def _defaults(name: str, dtype: np.dtype, level: str) -> dict[str, float | None]:
+    import ml_dtypes
+
+    from ascendjax.core.dtypes import is_float
+
     table = dict(zip(_COLUMNS, _BY_DTYPE.get(dtype.name, [None] * 6), strict=True))
 
     def columns(*keys: str) -> dict[str, float | None]:

@@ -126,11 +126,6 @@ class ReplayFolder:
             )
         return {entry.name for entry in entries}
 
-    def is_intact(self, record: Record, name: str) -> bool:
-        path = self.path / name
-        is_as_long = path.stat().st_size == record.files.get(name)
-        return is_as_long and checksum(path) == record.checksums.get(name)
-
     def write(self, record: Record, files: dict[str, memoryview], kept: Collection[str]) -> None:
         """Make the folder hold `files`, and those that are `kept`, which are never moved.
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -58,12 +58,12 @@ class TensorFile:
         self,
         dtype: np.dtype,
         *shapes: Shape,
-        lookalikes: Mapping[str, Shape] | None = None,
+        lookalikes: Callable[[], Mapping[str, Shape]] = dict,
     ) -> np.ndarray:
         """The data in the first of `shapes`; with none, in its own shape, which is flat for a dump.
 
-        A `.npy` file may have any of `shapes`, or be flat. `lookalikes` names other shapes that
-        would explain a wrong size.
+        A `.npy` file may have any of `shapes`, or be flat. If the size is wrong, `lookalikes` is
+        asked for other shapes that would explain it, by name.
         """
         if bit_width(dtype) < 8:
             raise AscendError(f"{self.path}: files of {dtype} are not supported; use whole bytes.")
@@ -75,7 +75,7 @@ class TensorFile:
                 f"cast, so save it as {dtype}."
             )
         if shapes:
-            self._require_shape(dtype, shapes, lookalikes or {})
+            self._require_shape(dtype, shapes, lookalikes)
         elif self.mapped.nbytes % dtype.itemsize:
             raise AscendError(
                 f"{self.path} has {self.mapped.nbytes} bytes, which is not a whole number of "
@@ -85,14 +85,17 @@ class TensorFile:
         return np.asarray(data).reshape(shapes[0]) if shapes else np.asarray(data)
 
     def _require_shape(
-        self, dtype: np.dtype, shapes: tuple[Shape, ...], lookalikes: Mapping[str, Shape]
+        self,
+        dtype: np.dtype,
+        shapes: tuple[Shape, ...],
+        lookalikes: Callable[[], Mapping[str, Shape]],
     ) -> None:
         found, count = self.mapped.nbytes, math.prod(shapes[0])
         if found != count * dtype.itemsize:
             held = f" (shape {self.shape})" if self.has_header else ""
             raise AscendError(
                 f"{self.path} has {found} bytes of data{held}, but {dtype}{list(shapes[0])} needs "
-                f"{count * dtype.itemsize}. {self._likely_cause(dtype, count, lookalikes)}"
+                f"{count * dtype.itemsize}. {self._likely_cause(dtype, count, lookalikes())}"
             )
         if self.has_header and self.mapped.ndim > 1 and self.shape not in shapes:
             raise AscendError(

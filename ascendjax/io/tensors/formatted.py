@@ -15,13 +15,19 @@ def read_stored_tensor(
     file: TensorFile, stored: StoredTensor, dtype: np.dtype | None = None
 ) -> np.ndarray:
     """`dtype` is for a file that has the same layout with wider elements."""
-    lookalikes = {cause: other.shape for cause, other in stored.lookalikes().items()}
+    return file.read(
+        stored.dtype if dtype is None else dtype,
+        *stored.shapes,
+        lookalikes=lambda: _shapes_mistaken_for(stored),
+    )
+
+
+def _shapes_mistaken_for(stored: StoredTensor) -> dict[str, Shape]:
+    shapes = {cause: other.shape for cause, other in stored.lookalikes().items()}
     if stored.batch and LAYOUTS[stored.data_format].is_blocked:
         given = stored.batch + stored.logical
-        lookalikes = {"the stored shape given in place of the logical one": given} | lookalikes
-    return file.read(
-        stored.dtype if dtype is None else dtype, *stored.shapes, lookalikes=lookalikes
-    )
+        return {"the stored shape given in place of the logical one": given} | shapes
+    return shapes
 
 
 def view_peer(file: TensorFile, stored: StoredTensor, dtype: np.dtype) -> TensorView:
