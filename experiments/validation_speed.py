@@ -28,9 +28,11 @@ MEASURED = (
 
 
 def run(*command: Any) -> str:
-    return subprocess.run(
-        [*map(str, command)], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
+    """Its messages are shown only if it fails, as they would break up the tables."""
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return done.stdout
 
 
 def golden_speed(folder: Path) -> None:
