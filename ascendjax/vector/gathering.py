@@ -232,5 +232,7 @@ def _execute(dst_offset: int, lanes: Lanes, keep: jax.Array, *buffers: jax.Array
         merged = chosen(is_new, values[..., : old.shape[-1]], old)
         return overwritten(dst, merged, dst_offset)
 
+    # Under a caller's jit it may be a constant, whose sums XLA would take most of a minute to fold.
+    keep = jax.lax.optimization_barrier(keep)
     values = move_bits(move, *buffers, by=(lanes, keep))
     return Gathered(values, jnp.broadcast_to(keep.sum(-1, jnp.int32), values.shape[:-1]))

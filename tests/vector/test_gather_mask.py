@@ -50,6 +50,13 @@ def test_a_mask_from_compare_filters_a_batch_and_passes_gradients():
     np.testing.assert_array_equal(jax.grad(lambda x: positives(x).values.sum())(x), x > 0)
 
 
+def test_a_known_pattern_is_not_counted_by_the_compiler():
+    # The compiler would take ten seconds over each million lanes.
+    program = jax.jit(lambda x: aj.gather_mask(x, 3).count).lower(np.zeros(4936, "float32"))
+    assert "constant(1234)" not in program.compile().as_text()
+    assert program.compile()(np.zeros(4936, "float32")) == 1234
+
+
 def test_on_inference_the_mask_is_the_total():
     src, form = (
         np.arange(400, dtype="i4"),
