@@ -173,7 +173,9 @@ class _Block:
         together = math.gcd(walk.outputs, GRANULE)
 
         def spread(per_channel: Array) -> Array:
-            return per_channel[:, None] if walk.channels_first else jnp.tile(per_channel, together)
+            if walk.channels_first:
+                return per_channel[:, None]
+            return jnp.tile(per_channel, (1, together))
 
         def rounded(sums: Array, start: Array | None, is_real: Array) -> Array:
             sums = sums if start is None else start + sums

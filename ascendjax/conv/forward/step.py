@@ -64,7 +64,7 @@ class Step:
             block = counting(len(part))[:, None] // taps % self.run.c1
             part = apart(self._without_pad_lanes, part, self._real_lanes(c1 + block))
         # A gather, since XLA follows a transposition of such short pieces with a second copy.
-        starts = counting(channels)[:, None] * c0 + counting(len(part)) * channels * c0
+        starts = counting(channels)[:, None] * c0 + counting(len(part))[None] * channels * c0
         return gather_pieces(part.ravel(), starts.ravel(), self.lanes).reshape(channels, -1)
 
     def _without_pad_lanes(self, rows: Array, kept_lanes: Array) -> Array:
@@ -119,7 +119,8 @@ class Step:
         piece_row = block * self._rows + kh * height.dilation
 
         def combined(corner_row: Array, wo: Array) -> Array:
-            row, column = corner_row[:, None] + piece_row, width.source(wo[:, None], kw)
+            row = corner_row[:, None] + piece_row[None]
+            column = width.source(wo[:, None], kw[None])
             return jnp.where(width.holds(column), (row * width.size + column) * self.lanes, -1)
 
         return apart(combined, corner_row, wo).ravel()

@@ -100,7 +100,7 @@ class Reference:
         (precision,) = self.precisions
         x, weight = map(precision.round_operand, (self.left, self.right))
         sums = traced_sums(x, weight, self.start, self.problem)
-        sums = self._with_other_biases(sums, (slice(None), None, None, None))
+        sums = self._with_other_biases(sums, (None, slice(None), None, None, None))
         return sums._replace(may_be_nan=traced_spills(x, self.problem, precision))
 
     def pieces(self) -> Iterator[tuple[Box, Sums]]:
