@@ -27,6 +27,8 @@ with contextlib.suppress(ImportError):
 threadpoolctl.threadpool_limits(1)
 # Tracing makes many small objects, and by default every 700 of them start a collection.
 gc.set_threshold(50_000)
+# Users may set this, and only some shapes reach each broadcast, so every test runs under it.
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 hypothesis.settings.register_profile(
     "seeded",
