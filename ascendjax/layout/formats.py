@@ -53,10 +53,6 @@ class Layout:
         """The stored axes, unmerged."""
         return self.stored.replace("*", " ").split()
 
-    @functools.cached_property
-    def _parts_by_axis(self) -> list[list[str]]:
-        return [axis.split("*") for axis in self.stored.split()]
-
     @property
     def is_blocked(self) -> bool:
         return bool(self.c0_axis)
@@ -80,8 +76,10 @@ class Layout:
         )
 
     def stored_shape(self, shape: Shape, c0: int) -> Shape:
-        size_of = self.part_sizes(shape, c0).__getitem__
-        return tuple(math.prod(map(size_of, parts)) for parts in self._parts_by_axis)
+        sizes = self.part_sizes(shape, c0)
+        return tuple(
+            math.prod(sizes[part] for part in axis.split("*")) for axis in self.stored.split()
+        )
 
 
 _MATRIX, _IMAGE, _VOLUME = "row col", "N C H W", "N C D H W"

@@ -57,7 +57,7 @@ class Runner:
 
     def outcomes(self, rows: Sequence[Row], work: Work) -> list[CaseRecord]:
         if (launcher := self.launcher()) is None:
-            # Reading them one after the other takes a third less time than between their cases.
+            # Rows are quicker to read one after the other than between their cases.
             for row in rows:
                 self._peek(row)
             return [self._outcome(work, row, None) for row in rows]

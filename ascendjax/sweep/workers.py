@@ -108,8 +108,8 @@ def _start_worker(runner: Runner, threads: int) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if runner.is_on_the_host:
         jax.config.update("jax_platforms", "cpu")
+    table_operations()  # imports them
     # Or every full collection, and the exit, would go through all that has been imported.
-    table_operations()
     gc.freeze()
 
 
