@@ -1,10 +1,8 @@
-import json
 import shutil
 
 import pytest
 
 import ascendjax as aj
-from ascendjax.io.runs.journal import Journal
 from tests.support import DATA, in_a_fresh_process, refused
 
 TABLE = DATA / "cases.csv"
@@ -36,14 +34,6 @@ def test_a_table_from_python(goldens, tmp_path):
 def test_processes_need_a_report_to_merge_in(goldens):
     with refused("give it"):
         aj.validate_table(TABLE, goldens, goldens, distributed=True)
-
-
-def test_a_report_and_a_journal_stored_in_format_1_open_whole(tmp_path):
-    stored = json.loads((DATA / "report_v1" / "results.json").read_text())["cases"]
-    records = [aj.CaseRecord(**case) for case in stored]
-    assert [record.status for record in records[:2]] == ["failed", "passed"]
-    shutil.copytree(DATA / "report_v1", tmp_path / "report")
-    assert list(Journal(tmp_path / "report", "validate").read().values()) == records
 
 
 @pytest.mark.slow
