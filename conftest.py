@@ -13,7 +13,7 @@ import pytest
 import threadpoolctl
 from jaxtyping import jaxtyped
 
-from ascendjax.conv.forward import executor
+from ascendjax.conv.engines.tiled import executor
 
 # Shape annotations are enforced on the jitted bodies; public functions refuse bad input themselves.
 # jaxtyping's import hook would do this too, but it fails on Python 3.15.

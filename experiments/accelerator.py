@@ -29,7 +29,9 @@ MOST_PROCESSES = 8
 LAYERS_OF_A_KIND = 20
 
 CHECKS = {
-    "Conv3D, any tiling": "tests/conv/forward -k 'exact or unusual or rounding or saturation'",
+    "Conv3D, any tiling": (
+        "tests/conv/engines/tiled -k 'exact or unusual or rounding or saturation'"
+    ),
     "Conv3D, the accelerator's lowering": "tests/conv/test_accelerated.py",
     "Gradients and transposed": "tests/conv/backward/test_operators.py",
     "Sums for `--device`": "tests/conv/test_device_reference.py",

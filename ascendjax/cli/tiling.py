@@ -78,7 +78,7 @@ def plot(
 
     stored = read_one(file, index, report.note)
     verdict, cost = _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch, hf32=hf32)
-    runnable("tiling plot", stored.tiling, verdict.setting.precision)
+    runnable("tiling plot", stored.tiling, verdict.setting.mode)
     if cost is None:
         raise AscendError(f"tiling plot: {file} is too large to price.")
     save_figure(tiling_figure(verdict, cost), out)

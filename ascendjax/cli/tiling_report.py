@@ -36,7 +36,7 @@ def tiling_rows(t: TConv3DApiTiling, setting: Setting) -> list[Row]:
     def fields(*names: str) -> str:
         return " ".join(f"{name}={getattr(t, name)}" for name in names)
 
-    p, batch, cores = setting.precision, setting.batch, setting.soc.cube_cores
+    p, batch, cores = setting.mode, setting.batch, setting.soc.cube_cores
     (d, n, m), blocks = geometry.core_splits(t, p), geometry.core_blocks(t, p, batch)
     merged = f" x merged groups {geometry.merging(t, p).count}" if t.groups > 1 else ""
     parts = f"batch {batch}{merged} x Dout {d} x Cout {n} x M {m}"

@@ -6,15 +6,16 @@ import functools
 
 import jax
 
-from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
 from ascendjax.conv.operands import Operands, checked_operands, operands_of
-from ascendjax.conv.precision import precision_for, saturated
-from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis
+from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis, mode_of
 from ascendjax.conv.tiling.check import runnable
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
+from ascendjax.core.args import as_flag
 from ascendjax.core.chips import SocLike
 from ascendjax.core.words import ArrayLike, as_array
+from ascendjax.cube.mode import CubeMode, cube_mode, saturated
 
 
 def conv3d(
@@ -26,6 +27,7 @@ def conv3d(
     saturate: bool = False,
     hf32: bool = False,
     strict: bool = False,
+    soc: SocLike = "A2",
 ) -> jax.Array:
     """Convolve tensors in the device's layouts, as the tiling directs.
 
@@ -40,16 +42,18 @@ def conv3d(
         tiling: a static one that obeys R1 to R7. It need not fit a chip's buffers.
         bias: one value per output channel; float16 for float16 data, else float32.
         saturate: turn infinities into the finite limits and NaN into 0, where by default they stay.
-        hf32: round float32 operands to 11 mantissa bits first, as PyTorch on an NPU does.
+        hf32: round float32 operands first, as PyTorch on an NPU does: on A2, to 11 mantissa bits.
         strict: refuse float32 and groups, which the operator takes and the API does not.
+        soc: the chip, which decides the width of HF32.
 
     Returns:
         The output in NDC1HWC0, of the type of `x`.
     """
     x = as_array(x, "conv3d: x")
-    tiling = runnable("conv3d", tiling, precision_for(x.dtype), strict)
+    mode = cube_mode("Conv3D", soc, x.dtype, as_flag(hf32, "Conv3D: hf32"))
+    tiling = runnable("conv3d", tiling, mode, strict)
     operands = checked_operands("conv3d", x, weight, bias, tiling, hf32)
-    return _conv3d(operands, tiling, bool(saturate))
+    return _conv3d(operands, tiling, mode, bool(saturate))
 
 
 def conv3d_ncdhw(
@@ -77,9 +81,9 @@ def conv3d_ncdhw(
         dilation: an int, or (D, H, W).
         tiling: for the same shapes, stride, padding and dilation. By default, `get_tiling`'s.
         saturate: turn infinities into the finite limits and NaN into 0.
-        soc: the chip for which the default tiling is picked.
+        soc: the chip, which decides the default tiling and the width of HF32.
         groups: into how many independent parts the channels are split.
-        hf32: round float32 operands to 11 mantissa bits first.
+        hf32: round float32 operands first: on A2, to 11 mantissa bits.
 
     Returns:
         The output as (N, Cout, Do, Ho, Wo), of the type of `x`.
@@ -90,7 +94,8 @@ def conv3d_ncdhw(
     [54.0, 81.0, 81.0, 81.0, 54.0]
     """
     api = "conv3d_ncdhw"
-    x, weight = as_array(x, f"{api}: x"), as_array(weight, f"{api}: weight")
+    x = as_array(x, f"{api}: x")
+    weight = as_array(weight, f"{api}: weight")
     problem = Conv3DProblem(
         x.shape,
         weight.shape,
@@ -98,22 +103,29 @@ def conv3d_ncdhw(
         padding,
         dilation,
         x.dtype,
-        bias is not None,
+        bias=bias is not None,
         groups=groups,
         hf32=hf32,
     )
     operands = operands_of(api, x, weight, bias, problem)
-    return _conv3d_ncdhw(operands, tiling_for(api, problem, tiling, soc), bool(saturate))
+    tiling = tiling_for(api, problem, tiling, soc)
+    return _conv3d_ncdhw(operands, tiling, mode_of(problem, soc), bool(saturate))
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _conv3d(operands: Operands, tiling: TConv3DApiTiling, saturate: bool) -> jax.Array:
-    out = differentiable_conv(ConvPlan(operands.problem, tiling), *operands.for_the_cube())
+@functools.partial(jax.jit, static_argnames="saturate")
+def _conv3d(
+    operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool
+) -> jax.Array:
+    plan = ConvPlan(operands.problem, mode, tiling)
+    x, weight, start = operands.for_the_cube()
+    out = differentiable_conv(plan, x, weight, start)
     return saturated(out) if saturate else out
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _conv3d_ncdhw(operands: Operands, tiling: TConv3DApiTiling, saturate: bool) -> jax.Array:
-    plan = ConvPlan(operands.problem, tiling, PLAIN, PLAIN)
+@functools.partial(jax.jit, static_argnames="saturate")
+def _conv3d_ncdhw(
+    operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool
+) -> jax.Array:
+    plan = ConvPlan(operands.problem, mode, tiling, data_format=PLAIN, weight_format=PLAIN)
     out = differentiable_conv(plan, operands.x, operands.weight, operands.start())
     return saturated(out) if saturate else out

@@ -1,4 +1,4 @@
-"""Check a convolution's tensors against its tiling, before any engine runs."""
+"""Checking a forward convolution's tensors against its problem, before any engine runs."""
 
 import math
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
+from ascendjax.cube.mode import MODES
 
 MAX_ELEMENTS = 2**31 - 1
-"""Per tensor, since indices are 32-bit."""
+"""The most elements that one tensor may have, since indices are 32-bit."""
 
 
 class Operands(NamedTuple):
-    """Tensors that agree with `problem`."""
+    """The tensors of a forward convolution, which are known to agree with `problem`."""
 
     x: AnyArray
     weight: AnyArray
@@ -26,13 +27,14 @@ class Operands(NamedTuple):
     problem: Conv3DProblem
 
     def start(self) -> jax.Array:
-        """The accumulator's float32 starting value."""
+        """Give the value from which each channel's sum starts: the bias, or else zero."""
+        dtype = MODES[self.problem.dtype].accumulator_dtype
         if self.bias is None:
-            return jnp.zeros(self.problem.weight_shape[0], jnp.float32)
-        return jnp.asarray(self.bias).astype(jnp.float32)
+            return jnp.zeros(self.problem.weight_shape[0], dtype)
+        return jnp.asarray(self.bias).astype(dtype)
 
     def for_the_cube(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """From the device's layouts: the input, the weight with seven axes, and the start."""
+        """Give the input, the weight with all seven axes of FRACTAL_Z_3D, and the start."""
         weight = jnp.reshape(self.weight, device_shapes(self.problem)["weight"])
         return jnp.asarray(self.x), weight, self.start()
 
@@ -40,7 +42,7 @@ class Operands(NamedTuple):
 def checked_operands(
     api: str, x: AnyArray, weight: ArrayLike, bias: ArrayLike | None, t: Tiling, hf32: bool
 ) -> Operands:
-    """For tensors in the device's layouts."""
+    """Check tensors in the device's layouts against the convolution that a tiling describes."""
     weight = as_array(weight, f"{api}: weight")
     if x.ndim != 6:
         raise AscendError(
@@ -48,11 +50,11 @@ def checked_operands(
             "convert_format, or call conv3d_ncdhw."
         )
     problem = problem_of(t, x.shape[0], x.dtype, bias is not None, hf32)
-    shapes = device_shapes(problem)
-    if x.shape != shapes["input"]:
+    input_shape = storage_of(problem, "input").shape
+    if x.shape != input_shape:
         raise AscendError(
             f"{api}: x has shape {x.shape}, but the tiling's input {problem.input_shape} is "
-            f"{shapes['input']} in NDC1HWC0."
+            f"{input_shape} in NDC1HWC0."
         )
     fractals = storage_of(problem, "weight").shapes
     if weight.shape not in fractals:
@@ -66,13 +68,13 @@ def checked_operands(
 def operands_of(
     api: str, x: AnyArray, weight: AnyArray, bias: ArrayLike | None, problem: Conv3DProblem
 ) -> Operands:
-    """The checks that hold in any layout: sizes, the weight's type, and the bias."""
+    """Make the checks that hold in any layout: the sizes, the weight's type, and the bias."""
     require_indexable(api, problem)
-    if weight.dtype != problem.dtype:
-        raise AscendError(f"{api}: x is {problem.dtype} and weight is {weight.dtype}; cast one.")
+    require_same_type(api, weight, problem)
     if bias is None:
         return Operands(x, weight, None, problem)
-    bias, channels = as_array(bias, f"{api}: bias"), problem.weight_shape[0]
+    bias = as_array(bias, f"{api}: bias")
+    channels = problem.weight_shape[0]
     if bias.shape != (channels,) or bias.dtype != problem.bias_dtype:
         raise AscendError(
             f"{api}: bias is {described(bias)}, but this {problem.dtype} convolution takes "
@@ -81,7 +83,14 @@ def operands_of(
     return Operands(x, weight, bias, problem)
 
 
+def require_same_type(api: str, weight: AnyArray, problem: Conv3DProblem) -> None:
+    """Refuse a weight of another type than the input, from which the problem took its own."""
+    if weight.dtype != problem.dtype:
+        raise AscendError(f"{api}: x is {problem.dtype} and weight is {weight.dtype}; cast one.")
+
+
 def require_indexable(api: str, problem: Conv3DProblem) -> None:
+    """Refuse a convolution with a tensor that is too large for 32-bit indices."""
     for name, shape in device_shapes(problem).items():
         if math.prod(shape) > MAX_ELEMENTS:
             raise AscendError(

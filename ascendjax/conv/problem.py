@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from ascendjax.conv.axis import Axis
-from ascendjax.conv.precision import HF32, PRECISIONS, Precision, precision_of
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints, as_shape
+from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tree
+from ascendjax.cube.mode import MODES, CubeMode, cube_mode
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.groups import MAX_GROUPS
 from ascendjax.layout.stored import StoredTensor
@@ -98,7 +99,7 @@ class Conv3DProblem:
         return jax.lax.padtype_to_pads(self.input_shape[2:], spans, self.stride, name.upper())
 
     def _check(self) -> None:
-        precision_of("Conv3D", self.dtype, self.hf32)
+        cube_mode("Conv3D", "A2", self.dtype, self.hf32)
         channels, weight_channels = self.input_shape[1], self.weight_shape[1]
         if channels % self.groups or self.weight_shape[0] % self.groups:
             raise AscendError(
@@ -134,9 +135,9 @@ class Conv3DProblem:
         return _axes_and_output(self)[1]
 
     @property
-    def precision(self) -> Precision:
-        """The mode in which the cube runs this layer."""
-        return HF32 if self.hf32 else PRECISIONS[self.dtype]
+    def precision(self) -> CubeMode:
+        """The mode in which A2's cube runs this layer. Only HF32's width differs by chip."""
+        return mode_of(self, "A2")
 
     @property
     def bias_dtype(self) -> np.dtype:
@@ -147,6 +148,11 @@ class Conv3DProblem:
     def flops(self) -> int:
         """Two per multiply-add, over the real channels."""
         return 2 * math.prod(self.output_shape) * math.prod(self.weight_shape[1:])
+
+
+def mode_of(problem: Conv3DProblem, soc: SocLike) -> CubeMode:
+    """Give the mode in which a chip's cube runs a layer."""
+    return cube_mode("Conv3D", soc, problem.dtype, problem.hf32)
 
 
 @functools.lru_cache(maxsize=16)
@@ -206,7 +212,8 @@ def storage_of(
     data_format = DEVICE_FORMATS[tensor] if blocked else DataFormat.NCDHW
     groups = problem.groups if tensor == "weight" else 1
     shape = getattr(problem, f"{tensor}_shape")
-    return StoredTensor(data_format, cases, shape, problem.dtype, groups=groups)
+    dtype = MODES[problem.dtype].output_dtype if tensor == "output" else problem.dtype
+    return StoredTensor(data_format, cases, shape, dtype, groups=groups)
 
 
 def require_problem(api: str, problem: object) -> Conv3DProblem:

@@ -33,8 +33,25 @@ def narrowed(x: ArrayKind, dtype: np.dtype) -> ArrayKind:
         return x
     if isinstance(x, jax.Array):
         return cast(ArrayKind, from_bits(to_bits(x.astype(dtype)), dtype))
-    with np.errstate(over="ignore", invalid="ignore"):
-        return cast(ArrayKind, x.astype(dtype))
+    values = np.asarray(x)
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        is_from_ml_dtypes = dtype.type.__module__ == "ml_dtypes"
+        if values.dtype == np.float64 and is_from_ml_dtypes and is_float(dtype):
+            values = _float32_rounded_to_odd(values)
+        return cast(ArrayKind, values.astype(dtype))
+
+
+def _float32_rounded_to_odd(values: np.ndarray) -> np.ndarray:
+    """Cut float64 values toward zero, and set the last bit of those that lost anything.
+
+    Some versions of ml_dtypes narrow float64 by way of the nearest float32, which rounds twice:
+    257 + 2**-30 becomes the tie 257, and then bfloat16's 256. An odd last bit is never a tie.
+    """
+    nearest = values.astype(np.float32)
+    was_rounded_away = np.abs(nearest) > np.abs(values)
+    toward_zero = nearest.view(np.uint32) - was_rounded_away
+    is_inexact = nearest != values
+    return np.asarray(toward_zero | is_inexact).view(np.float32)
 
 
 def move_bits(

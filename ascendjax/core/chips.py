@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import PRODUCTS, Product
+from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine
 
 _KIB = 1024
 
@@ -64,7 +64,7 @@ class Soc:
     """
 
     name: str
-    product: Product = dataclasses.field(repr=False)
+    product: ProductLine = dataclasses.field(repr=False)
     cube_cores: int
     mhz: int
     l1_bytes: int
@@ -145,7 +145,7 @@ def _record(part: str, product: str, cores: int, mhz: int, l2_mib: int, memory_r
     l1, l0c, ub, bias_table, l2_read, l2_write, l1_reserved = _CORE_DESIGNS[product]
     return Soc(
         name=f"Ascend{part}",
-        product=PRODUCTS[product],
+        product=PRODUCT_LINES[product],
         cube_cores=cores,
         mhz=mhz,
         l1_bytes=l1 * _KIB,
@@ -175,7 +175,7 @@ def _key(name: str) -> str:
 
 _SOCS = tuple(_record(*part) for part in _PARTS)
 _BY_NAME = {_key(soc.name): soc for soc in _SOCS}
-_BY_NAME |= {_key(name): _BY_NAME[_key(p.default_soc)] for name, p in PRODUCTS.items()}
+_BY_NAME |= {_key(name): _BY_NAME[_key(p.default_soc)] for name, p in PRODUCT_LINES.items()}
 _BY_NAME |= {_key(n): _BY_NAME[_key(p)] for p, names in _EVERYDAY_NAMES.items() for n in names}
 
 
@@ -214,7 +214,7 @@ def get_soc(soc: SocLike) -> Soc:
             "people also use it for A2. For that, give A2, or a SoC such as Ascend910B3."
         )
     raise AscendError(
-        f"soc={soc!r} is unknown; use a product ({listed(PRODUCTS, 'or')}) or a SoC "
+        f"soc={soc!r} is unknown; use a product ({listed(PRODUCT_LINES, 'or')}) or a SoC "
         f"({listed((known.name for known in _SOCS), 'or')})."
     )
 

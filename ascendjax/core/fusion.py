@@ -16,7 +16,7 @@ _PIECES = lax.GatherDimensionNumbers(
 )
 
 
-def apart(function: Callable[..., jax.Array], *arguments: jax.Array | None) -> jax.Array:
+def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) -> jax.Array:
     """`function(*arguments)`, in a loop of its own.
 
     A copy that is merged with a reshape finds each element by division, and is then not
@@ -38,7 +38,7 @@ def gather_pieces(source: jax.Array, starts: jax.Array, length: int) -> jax.Arra
         pieces = lax.gather(source, starts, _PIECES, (length,), mode="clip")
         return jnp.where(starts >= 0, pieces.astype(jnp.float32), 0)
 
-    return apart(gather, source, starts[:, None])
+    return unfused(gather, source, starts[:, None])
 
 
 def all_finite(x: jax.Array) -> jax.Array:

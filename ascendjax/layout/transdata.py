@@ -13,7 +13,7 @@ from ascendjax.core.arith import AnyArray, array_module, ceil_div, round_up
 from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import require_dtype
+from ascendjax.core.product_lines import require_dtype
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.layout.convert import Conversion, FormatLike, batch_axes, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat

@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
 from ascendjax.conv.operands import require_indexable
-from ascendjax.conv.precision import FLOAT16, FLOAT32, PRECISIONS
-from ascendjax.conv.problem import Conv3DProblem, PerAxis
+from ascendjax.conv.problem import Conv3DProblem, PerAxis, mode_of
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
 from ascendjax.core.args import Shape, as_enum, as_int
@@ -22,6 +21,7 @@ from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, to_jax
+from ascendjax.cube.mode import FLOAT16, FLOAT32, MODES
 from ascendjax.layout.convert import FormatLike, convert_format
 from ascendjax.layout.formats import DataFormat
 from ascendjax.nn.numerics import Numerics
@@ -144,7 +144,7 @@ class Conv3d(eqx.Module):
         t = self.tiling
         problem = self._problem(self._spans() if t is None else (t.orgDi, t.orgHi, t.orgWi), 1)
         tiling_for("Conv3d", problem, t, self.soc)
-        Numerics(problem.precision, self.saturate, self.backward)
+        Numerics(mode_of(problem, self.soc), self.saturate, self.backward)
 
     def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
         """Convolve one example; use `jax.vmap` for a batch.
@@ -167,10 +167,18 @@ class Conv3d(eqx.Module):
                 f"Conv3d: weight has shape {self.weight.shape}, not {problem.weight_shape}."
             )
         bias = jnp.zeros(self.out_channels, np.float32) if self.bias is None else self.bias.ravel()
-        plan = ConvPlan(problem, tiling, self.data_format, PLAIN, self.soc, self.tiling is not None)
+        plan = ConvPlan(
+            problem,
+            mode_of(problem, self.soc),
+            tiling,
+            self.data_format,
+            PLAIN,
+            self.soc,
+            self.tiling is not None,
+        )
         return _convolve(
             plan,
-            Numerics(problem.precision, self.saturate, self.backward),
+            Numerics(mode_of(problem, self.soc), self.saturate, self.backward),
             x[None],
             self.weight,
             bias,
@@ -186,7 +194,7 @@ class Conv3d(eqx.Module):
         Returns:
             The convolution that the layer would run.
         """
-        shape, c0 = tuple(shape), PRECISIONS[self.compute_dtype].c0
+        shape, c0 = tuple(shape), MODES[self.compute_dtype].c0
         c1 = ceil_div(self.in_channels, c0)
         if self.data_format == PLAIN:
             wanted, volume = f"({self.in_channels}, D, H, W)", shape[1:]

@@ -155,7 +155,7 @@ class _TwoRuns:
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.limits = setting, ml_dtypes.finfo(setting.dtype)
-        self.emulated = functools.partial(as_on_the_chip, Numerics(setting.precision), setting.soc)
+        self.emulated = functools.partial(as_on_the_chip, Numerics(setting.mode), setting.soc)
         self.plain_calls = collections.defaultdict[Site, list[dict[str, np.ndarray]]](list)
         self.samples = collections.defaultdict[Site, list[np.ndarray]](list)
         self.overflowed: list[Site] = []
@@ -176,7 +176,7 @@ class _TwoRuns:
             if site.plan
         ]
         left = unique_names([*trace.program.left().items(), *own])
-        name = self.setting.precision.name
+        name = self.setting.mode.name
         return Drift(tuple(map(self._layer, sites)), first, _error(ours, plain), name, left)
 
     def _plainly(self, site: Site, x: Array, weight: Array, bias: Array | None) -> Array:

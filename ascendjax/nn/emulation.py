@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ascendjax.conv.backward.derivative import PLAIN, ConvPlan, differentiable_conv
-from ascendjax.conv.backward.gradients import input_gradient
+from ascendjax.conv.bilinear import input_gradient
+from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
 from ascendjax.conv.operands import require_indexable
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.problem import transposed_problem
 from ascendjax.conv.tiling.heuristic import get_tiling, plain_tiling
 from ascendjax.conv.tiling.setting import Setting, resolve_setting
@@ -24,6 +23,7 @@ from ascendjax.core.bits import narrowed, straight_through
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import CubeMode
 from ascendjax.nn.numerics import Numerics
 from ascendjax.nn.tracing.atoms import array_type
 from ascendjax.nn.tracing.general import GeneralConv
@@ -65,7 +65,7 @@ def emulate(
     [2048.0, 1.099609375]
     """
     setting = setting_for("emulate", fn, dtype, hf32, soc)
-    numerics = Numerics(setting.precision, bool(saturate), backward)
+    numerics = Numerics(setting.mode, bool(saturate), backward)
     bodies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
     interpreter = Interpreter(functools.partial(as_on_the_chip, numerics, setting.soc), bodies)
 
@@ -108,14 +108,15 @@ def _convolve(
         except AscendError:  # the operator has ways to run it that are not modelled
             tiling = plain_tiling(problem)
         convolve = functools.partial(
-            differentiable_conv, ConvPlan(problem, tiling, PLAIN, PLAIN, soc, False)
+            differentiable_conv,
+            ConvPlan(problem, numerics.precision, tiling, PLAIN, PLAIN, soc, False),
         )
         x = _padded(x, general.cuts)
     return general.from_volume(numerics.around(convolve, x, weight, start))
 
 
 def _transposed(
-    general: GeneralConv, precision: Precision, x: Array, weight: Array, bias: Array
+    general: GeneralConv, precision: CubeMode, x: Array, weight: Array, bias: Array
 ) -> Array:
     """As an input gradient, which multiplies none of the zeros between the inputs."""
     (outputs, inputs, *kernel), groups = weight.shape, general.groups
@@ -128,7 +129,7 @@ def _transposed(
     # That is the result for the most padding that still meets the input.
     pairs = zip(general.padding, problem.axes, strict=True)
     sides = [(low - axis.span + 1, high - axis.span + 1) for (low, high), axis in pairs]
-    sums = _padded(input_gradient(x, weight, problem), sides)
+    sums = _padded(input_gradient(x, weight, problem, precision), sides)
     sums = lax.slice(sums, (0,) * 5, sums.shape, (1, 1, *general.stride))
     sums += _through(bias, precision.bias_dtype).reshape(1, -1, 1, 1, 1)
     return _through(sums, precision.dtype)

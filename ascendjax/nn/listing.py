@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 
-from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.arith import round_up
+from ascendjax.cube.mode import GRANULE
 from ascendjax.nn.tables import Table
 from ascendjax.search.cost import Estimate
 

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import ml_dtypes
 from jax import Array
 
-from ascendjax.conv.backward.gradients import as_multiplied
-from ascendjax.conv.precision import Precision
+from ascendjax.conv.bilinear import as_multiplied
 from ascendjax.core.bits import straight_through
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import CubeMode
 
 
 @dataclasses.dataclass(frozen=True)
 class Numerics:
-    precision: Precision
+    precision: CubeMode
     saturate: bool = False
     backward: str = "float32"
 

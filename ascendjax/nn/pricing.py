@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import equinox as eqx
 
-from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.heuristic import get_tiling
 from ascendjax.conv.tiling.setting import Setting
@@ -19,6 +18,7 @@ from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import GRANULE
 from ascendjax.nn.emulation import setting_for
 from ascendjax.nn.listing import ConvolutionList, ListedConvolution
 from ascendjax.nn.tracing.program import Program, Site, batching_of, trace_with_names, unique_names
@@ -110,7 +110,7 @@ class _Pricer(NamedTuple):
                 site.plan.tiling if site.plan.has_own_tiling and self.tiling == "default" else None
             )
         elif site.general is not None:
-            problem = site.general.problem(self.setting.precision, site.bias is not None)
+            problem = site.general.problem(self.setting.mode, site.bias is not None)
             remarks += [
                 "transposed, priced as the convolution of its input with zeros between"
             ] * site.general.is_transposed

@@ -41,7 +41,7 @@ def tiling(
         A matplotlib figure.
     """
     setting = resolve_setting("plot.tiling", problem, soc, batch, dtype, bias, hf32)
-    t = runnable("plot.tiling", tiling, setting.precision)
+    t = runnable("plot.tiling", tiling, setting.mode)
     return _showing(tiling_figure(check_in(setting, t, problem), estimate_in(setting, t, problem)))
 
 

@@ -5,12 +5,12 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ascendjax.conv.precision import Precision, precision_for
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.cube.mode import CubeMode
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.diagnosis.places import can_locate
+from ascendjax.verification.diagnosis.places import can_locate, mode_for_tiles
 
 _MOST_PANELS, _MOST_COLUMNS, _MOST_LINES = 4, 1000, 200
 _MOST_RINGED = 30
@@ -54,11 +54,11 @@ def error_map(result: Diagnosis) -> Figure:
             axes.scatter(x + 0.5, y + 0.5, 90, "none", edgecolors="red", clip_on=False)
         axes.set(title=f"{title}{image.sum()} wrong", xlabel=labels[0], ylabel=labels[1])
         if t is not None and has_grid:
-            _draw_grid(axes, t, precision_for(result.errors.actual.dtype))
+            _draw_grid(axes, t, mode_for_tiles(t, result.errors.actual.dtype))
     return figure
 
 
-def _draw_grid(axes: Axes, t: Tiling, p: Precision) -> None:
+def _draw_grid(axes: Axes, t: Tiling, p: CubeMode) -> None:
     m, n = m_edges(t), n_edges(t, p)
     if len(m) <= _MOST_LINES:
         axes.vlines(m[1:-1], 0, n[-1], colors="grey", linewidths=0.7)

@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import TilingCheck
 from ascendjax.conv.tiling.loop_nest import Span, core_block, core_of, tile_of
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div
+from ascendjax.cube.mode import CubeMode
 from ascendjax.search.cost import Estimate
 
 _MOST_ACROSS, _MOST_DOWN = 16, 12
@@ -28,7 +28,7 @@ def tiling_figure(check: TilingCheck, cost: Estimate) -> Figure:
     )
     figure.suptitle(f"{sizes}\n{cost.setting.describe('batch', 'dtype', 'bias')}")
     _draw_cores(cores, t, cost)
-    _draw_walk(walk, t, cost.setting.precision)
+    _draw_walk(walk, t, cost.setting.mode)
     _draw_buffers(buffers, check)
     _draw_pipes(pipes, cost)
     return figure
@@ -44,7 +44,7 @@ def _box(axes: Axes, x: Span, y: Span, **style: object) -> tuple[float, float]:
 
 
 def _draw_cores(axes: Axes, t: Tiling, cost: Estimate) -> None:
-    p = cost.setting.precision
+    p = cost.setting.mode
     _, n_parts, m_parts = geometry.core_splits(t, p)
     splits_channels = n_parts * geometry.merging(t, p).count > 1
     rows = int(cost.core_blocks) // m_parts
@@ -70,7 +70,7 @@ def _draw_cores(axes: Axes, t: Tiling, cost: Estimate) -> None:
     )
 
 
-def _draw_walk(axes: Axes, t: Tiling, p: Precision) -> None:
+def _draw_walk(axes: Axes, t: Tiling, p: CubeMode) -> None:
     block = core_block(t, p, 0)
     corner = block._replace(
         planes=Span(0, 1),

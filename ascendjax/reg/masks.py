@@ -13,7 +13,7 @@ from ascendjax.core.bits import move_bits
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import require_dtype
+from ascendjax.core.product_lines import require_dtype
 from ascendjax.core.words import ArrayLike, as_tensor
 from ascendjax.reg.register import (
     REGISTER_BYTES,

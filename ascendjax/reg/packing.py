@@ -14,7 +14,7 @@ from ascendjax.core.bits import to_bits
 from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import require_dtype
+from ascendjax.core.product_lines import require_dtype
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor
 from ascendjax.reg.register import REGISTER_BYTES, register_lanes
 

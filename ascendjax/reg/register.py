@@ -5,7 +5,7 @@ import numpy as np
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import require_dtype
+from ascendjax.core.product_lines import require_dtype
 from ascendjax.core.words import ArrayLike, Tensor, as_array
 
 REGISTER_BYTES = 256

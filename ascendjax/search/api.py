@@ -192,7 +192,7 @@ class _Search(BranchAndBound):
             raise AscendError(
                 f"{self.api}: no legal tiling has {pinned}; pin fewer fields, or smaller sizes."
             )
-        setting, p, costs = self.setting, self.setting.precision, {}
+        setting, p, costs = self.setting, self.setting.mode, {}
         flags = {name: self.pins[name] for name in FULL_LOADS if name in self.pins}
         for point in self.points.tolist():
             t = dataclasses.replace(

@@ -52,7 +52,7 @@ class Fit:
         self.chip, self._pull, rows = chip, pull, []
         for problem, t, _ in runs:
             setting = resolve_setting("calibrate", problem, chip)
-            cost, p = estimate_in(setting, t, problem), setting.precision
+            cost, p = estimate_in(setting, t, problem), setting.mode
             work = count_work(t, p, problem.batch, setting.bias_bytes)[0]
             doubled = {buffer: geometry.copies(t, buffer) == 2 for buffer in Buffer}
             layer = layer_of(t, p, problem.batch)

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.geometry import Buffer
 from ascendjax.conv.tiling.problem_fields import PADS, SIZES
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.errors import listed
+from ascendjax.cube.mode import GRANULE
 from ascendjax.search.cost import Estimate
 from ascendjax.search.timing import layer_of
 
@@ -23,7 +23,7 @@ class Priced(NamedTuple):
     def reads(self) -> dict[str, float]:
         """How often each operand comes out of global memory."""
         setting, moved = self.cost.setting, self.cost.traffic
-        layer = layer_of(self.tiling, setting.precision, setting.batch)
+        layer = layer_of(self.tiling, setting.mode, setting.batch)
         weights = moved.gm_to_l1_weight + moved.gm_to_l0b
         return {
             "input": float(moved.gm_to_l1_input / layer.input_bytes),
@@ -43,7 +43,7 @@ class Priced(NamedTuple):
     @property
     def step_cycles(self) -> float:
         t = self.tiling
-        return t.mL0 * t.nL0 * t.kL0 / (GRANULE**2 * self.cost.setting.precision.k_per_cycle)
+        return t.mL0 * t.nL0 * t.kL0 / (GRANULE**2 * self.cost.setting.mode.k_per_cycle)
 
 
 def why_slower(slow: Priced, fast: Priced) -> str:

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.geometry import Buffer
@@ -35,6 +34,7 @@ from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import CubeMode
 from ascendjax.search.counts import Work, count_work, traffic_of
 from ascendjax.search.timing import Cycles, block_cycles, layer_of, rounds_of
 
@@ -177,7 +177,7 @@ def _estimate_arrays(
 ) -> Estimate:
     t = as_arrays(tiling)
     agreements = () if problem is None else (rule.holds for rule in problem_rules(t, problem))
-    is_small = (geometry.k_total(t, setting.precision) < CEILING) & (geometry.m_total(t) < CEILING)
+    is_small = (geometry.k_total(t, setting.mode) < CEILING) & (geometry.m_total(t) < CEILING)
     fine = all_of(*_priceable(t).values(), *agreements, is_small)
     t = dataclasses.replace(t, kernelD=jnp.minimum(t.kernelD, _MAX_KERNEL_DEPTH))
     result = jax.tree.map(as_real, _estimate(t, float(setting.batch), setting))
@@ -194,7 +194,7 @@ class Price(NamedTuple):
     rounds: Real
 
 
-def price(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real, soc: Soc) -> Price:
+def price(t: Tiling[Size], p: CubeMode, batch: Real, bias_bytes: Real, soc: Soc) -> Price:
     """Every round over the cores is priced as if it held the largest block."""
     one, everything = count_work(t, p, batch, bias_bytes)
     merged_groups = as_real(geometry.merging(t, p).count)
@@ -206,7 +206,7 @@ def price(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real, soc: Soc
 
 
 def _estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
-    soc, p = setting.soc, setting.precision
+    soc, p = setting.soc, setting.mode
     cycles, work, blocks, rounds = price(t, p, batch, setting.bias_bytes, soc)
     if setting.split is not None:
         own = setting.split.rounds(setting.batch, cast(int, geometry.merging(t, p).count))

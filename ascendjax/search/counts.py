@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.conv.tiling.traffic import Traffic
@@ -26,6 +25,7 @@ from ascendjax.core.arith import (
     round_up,
     where,
 )
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 
 class Cut(NamedTuple):
@@ -91,7 +91,7 @@ class RowModel(NamedTuple):
     bytes: Real
 
 
-def row_model(t: Tiling[Size], p: Precision) -> RowModel:
+def row_model(t: Tiling[Size], p: CubeMode) -> RowModel:
     height = geometry.axes(t)[1]
     reach = height.reach(t.orgHo)
     real_share = as_real(minimum(maximum(reach - height.before, 0), height.size)) / as_real(reach)
@@ -149,7 +149,7 @@ def _over_cores(whole: Size, per_core: Size, cut: Callable[[Size], Cut]) -> tupl
     return full, Cut._make(count * a + b for a, b in zip(full, last, strict=True))
 
 
-def count_work(t: Tiling[Size], p: Precision, batch: Real, bias_bytes: Real) -> tuple[Work, Work]:
+def count_work(t: Tiling[Size], p: CubeMode, batch: Real, bias_bytes: Real) -> tuple[Work, Work]:
     """The work of the largest core block, and of all of them."""
     rows, m_all = row_model(t, p), geometry.m_total(t)
     m_core = minimum(t.singleCoreM, m_all)
@@ -196,7 +196,7 @@ class _Blocks(NamedTuple):
     n: Cut
 
 
-def _work(t: Tiling[Size], p: Precision, rows: RowModel, bias_bytes: Real, blocks: _Blocks) -> Work:
+def _work(t: Tiling[Size], p: CubeMode, rows: RowModel, bias_bytes: Real, blocks: _Blocks) -> Work:
     d_parts, planes, m, n = blocks
     k_size, is_m_first = geometry.k_total(t, p), t.iterateMNOrder == 0
     k, tiles = as_real(k_size), planes * m.tiles * n.tiles

@@ -56,7 +56,7 @@ class Facts(NamedTuple):
 
 
 def facts_of(t: Tiling, setting: Setting, pins: Mapping[str, int]) -> Facts:
-    p, height = setting.precision, geometry.axes(t)[1]
+    p, height = setting.mode, geometry.axes(t)[1]
     return Facts(
         batch=setting.batch,
         merged_groups=geometry.merging(t, p).count,

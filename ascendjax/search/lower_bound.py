@@ -7,8 +7,8 @@ Each count of `counts.py` is taken at its most hopeful end of the box, and price
 import jax
 import jax.numpy as jnp
 
-from ascendjax.conv.precision import ACCUMULATOR_BYTES
 from ascendjax.core.arith import Real
+from ascendjax.cube.mode import ACCUMULATOR_BYTES
 from ascendjax.search.counts import Stream, Work
 from ascendjax.search.facts import ceil_ratio, is_multiple
 from ascendjax.search.narrowing import NarrowedBox

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.core.arith import Real, Truth, all_of
 from ascendjax.core.chips import Soc
+from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
 from ascendjax.search.facts import Facts, ceil_ratio, floor_ratio, is_multiple
 from ascendjax.search.space import VARIABLES
 
@@ -24,7 +24,7 @@ Ends = Sequence[Sequence[jax.Array]]
 class NarrowedBox:
     """A `low` and a `high` end for each variable, within a core split that is already fixed."""
 
-    def __init__(self, ends: Ends, facts: Facts, p: Precision, soc: Soc) -> None:
+    def __init__(self, ends: Ends, facts: Facts, p: CubeMode, soc: Soc) -> None:
         self.facts, self.p, self.soc = facts, p, soc
         self.low = dict(zip(VARIABLES, ends[0], strict=True))
         self.high = {name: -end for name, end in zip(VARIABLES, ends[1], strict=True)}

@@ -52,7 +52,7 @@ def _implied(base: Tiling, name: str, value: object) -> Iterator[tuple[str, int]
 
 def _require_possible(base: Tiling, setting: Setting, sizes: dict[str, int]) -> None:
     """Refuse a size that breaks one of the rules whatever the other sizes are."""
-    t, p = dataclasses.replace(base, **sizes), setting.precision
+    t, p = dataclasses.replace(base, **sizes), setting.mode
     for rule in (*rules.structure_rules(t, p), *rules.host_rules(t, setting)) if sizes else ():
         if rule.sole_field in sizes and not rule.holds:
             choices = ""

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from ascendjax.conv.precision import FLOAT16, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.rules import structure_rules
 from ascendjax.conv.tiling.struct import FIELD_BITS, Tiling
 from ascendjax.core.arith import all_of, ceil_div
 from ascendjax.core.chips import Soc
+from ascendjax.cube.mode import FLOAT16, CubeMode
 from ascendjax.search.cost import price
 from ascendjax.search.facts import Facts
 from ascendjax.search.lower_bound import lower_bound
@@ -49,11 +49,11 @@ class Subject(NamedTuple):
 class Scorer(NamedTuple):
     """Only the chip and the precision are compiled in."""
 
-    precision: Precision
+    precision: CubeMode
     soc: Soc
 
     @classmethod
-    def of(cls, precision: Precision, soc: Soc) -> "Scorer":
+    def of(cls, precision: CubeMode, soc: Soc) -> "Scorer":
         """float16 and bfloat16 share their compiled programs."""
         figures = operator.attrgetter("c0", "item_bytes", "k_per_cycle")
         return cls(FLOAT16 if figures(precision) == figures(FLOAT16) else precision, soc)
@@ -151,7 +151,7 @@ def _sharded(score: Callable[..., jax.Array], scorer: Scorer) -> Callable[..., j
 
 
 def _bound_grid(
-    rows: jax.Array, columns: jax.Array, numbers: jax.Array, p: Precision, soc: Soc
+    rows: jax.Array, columns: jax.Array, numbers: jax.Array, p: CubeMode, soc: Soc
 ) -> jax.Array:
     def one(row: jax.Array, column: jax.Array) -> jax.Array:
         """The bound of two boxes' intersection."""
@@ -165,7 +165,7 @@ def _bound_grid(
 
 
 def _price_points(
-    points: jax.Array, numbers: jax.Array, fields: jax.Array, p: Precision, soc: Soc
+    points: jax.Array, numbers: jax.Array, fields: jax.Array, p: CubeMode, soc: Soc
 ) -> jax.Array:
     base, facts = Tiling(**dict(zip(FIELD_BITS, fields, strict=True))), Facts.unpacked(numbers)
 

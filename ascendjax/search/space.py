@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.core_split import chunks_of, split_with
 from ascendjax.conv.tiling.geometry import Buffer
@@ -18,6 +17,7 @@ from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import Size, ceil_div, round_up
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
 
 DOUBLE_BUFFERS = {f"double{buffer.name}": buffer for buffer in Buffer}
 SPLITS = ("singleCoreDo", "singleCoreCo", "singleCoreM")
@@ -99,7 +99,7 @@ def build_space(
         boxes(**splits),
         boxes(**tiles)[..., fits],
         boxes(**grid("doubleL0A", "doubleL0B", "doubleL0C")),
-        _l1_policies(values, geometry.k_total(base, setting.precision)),
+        _l1_policies(values, geometry.k_total(base, setting.mode)),
         *(boxes(**grid(name)) for name in ("kL0", "kAL1", "kBL1", "nBL1", "mAL1")),
     ]
     ends = {name: ([options.min()], [options.max()]) for name, options in values.items()}
@@ -110,7 +110,7 @@ def _operator_splits(
     base: Tiling, setting: Setting, pins: Mapping[str, int]
 ) -> dict[str, np.ndarray]:
     """Of those that the operator can run, the ones that it runs in as few rounds as are priced."""
-    p, cores, batch = setting.precision, setting.soc.cube_cores, setting.batch
+    p, cores, batch = setting.mode, setting.soc.cube_cores, setting.batch
     groups, found = geometry.merging(base, p).count, {}
     for d, n in itertools.product(range(1, cores + 1), repeat=2):
         for parts in ((d, n, m) for m in range(1, cores // (d * n) + 1)):
@@ -130,7 +130,7 @@ def _operator_splits(
 
 def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> dict[str, np.ndarray]:
     """What each variable may be, whatever the others are."""
-    soc, p = setting.soc, setting.precision
+    soc, p = setting.soc, setting.mode
     m, co = geometry.m_total(base), geometry.n_total(base, p)
     if (largest := max(m, co, base.orgDo, setting.batch, geometry.k_total(base, p))) > MAX_SIZE:
         raise AscendError(
@@ -171,7 +171,7 @@ def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> di
     return values | {"kL0": values["kL0"][divides]}
 
 
-def _l1_fits(base: Tiling, p: Precision, positions: np.ndarray, room: int) -> np.ndarray:
+def _l1_fits(base: Tiling, p: CubeMode, positions: np.ndarray, room: int) -> np.ndarray:
     """Whether a block that long, or a core's shorter share that it rounds up, may fit L1."""
     shortest = np.maximum(positions - GRANULE + 1, 1)
     # Only whole rows matter, and more of them never take less room.

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.geometry import Buffer
 from ascendjax.conv.tiling.struct import Tiling
@@ -26,6 +25,7 @@ from ascendjax.core.arith import (
 )
 from ascendjax.core.chips import Soc
 from ascendjax.core.dtypes import BLOCK_BYTES
+from ascendjax.cube.mode import GRANULE, CubeMode
 from ascendjax.search.counts import Stream, Work
 
 FRACTAL_BYTES = GRANULE * BLOCK_BYTES
@@ -66,7 +66,7 @@ class _Fetch(NamedTuple):
         return maximum(self.alone, self.shared) + self.cold
 
 
-def layer_of(t: Tiling[Size], p: Precision, batch: Real) -> Layer:
+def layer_of(t: Tiling[Size], p: CubeMode, batch: Real) -> Layer:
     volume = as_real(batch) * as_real(t.orgDi) * as_real(t.orgHi) * as_real(t.orgWi)
     inputs = volume * as_real(round_up(t.orgCi, p.c0))
     weights = as_real(geometry.k_total(t, p)) * as_real(round_up(t.orgCo, GRANULE))

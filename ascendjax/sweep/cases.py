@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import require_api
+from ascendjax.core.product_lines import require_api
 from ascendjax.io.tables.cells import require_enabled
 from ascendjax.io.tables.description import CaseDescription, Unmodelled
 from ascendjax.io.tables.dialects import dialect_of

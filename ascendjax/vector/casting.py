@@ -16,7 +16,7 @@ from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import PRODUCTS, Product, Types
+from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine, Types
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.vector.addressing import Mask
 from ascendjax.vector.lanes import Form, Lanes, plan_lanes
@@ -155,7 +155,7 @@ def plan_cast(
     return Casting(step, lanes, tuple(operand.buffer for operand in operands.values()))
 
 
-def _modes(product: Product, source: str, target: str) -> Types:
+def _modes(product: ProductLine, source: str, target: str) -> Types:
     return next((m for s, targets, m in product.casts if s == source and target in targets), ())
 
 
@@ -165,7 +165,7 @@ def _checked_step(
     target: np.dtype,
     mode: ModeLike | None,
     saturate: bool | None,
-    product: Product,
+    product: ProductLine,
 ) -> CastStep:
     modes = _modes(product, source.name, target.name)
     if not modes:
@@ -183,13 +183,13 @@ def _checked_step(
     return CastStep(target, mode, saturate and target != np.float32, product.whole_zero_keeps_sign)
 
 
-def _why_not(source: str, target: str, product: Product) -> str:
+def _why_not(source: str, target: str, product: ProductLine) -> str:
     if not product.casts:
-        known = listed(p.name for p in PRODUCTS.values() if p.casts)
+        known = listed(p.name for p in PRODUCT_LINES.values() if p.casts)
         return f"the pairs of {product.name} are not modelled; those of {known} are"
     reached = [name for s, targets, _ in product.casts if s == source for name in targets]
     reason = f"{source} to {target} is not among the modelled pairs of {product.name}"
-    if others := listed(p.name for p in PRODUCTS.values() if _modes(p, source, target)):
+    if others := listed(p.name for p in PRODUCT_LINES.values() if _modes(p, source, target)):
         reason += f", but is on {others}"
     if stops := [name for name in reached if name != source and _modes(product, name, target)]:
         return f"{reason}; go via {listed(sorted(stops), 'or')}"

@@ -16,7 +16,7 @@ from ascendjax.core.arith import AnyArray, array_module, round_up
 from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import PRODUCTS, Product, Types, require_dtype
+from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine, Types, require_dtype
 from ascendjax.core.words import Tensor, map_words
 from ascendjax.vector.addressing import REPEAT_BYTES, Mask, lanes_per_repeat
 from ascendjax.vector.bitmask import pack_lanes
@@ -209,8 +209,10 @@ def _execute(
     return overwritten(dst, written, plan.dst_offset)
 
 
-def _check_dtype(api: str, dtype: np.dtype, mode: CmpMode, product: Product, strided: bool) -> None:
-    def types_of(p: Product, mode: CmpMode = mode) -> Types:
+def _check_dtype(
+    api: str, dtype: np.dtype, mode: CmpMode, product: ProductLine, strided: bool
+) -> None:
+    def types_of(p: ProductLine, mode: CmpMode = mode) -> Types:
         eq_only = getattr(p, f"{api}_eq_only")
         every = dict.fromkeys((*getattr(p, api), *p.compare_unstrided_only, *eq_only))
         left_out = set(p.compare_unstrided_only if strided else ())
@@ -218,7 +220,7 @@ def _check_dtype(api: str, dtype: np.dtype, mode: CmpMode, product: Product, str
         return tuple(name for name in every if name not in left_out)
 
     if dtype.name in types_of(product, CmpMode.EQ) and dtype.name not in types_of(product):
-        others = listed(p.name for p in PRODUCTS.values() if dtype.name in types_of(p))
+        others = listed(p.name for p in PRODUCT_LINES.values() if dtype.name in types_of(p))
         remedy = f"cast to float32, or use {others}" if others else "use compare"
         risk = f", and would silently compute EQ for {mode.name}" if dtype == np.int32 else ""
         raise AscendError(f"{api}: {product.name} takes {dtype} only with EQ{risk}; {remedy}.")

@@ -17,7 +17,7 @@ from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import Product, require_api, require_dtype
+from ascendjax.core.product_lines import ProductLine, require_api, require_dtype
 from ascendjax.core.words import Tensor
 from ascendjax.vector.addressing import lanes_per_repeat, strided_elements
 from ascendjax.vector.bitmask import bits_of, unpack_lanes
@@ -153,7 +153,7 @@ def _covered_lanes(
     src: Operand,
     covered: int | None,
     params: GatherMaskParams | Sequence[int] | None,
-    product: Product,
+    product: ProductLine,
 ) -> tuple[Lanes, np.ndarray, np.ndarray]:
     """The lanes; and for each, its place in its repeat and its bit of a user pattern."""
     if params is None:

@@ -8,7 +8,7 @@ from ascendjax.core.args import as_int
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import require_api
+from ascendjax.core.product_lines import require_api
 from ascendjax.core.words import Tensor
 from ascendjax.vector.comparison import compare
 from ascendjax.vector.operand import Operand, OperandLike, as_operand, common_soc

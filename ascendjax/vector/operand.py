@@ -10,7 +10,7 @@ from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import is_float, is_numeric
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import Product, require_api
+from ascendjax.core.product_lines import ProductLine, require_api
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, to_numpy
 
 
@@ -102,7 +102,7 @@ def _scalar(value: OperandLike, dtype: np.dtype, what: str) -> Tensor:
     return as_tensor(held[None], what)
 
 
-def source_dtype(api: str, sources: dict[str, Operand], product: Product) -> np.dtype:
+def source_dtype(api: str, sources: dict[str, Operand], product: ProductLine) -> np.dtype:
     """The type of two sources that the product takes in this order."""
     (name, first), (other_name, other) = sources.items()
     if first.dtype != other.dtype:

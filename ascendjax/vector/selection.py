@@ -15,7 +15,7 @@ from ascendjax.core.bits import move_bits
 from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, require_ub
 from ascendjax.core.errors import AscendError
-from ascendjax.core.products import Product, require_api, require_dtype
+from ascendjax.core.product_lines import ProductLine, require_api, require_dtype
 from ascendjax.core.words import Tensor, Words64
 from ascendjax.vector.addressing import Mask, lanes_per_repeat
 from ascendjax.vector.bitmask import bits_of
@@ -148,7 +148,9 @@ def plan_select(
     return Selection(_BitStream(bits.offset, bits.offset + words, period), lanes, buffers)
 
 
-def _checked_mode(given: SelMode | str | int | None, has_scalar: bool, product: Product) -> SelMode:
+def _checked_mode(
+    given: SelMode | str | int | None, has_scalar: bool, product: ProductLine
+) -> SelMode:
     usual = SelMode.VSEL_TENSOR_SCALAR_MODE if has_scalar else SelMode.VSEL_TENSOR_TENSOR_MODE
     mode = usual if given is None else as_enum(SelMode, given, "select: sel_mode")
     if has_scalar != (mode is SelMode.VSEL_TENSOR_SCALAR_MODE):

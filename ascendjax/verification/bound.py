@@ -11,11 +11,11 @@ import jax
 import ml_dtypes
 import numpy as np
 
-from ascendjax.conv.precision import saturated
 from ascendjax.conv.reference import Reference, Sums
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import narrowed
 from ascendjax.core.words import Tensor
+from ascendjax.cube.mode import saturated
 from ascendjax.verification.measurement import Figures, Measurement, Outcome, count, total
 from ascendjax.verification.standards import BOUND, Standard
 

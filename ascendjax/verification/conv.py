@@ -10,7 +10,6 @@ import numpy as np
 
 from ascendjax.conv.api import conv3d_ncdhw
 from ascendjax.conv.operands import Operands, operands_of
-from ascendjax.conv.precision import saturated
 from ascendjax.conv.problem import Conv3DProblem, storage_of
 from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.problem_fields import problem_of
@@ -23,6 +22,7 @@ from ascendjax.core.bits import narrowed
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
+from ascendjax.cube.mode import saturated
 from ascendjax.layout.convert import FormatLike
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor

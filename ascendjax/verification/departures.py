@@ -9,8 +9,8 @@ import functools
 
 import numpy as np
 
-from ascendjax.conv.precision import saturated
 from ascendjax.conv.reference import Reference
+from ascendjax.cube.mode import saturated
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.bound import bounds_of
 from ascendjax.verification.diagnosis import Diagnosis

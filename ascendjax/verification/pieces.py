@@ -7,11 +7,11 @@ from typing import TypeVar
 import jax
 import numpy as np
 
-from ascendjax.conv.precision import saturated
 from ascendjax.conv.reference import Reference
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.boxes import Box
 from ascendjax.core.words import Tensor, as_tensor
+from ascendjax.cube.mode import saturated
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.bound import bounds_of
 from ascendjax.verification.diagnosis import Diagnosis

@@ -19,7 +19,7 @@ from ascendjax.conv.reference import Reference
 from ascendjax.core.arith import AnyArray, ceil_div, divisors, round_up
 from ascendjax.core.bits import narrowed
 from ascendjax.core.dtypes import is_float
-from ascendjax.core.fusion import apart, gather_pieces
+from ascendjax.core.fusion import gather_pieces, unfused
 from ascendjax.core.words import Tensor
 from ascendjax.verification.bound import ranks
 from ascendjax.verification.golden import float_kinds
@@ -66,8 +66,8 @@ def screen_sums(actual: AnyArray, reference: Reference, slack: float) -> jax.Arr
     start, terms = jnp.asarray(reference.start), reference.terms
     lanes = (0, _channels(problem) - problem.weight_shape[1])
     sides = [(0, 0), *((axis.before, axis.after) for axis in problem.axes), lanes]
-    x = apart(lambda x: jnp.pad(x, sides), x)
-    weight = apart(
+    x = unfused(lambda x: jnp.pad(x, sides), x)
+    weight = unfused(
         lambda w: jnp.pad(jnp.moveaxis(w, 0, -1), [(0, 0)] * 3 + [lanes, (0, 0)]), weight
     )
     sums, least_sizes = _sums_in_runs(x, weight, start, problem, run)

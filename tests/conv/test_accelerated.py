@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import ascendjax as aj
-from ascendjax.conv import accelerated
+from ascendjax.conv.engines import library
 from ascendjax.conv.reference import Reference
 from tests.conv.cases import exact, integer_data, tiled_problems
 
@@ -22,9 +22,7 @@ GROUPED = [
 
 def forward(problem, x, weight, bias):
     start = np.zeros(len(weight), "float32") if bias is None else bias.astype("float32")
-    return jax.jit(accelerated.forward_sums, static_argnums=(3, 4))(
-        x, weight, start, problem, PLATFORM
-    )
+    return jax.jit(library.forward_sums, static_argnums=(3, 4))(x, weight, start, problem, PLATFORM)
 
 
 def check_all_three_tensors(problem):
@@ -35,7 +33,7 @@ def check_all_three_tensors(problem):
     gradient = np.random.default_rng(1).integers(-2, 3, problem.output_shape).astype(x.dtype)
     for wanted, tensors in {"input": (gradient, weight), "weight": (x, gradient)}.items():
         third = functools.partial(
-            accelerated.third_tensor, problem=problem, wanted=wanted, platform=PLATFORM
+            library.third_tensor, problem=problem, wanted=wanted, platform=PLATFORM
         )
         sums = np.asarray(jax.jit(third)(*tensors))
         for box, expected in Reference(*tensors, None, problem, wanted).pieces():

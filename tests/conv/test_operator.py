@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.precision import hf32_mode
+from ascendjax.cube.mode import hf32_mode
 from ascendjax.io.tilings.file import read_stored
 from tests.conv.cases import blocked, exact, golden, integer_data, operator_case
 from tests.reference import conv

@@ -47,7 +47,7 @@ def test_a_single_tiling_has_a_finite_bound_just_if_it_is_legal(seed):
     problem = random_problem(rng, 90)
     setting = resolve_setting("test", problem, CHIP)
     base = smallest_tiling("test", problem, setting)
-    points = random_points(rng, base, setting.precision, 1000)
+    points = random_points(rng, base, setting.mode, 1000)
     everything = space.boxes(mL0=([0], [space.MAX_SIZE]))
     bounds = asking(base, setting)(everything, space.boxes(**points))[0]
     tilings = space.tiling_at(base, [points[name] for name in space.VARIABLES])

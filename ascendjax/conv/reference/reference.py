@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ascendjax.conv.precision import Precision, saturated
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference.host import ENGINES, Engine
 from ascendjax.conv.reference.on_devices import Devices, DeviceSums
@@ -22,6 +21,7 @@ from ascendjax.core.arith import AnyArray, array_module, ceil_div
 from ascendjax.core.bits import float32_pattern, narrowed
 from ascendjax.core.boxes import Box
 from ascendjax.core.threads import map_in_threads
+from ascendjax.cube.mode import CubeMode, saturated
 from ascendjax.layout.view import TensorView
 
 _SMALLEST_NORMAL = 2.0**-126
@@ -50,7 +50,7 @@ class Reference:
     problem: Conv3DProblem
     wanted: str = "output"
     """Or the gradient of the "input" or the "weight". The first is the transposed convolution."""
-    precisions: tuple[Precision, ...] = ()
+    precisions: tuple[CubeMode, ...] = ()
     """The modes in which the device may have run, if not just the problem's."""
     types: tuple[np.dtype, ...] = ()
     """Those to which it may have rounded the sums, if not just the operator's own."""
@@ -217,7 +217,7 @@ class Reference:
 class _Widening:
     """Engines keep their weights for as long as this stays equal."""
 
-    precision: Precision
+    precision: CubeMode
     read: Widening
 
     def __call__(self, values: np.ndarray) -> np.ndarray:

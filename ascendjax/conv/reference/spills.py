@@ -12,23 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference.host import ENGINES, Engine
 from ascendjax.core.boxes import Box, box_shape
+from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.groups import Merging, merge_groups
 from ascendjax.layout.view import TensorView
 
 _SCANNED_AT_ONCE = 2**22
 
 
-def _merging(problem: Conv3DProblem, precision: Precision) -> Merging:
+def _merging(problem: Conv3DProblem, precision: CubeMode) -> Merging:
     return merge_groups(
         problem.input_shape[1], problem.weight_shape[0], problem.groups, precision.c0
     )
 
 
-def traced_spills(x: jax.Array, problem: Conv3DProblem, precision: Precision) -> jax.Array | None:
+def traced_spills(x: jax.Array, problem: Conv3DProblem, precision: CubeMode) -> jax.Array | None:
     """Of the forward pass, for operands that are already rounded."""
     together, count, inputs, outputs = _merging(problem, precision)
     if together == 1:
@@ -46,7 +46,7 @@ def traced_spills(x: jax.Array, problem: Conv3DProblem, precision: Precision) ->
 class Spills:
     """On the host, for the sums of an engine that gives the "output" or the "input"."""
 
-    def __init__(self, engine: Engine, wanted: str, precision: Precision) -> None:
+    def __init__(self, engine: Engine, wanted: str, precision: CubeMode) -> None:
         problem, self._precision = engine.problem, precision
         together, count, read, self._written = _merging(problem, precision)
         self._channels = np.zeros(engine.shape[1], bool)

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry, rules
 from ascendjax.conv.tiling.setting import Setting, resolve_setting
@@ -25,6 +24,7 @@ from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import CubeMode
 
 _EXPLAINED_PER_BATCH = 5
 NEEDS_OPERATOR = "needs the Conv3DV2 operator, as the API takes only 16-bit data in one group"
@@ -52,7 +52,7 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
         Exact for a static tiling. Arrays stop at 2**30.
         """
         setting = self.setting
-        used = geometry.occupancy(as_bounded(self.tiling), setting.precision, setting.bias_bytes)
+        used = geometry.occupancy(as_bounded(self.tiling), setting.mode, setting.bias_bytes)
         return {name: getattr(used, name) for name in (*self.capacities, "AL1", "BL1", "bias")}
 
     @property
@@ -69,7 +69,7 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
     @property
     def needs_operator(self) -> Truth:
         """Whether only the operator can run it, as the API takes 16-bit data in one group."""
-        return geometry.needs_operator(self.tiling, self.setting.precision)
+        return geometry.needs_operator(self.tiling, self.setting.mode)
 
     def __bool__(self) -> bool:
         return bool(self.ok)
@@ -163,7 +163,7 @@ def check_in(
     return TilingCheck(jnp.asarray(ok), tiling, problem, setting)
 
 
-def runnable(api: str, tiling: Tiling[Size], precision: Precision, strict: bool = False) -> Tiling:
+def runnable(api: str, tiling: Tiling[Size], precision: CubeMode, strict: bool = False) -> Tiling:
     """The tiling in Python ints, unless it breaks one of R1 to R7."""
     t = as_static(api, tiling)
     if broken := rules.complaints(t, rules.structure_rules(t, precision)):

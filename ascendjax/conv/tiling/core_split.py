@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, round_up
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 
 class CoreSplit(NamedTuple):
@@ -21,7 +21,7 @@ class CoreSplit(NamedTuple):
     def rounds(self, batch: int, merged_groups: int) -> int:
         return ceil_div(batch, self.batchDim) * ceil_div(merged_groups, self.groupDim)
 
-    def core_of(self, t: Tiling, p: Precision, batch: int, block: int) -> int:
+    def core_of(self, t: Tiling, p: CubeMode, batch: int, block: int) -> int:
         """For a block as `loop_nest` numbers them, or an array of such."""
         (d_parts, n_parts, m_parts), groups = (
             geometry.core_splits(t, p),
@@ -54,14 +54,14 @@ def _fewest(size: int, most: int) -> int:
     return ceil_div(size, ceil_div(size, most))
 
 
-def chunks_of(t: Tiling, p: Precision, parts: tuple[int, int, int]) -> tuple[int, int, int]:
+def chunks_of(t: Tiling, p: CubeMode, parts: tuple[int, int, int]) -> tuple[int, int, int]:
     """singleCoreDo, singleCoreCo and singleCoreM."""
     n = geometry.n_total(t, p)
     channels = n if parts[1] == 1 else ceil_div(round_up(n, GRANULE), parts[1])
     return ceil_div(t.orgDo, parts[0]), channels, ceil_div(geometry.m_total(t), parts[2])
 
 
-def operator_split(t: Tiling, p: Precision, batch: int, cores: int) -> CoreSplit:
+def operator_split(t: Tiling, p: CubeMode, batch: int, cores: int) -> CoreSplit:
     """Refuses a tiling whose blocks the operator would not cut."""
     parts = geometry.core_splits(t, p)
     own = t.singleCoreDo, t.singleCoreCo, t.singleCoreM

@@ -12,7 +12,6 @@ from typing import Generic, NamedTuple, cast
 import numpy as np
 
 from ascendjax.conv.axis import Axis
-from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE, Precision
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import (
     Real,
@@ -29,6 +28,7 @@ from ascendjax.core.arith import (
     where,
 )
 from ascendjax.core.chips import Soc
+from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
 from ascendjax.layout.groups import Merging, merge_groups
 
 _SLOWEST_IMG2COL_CYCLES = 16
@@ -53,36 +53,36 @@ def axes(t: Tiling[Size]) -> tuple[Axis[Size], Axis[Size], Axis[Size]]:
     )
 
 
-def merging(t: Tiling[Size], p: Precision) -> Merging[Size]:
+def merging(t: Tiling[Size], p: CubeMode) -> Merging[Size]:
     return merge_groups(t.orgCi, t.orgCo, t.groups, p.c0)
 
 
-def one_merged_group(t: Tiling, p: Precision) -> Tiling:
+def one_merged_group(t: Tiling, p: CubeMode) -> Tiling:
     """The same tiles, for the ordinary convolution that each merged group is."""
     merged = merging(t, p)
     return dataclasses.replace(t, groups=1, orgCi=merged.inputs, orgCo=merged.outputs)
 
 
-def needs_operator(t: Tiling[Size], p: Precision) -> Truth:
+def needs_operator(t: Tiling[Size], p: CubeMode) -> Truth:
     """Whether the convolution is beyond the API, which takes 16-bit data in one group."""
     return (t.groups > 1) | (not p.is_in_api)
 
 
-def c1(t: Tiling[Size], p: Precision) -> Size:
+def c1(t: Tiling[Size], p: CubeMode) -> Size:
     """The blocks of input channels along K."""
     return ceil_div(merging(t, p).inputs, p.c0)
 
 
-def n_total(t: Tiling[Size], p: Precision) -> Size:
+def n_total(t: Tiling[Size], p: CubeMode) -> Size:
     return merging(t, p).outputs
 
 
-def k_unit(t: Tiling[Size], p: Precision) -> Size:
+def k_unit(t: Tiling[Size], p: CubeMode) -> Size:
     """U: the K of one channel block of one depth plane, and the granule of kAL1 and kBL1."""
     return product(t.kernelH, t.kernelW, p.c0)
 
 
-def k_total(t: Tiling[Size], p: Precision) -> Size:
+def k_total(t: Tiling[Size], p: CubeMode) -> Size:
     return product(t.kernelD, c1(t, p), k_unit(t, p))
 
 
@@ -100,7 +100,7 @@ def copies(t: Tiling[Size], buffer: Buffer) -> Size:
     return 1 + (t.pBufferFlag >> buffer.value & 1)
 
 
-def core_splits(t: Tiling[Size], p: Precision) -> tuple[Size, Size, Size]:
+def core_splits(t: Tiling[Size], p: CubeMode) -> tuple[Size, Size, Size]:
     """Into how many core blocks Dout, N and M are cut."""
     return (
         ceil_div(t.orgDo, t.singleCoreDo),
@@ -109,7 +109,7 @@ def core_splits(t: Tiling[Size], p: Precision) -> tuple[Size, Size, Size]:
     )
 
 
-def core_blocks(t: Tiling[Size], p: Precision, batch: int) -> Size:
+def core_blocks(t: Tiling[Size], p: CubeMode, batch: int) -> Size:
     d_parts, n_parts, m_parts = core_splits(t, p)
     return product(d_parts, n_parts, m_parts, merging(t, p).count, batch)
 
@@ -119,31 +119,31 @@ def n_block(t: Tiling[Size]) -> Size:
     return where(bypasses_l1(t), round_up(t.singleCoreCo, t.nL0), t.nBL1)
 
 
-def holds_whole_input(t: Tiling[Size], p: Precision) -> Truth:
+def holds_whole_input(t: Tiling[Size], p: CubeMode) -> Truth:
     """What `al1FullLoad` claims."""
     return (t.kAL1 == k_total(t, p)) & (t.mAL1 >= t.singleCoreM)
 
 
-def holds_whole_weight(t: Tiling[Size], p: Precision) -> Truth:
+def holds_whole_weight(t: Tiling[Size], p: CubeMode) -> Truth:
     """What `bl1FullLoad` claims."""
     return (t.kBL1 == k_total(t, p)) & (t.nBL1 >= t.singleCoreCo)
 
 
-def with_full_load_flags(t: Tiling, p: Precision) -> Tiling:
+def with_full_load_flags(t: Tiling, p: CubeMode) -> Tiling:
     """A static tiling, with the two flags set wherever they are true."""
     return dataclasses.replace(
         t, al1FullLoad=int(holds_whole_input(t, p)), bl1FullLoad=int(holds_whole_weight(t, p))
     )
 
 
-def is_k_block(t: Tiling[Size], p: Precision, units: Size) -> Truth:
+def is_k_block(t: Tiling[Size], p: CubeMode, units: Size) -> Truth:
     """Whether so many units of U may be kAL1 or kBL1: an even part of a depth plane, or planes."""
     per_plane = c1(t, p)
     is_whole_planes = divides(per_plane, units) & (units // maximum(per_plane, 1) <= t.kernelD)
     return (units >= 1) & (divides(units, per_plane) | is_whole_planes)
 
 
-def k_block_sizes(t: Tiling, p: Precision, most: int) -> list[int]:
+def k_block_sizes(t: Tiling, p: CubeMode, most: int) -> list[int]:
     """Every value of kAL1 or kBL1 up to `most`, in rising order."""
     unit = k_unit(t, p)
     units = np.arange(1, min(k_total(t, p), most) // unit + 1)
@@ -168,7 +168,7 @@ def l1_rows(t: Tiling[Size], positions: Size | int) -> Size:
 
 
 def l1_input_bytes(
-    t: Tiling[Size], p: Precision, channel_blocks: Size | int, positions: Size | int
+    t: Tiling[Size], p: CubeMode, channel_blocks: Size | int, positions: Size | int
 ) -> Size:
     """L1 holds whole unpadded rows; img2col and padding happen on the way to L0A."""
     return product(l1_rows(t, positions), channel_blocks, t.orgWi, p.block_bytes)
@@ -190,7 +190,7 @@ class Occupancy(NamedTuple, Generic[Size]):
         return total(self.AL1, self.BL1, self.bias)
 
 
-def occupancy(t: Tiling[Size], p: Precision, bias_bytes: Size | int) -> Occupancy[Size]:
+def occupancy(t: Tiling[Size], p: CubeMode, bias_bytes: Size | int) -> Occupancy[Size]:
     """`bias_bytes` is the size of one bias element, or 0 with no bias.
 
     `search/narrowing.py` solves these formulas for each size, so a change here is one there too.

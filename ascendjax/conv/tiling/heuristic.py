@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 
-from ascendjax.conv.precision import GRANULE
 from ascendjax.conv.problem import Conv3DProblem, require_problem
 from ascendjax.conv.tiling import rules
 from ascendjax.conv.tiling.check import require_same_problem, runnable
@@ -14,6 +13,7 @@ from ascendjax.conv.tiling.setting import Setting, resolve_setting
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import GRANULE
 from ascendjax.layout.groups import merge_groups
 
 

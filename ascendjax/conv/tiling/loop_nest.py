@@ -8,10 +8,10 @@ from typing import Generic, NamedTuple, cast
 
 import numpy as np
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import Size, Truth, ceil_div, maximum, minimum, where
+from ascendjax.cube.mode import CubeMode
 
 
 # mypy misreads `self` in the methods of a NamedTuple whose type variable is constrained.
@@ -62,7 +62,7 @@ class Tile(NamedTuple, Generic[Size]):
     loads_weight: Truth
 
 
-def core_block(t: Tiling[Size], p: Precision, number: Size) -> CoreBlock[Size]:
+def core_block(t: Tiling[Size], p: CubeMode, number: Size) -> CoreBlock[Size]:
     """Blocks are numbered over batch x merged groups x Dout x N x M, with M fastest."""
     merged, (d_parts, n_parts, m_parts) = geometry.merging(t, p), geometry.core_splits(t, p)
     rest, m = divmod(number, m_parts)
@@ -80,7 +80,7 @@ def core_block(t: Tiling[Size], p: Precision, number: Size) -> CoreBlock[Size]:
 
 
 def block_number(
-    t: Tiling, p: Precision, item: Size, channel: Size, plane: Size, position: Size
+    t: Tiling, p: CubeMode, item: Size, channel: Size, plane: Size, position: Size
 ) -> Size:
     """The inverse of `core_block`: the block that holds an output. The tiling need not be legal."""
     merged, (d_parts, n_parts, m_parts) = geometry.merging(t, p), geometry.core_splits(t, p)
@@ -105,7 +105,7 @@ class _Turns(NamedTuple, Generic[Size]):
     n: Size
 
 
-def tile_of(t: Tiling[Size], p: Precision, block: CoreBlock[Size], index: Size) -> Tile[Size]:
+def tile_of(t: Tiling[Size], p: CubeMode, block: CoreBlock[Size], index: Size) -> Tile[Size]:
     """The `index`th tile that the block's core computes."""
     n_step, is_m_first = geometry.n_block(t), t.iterateMNOrder == 0
     m_tiles, n_tiles = ceil_div(block.positions.size, t.mL0), ceil_div(block.channels.size, t.nL0)
@@ -154,7 +154,7 @@ def m_edges(t: Tiling) -> np.ndarray:
     return _edges(geometry.m_total(t), t.singleCoreM, t.mAL1, t.mL0)
 
 
-def n_edges(t: Tiling, p: Precision) -> np.ndarray:
+def n_edges(t: Tiling, p: CubeMode) -> np.ndarray:
     """The same along all of the output channels."""
     l1_block = t.nBL1 if t.nBL1 > 0 else t.singleCoreCo
     return _edges(t.orgCo, geometry.n_total(t, p), t.singleCoreCo, l1_block, t.nL0)

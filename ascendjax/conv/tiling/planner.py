@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE
 from ascendjax.conv.tiling import geometry, rules
 from ascendjax.conv.tiling.geometry import Buffer
 from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
+from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE
 
 _FINALISTS, _MOST_K_BLOCKS = 4, 8
 _SINGLE_BUFFER_STALL = 1.4
@@ -51,7 +51,7 @@ class _Choices(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def plan_tiling(smallest: Tiling, setting: Setting) -> Tiling:
     """First a few choices rank the core splits, and then all are tried on the best of those."""
-    planner, p = _Planner(smallest, setting), setting.precision
+    planner, p = _Planner(smallest, setting), setting.mode
     blocks = _spread(
         geometry.k_block_sizes(smallest, p, rules.max_kal1(smallest, p)), _MOST_K_BLOCKS
     )
@@ -95,7 +95,7 @@ class _Planner:
     """What the problem alone decides."""
 
     def __init__(self, t: Tiling, setting: Setting) -> None:
-        self.t, self.setting, self.soc, self.p = t, setting, setting.soc, setting.precision
+        self.t, self.setting, self.soc, self.p = t, setting, setting.soc, setting.mode
         self.k, self.unit = float(geometry.k_total(t, self.p)), geometry.k_unit(t, self.p)
         self.items = setting.batch * geometry.merging(t, self.p).count
         volume = setting.batch * t.orgDi * t.orgHi * t.orgWi

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.problem_fields import PADS, SIZES, problem_fields
@@ -26,6 +25,7 @@ from ascendjax.core.arith import (
     total,
     where,
 )
+from ascendjax.cube.mode import GRANULE, CubeMode
 from ascendjax.layout.groups import MAX_GROUPS
 
 _FLAGS = ("al1FullLoad", "bl1FullLoad", "iterateMNOrder", "biasFullLoadFlag")
@@ -57,7 +57,7 @@ class Rule(NamedTuple):
         return self.template.format(*self.figures, **vars(t))
 
 
-def structure_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+def structure_rules(t: Tiling[Size], p: CubeMode) -> Iterator[Rule]:
     """R1 to R7: what any executor needs, whatever the chip."""
     bypass = geometry.bypasses_l1(t)
     yield from _granule_rules(t, p)
@@ -70,7 +70,7 @@ def structure_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
     yield from _consistency_rules(t, p)
 
 
-def _granule_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+def _granule_rules(t: Tiling[Size], p: CubeMode) -> Iterator[Rule]:
     for name in ("mL0", "kL0", "nL0", "mAL1", "nBL1"):
         size, granule = getattr(t, name), p.c0 if name == "kL0" else GRANULE
         holds = (size > 0) & (size % granule == 0)
@@ -80,7 +80,7 @@ def _granule_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
         yield Rule("R1", holds, template, (name, size, granule), name)
 
 
-def _k_block_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+def _k_block_rules(t: Tiling[Size], p: CubeMode) -> Iterator[Rule]:
     unit = geometry.k_unit(t, p)
     for name in ("kAL1", "kBL1"):
         size = getattr(t, name)
@@ -96,7 +96,7 @@ def _k_block_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
     yield Rule("R2", t.kAL1 <= most, "kAL1={kAL1} must be at most {0}", (most,), "kAL1")
 
 
-def max_kal1(t: Tiling[Size], p: Precision) -> Size:
+def max_kal1(t: Tiling[Size], p: CubeMode) -> Size:
     return where(geometry.needs_operator(t, p), 65535, 65536)
 
 
@@ -115,7 +115,7 @@ def _nesting_rules(
     )
 
 
-def _full_load_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+def _full_load_rules(t: Tiling[Size], p: CubeMode) -> Iterator[Rule]:
     k = geometry.k_total(t, p)
     yield Rule(
         "R6",
@@ -133,7 +133,7 @@ def _full_load_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
     )
 
 
-def _consistency_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+def _consistency_rules(t: Tiling[Size], p: CubeMode) -> Iterator[Rule]:
     n = geometry.n_total(t, p)
     yield Rule(
         "R7",
@@ -171,7 +171,7 @@ def range_rules(t: Tiling[Size]) -> Iterator[Rule]:
 
 def host_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
     """What the vendor's GetTiling refuses. Only the last three look beyond the problem."""
-    p, l1_bytes = setting.precision, setting.soc.l1_usable_bytes
+    p, l1_bytes = setting.mode, setting.soc.l1_usable_bytes
     for name, most in _HOST_MAXIMA.items():
         value = getattr(t, name)
         yield Rule("host", value <= most, "{0}={1} must be at most {2}", (name, value, most))
@@ -196,7 +196,7 @@ def host_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
         yield Rule("host", part <= whole, template, (name, part, whole), name)
 
 
-def api_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
+def api_rules(t: Tiling[Size], p: CubeMode) -> Iterator[Rule]:
     """What the Conv3D API refuses, though the operator takes it."""
     advice = " needs the operator; drop strict=True"
     yield Rule("api", t.groups <= 1, "the API takes one group, so groups={groups}" + advice)
@@ -204,7 +204,7 @@ def api_rules(t: Tiling[Size], p: Precision) -> Iterator[Rule]:
 
 
 def _tensor_size_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
-    p = setting.precision
+    p = setting.mode
     channels_in, channels_out = round_up(t.orgCi, p.c0), round_up(t.orgCo, p.c0)
     tensors: dict[str, tuple[Size | int, ...]] = {
         "input": (setting.batch, channels_in, t.orgDi, t.orgHi, t.orgWi),
@@ -226,7 +226,7 @@ def _tensor_size_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
 
 
 def capacity_rules(t: Tiling[Size], setting: Setting) -> Iterator[Rule]:
-    used = geometry.occupancy(t, setting.precision, setting.bias_bytes)
+    used = geometry.occupancy(t, setting.mode, setting.bias_bytes)
     for name, capacity in geometry.capacities(setting.soc).items():
         size = getattr(used, name)
         if name == "L1":
@@ -249,7 +249,7 @@ def problem_rules(t: Tiling[Size], problem: Conv3DProblem) -> Iterator[Rule]:
 def all_rules(t: Tiling[Size], problem: Conv3DProblem | None, setting: Setting) -> Iterator[Rule]:
     if problem is not None:
         yield from problem_rules(t, problem)
-    yield from structure_rules(t, setting.precision)
+    yield from structure_rules(t, setting.mode)
     yield from host_rules(t, setting)
     yield from capacity_rules(t, setting)
 

@@ -6,7 +6,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ascendjax.conv.precision import precision_of
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import runnable
 from ascendjax.conv.tiling.loop_nest import core_block, core_of, counting_within, tile_of
@@ -15,6 +14,7 @@ from ascendjax.core.args import as_int
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import cube_mode
 
 MAX_SCHEDULE_TILES = 2**22
 
@@ -62,7 +62,7 @@ def tile_schedule(
     Returns:
         NumPy columns, with a row for each tile.
     """
-    p = precision_of("tile_schedule", as_dtype(dtype, "tile_schedule: dtype"))
+    p = cube_mode("tile_schedule", "A2", as_dtype(dtype, "tile_schedule: dtype"))
     t = runnable("tile_schedule", tiling, p)
     blocks = geometry.core_blocks(t, p, as_int(batch, "tile_schedule: batch", low=1))
     if (most := blocks * core_block(t, p, 0).tile_count(t)) > MAX_SCHEDULE_TILES:

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from ascendjax.conv.precision import FLOAT16, HF32, PRECISIONS, Precision, precision_of
 from ascendjax.conv.problem import Conv3DProblem, require_problem
 from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.core.args import as_flag, as_int
 from ascendjax.core.chips import CalibratedSoc, Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import require_dtype
+from ascendjax.core.product_lines import require_dtype
+from ascendjax.cube.mode import FLOAT16, CubeMode, cube_mode
 
 _PARTS = ("batch", "dtype", "bias")
 
@@ -23,7 +23,7 @@ _PARTS = ("batch", "dtype", "bias")
 class Setting:
     soc: Soc
     batch: int = 1
-    dtype: np.dtype = FLOAT16.dtype
+    dtype: np.dtype = FLOAT16.operand_dtype
     bias: bool = False
     assumed: tuple[str, ...] = ()
     """Those of batch, dtype and bias that nobody gave."""
@@ -34,20 +34,25 @@ class Setting:
     """If the operator's is known. Otherwise blocks are dealt to the cores in turn."""
 
     @property
-    def precision(self) -> Precision:
-        return HF32 if self.hf32 else PRECISIONS[self.dtype]
+    def mode(self) -> CubeMode:
+        return cube_mode("Conv3D", self.soc, self.dtype, self.hf32)
+
+    @property
+    def precision(self) -> CubeMode:
+        """The name under which users of `TilingCheck.setting` know `mode`."""
+        return self.mode
 
     @property
     def bias_bytes(self) -> int:
         """Of one element; 0 with no bias."""
-        return self.precision.bias_dtype.itemsize if self.bias else 0
+        return self.mode.bias_dtype.itemsize if self.bias else 0
 
     def describe(self, *names: str) -> str:
         """As in "Ascend910B1, float16, no bias (bias assumed)", for the named parts."""
         words = {
             "batch": f"batch {self.batch}",
-            "dtype": self.precision.name,
-            "bias": f"{self.precision.bias_dtype} bias" if self.bias else "no bias",
+            "dtype": self.mode.name,
+            "bias": f"{self.mode.bias_dtype} bias" if self.bias else "no bias",
         }
         assumed = listed(name for name in names if name in self.assumed)
         text = ", ".join(
@@ -89,5 +94,5 @@ def resolve_setting(
     assumed = tuple(name for name in _PARTS if name not in known)
     setting = Setting(get_soc(soc), **known, assumed=assumed, strict=bool(strict))
     require_dtype(f"{api}: Conv3D", setting.soc.product, setting.dtype, lambda p: p.conv3d)
-    precision_of(api, setting.dtype, setting.hf32)
+    cube_mode(api, setting.soc, setting.dtype, setting.hf32)
     return setting

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ascendjax.conv.precision import FLOAT16, Precision
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import FLOAT16, CubeMode
 from ascendjax.io.tilings.fields import StoredTiling, derived_fields, tiling_from
 from ascendjax.io.tilings.operator_struct import LAYOUTS, unpack_operator_struct
 
@@ -36,7 +36,7 @@ STRUCT = np.dtype(_MEMBERS, align=True)
 _NEVER_SET = {"singleCoreGroupOpt": 0xFFFF_FFFF}
 
 
-def pack_struct(t: TConv3DApiTiling, p: Precision = FLOAT16) -> bytes:
+def pack_struct(t: TConv3DApiTiling, p: CubeMode = FLOAT16) -> bytes:
     record = np.zeros((), STRUCT)
     for name, value in (vars(t) | derived_fields(t, p) | _NEVER_SET).items():
         if not 0 <= value <= np.iinfo(STRUCT[name]).max:

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
-from ascendjax.conv.precision import FLOAT16, FLOAT32, GRANULE, HF32, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import ceil_div, round_up
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import FLOAT16, FLOAT32, GRANULE, CubeMode, cube_mode
 from ascendjax.io.text import Json
 
 REQUIRED = tuple(name for name in FIELD_BITS if name != "pBufferFlag")
@@ -48,7 +48,7 @@ class OtherTiling(AscendError):
     """A well-formed tiling of a kind that is not modelled."""
 
 
-def derived_fields(t: TConv3DApiTiling, p: Precision = FLOAT16) -> dict[str, int]:
+def derived_fields(t: TConv3DApiTiling, p: CubeMode = FLOAT16) -> dict[str, int]:
     """The struct's undocumented fields, which follow from the documented ones."""
     k, unit = geometry.k_total(t, p), max(geometry.k_unit(t, p), 1)
     a_tail, b_tail = (k % size or size if size else 0 for size in (t.kAL1, t.kBL1))
@@ -116,7 +116,8 @@ def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> 
         raise AscendError(f"{where} lacks {listed(missing)}.{if_missing}")
     t = TConv3DApiTiling(**{name: fields[name] for name in FIELD_BITS if name in fields})
     # No field gives the type, but several hold C0, which tells float32 from the 16-bit types.
-    found = {p: _contradictions(fields, t, p) for p in (FLOAT16, FLOAT32, HF32)}
+    hf32 = cube_mode(where, "A2", FLOAT32.operand_dtype, hf32=True)
+    found = {p: _contradictions(fields, t, p) for p in (FLOAT16, FLOAT32, hf32)}
     p = min(found, key=lambda p: len(found[p]))
     for name, expected in found[p].items():
         sizes = f" (kBL1={t.kBL1}, nBL1={t.nBL1})" if name == "bl1BypassFlag" else ""
@@ -127,7 +128,7 @@ def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> 
     return StoredTiling(t, {} if p is FLOAT16 else {"dtype": p.dtype.name, "hf32": p.is_hf32})
 
 
-def _contradictions(fields: Mapping[str, int], t: TConv3DApiTiling, p: Precision) -> dict[str, int]:
+def _contradictions(fields: Mapping[str, int], t: TConv3DApiTiling, p: CubeMode) -> dict[str, int]:
     """The derived fields that are wrong. With groups, they may also be the whole layer's."""
     waived: set[str] = set()
     if geometry.bypasses_l1(t):

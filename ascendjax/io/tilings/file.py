@@ -109,7 +109,7 @@ def write_tiling(
         write_for_a_kernel(path, [("layer", tiling, problem)], setting.soc)
     elif is_binary(path):
         with atomic_file(path) as file:
-            file.write(pack_struct(tiling, setting.precision))
+            file.write(pack_struct(tiling, setting.mode))
     elif problem is None and soc is None:
         write_json(path, tiling_document(tiling))
     else:

@@ -53,7 +53,7 @@ def header_text(stem: str, layers: Sequence[tuple[str, Tiling, Setting]]) -> str
 
 
 def _layer_fields(t: Tiling, setting: Setting) -> dict[str, int]:
-    p, batch = setting.precision, setting.batch
+    p, batch = setting.mode, setting.batch
     if min(t.singleCoreDo, t.singleCoreCo, t.singleCoreM) < 1:
         raise AscendError("write_tiling: a header needs a core's block to have positive sizes.")
     split = CoreSplit(batch, geometry.merging(t, p).count, *geometry.core_splits(t, p))

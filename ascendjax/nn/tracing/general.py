@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.args import Shape
 from ascendjax.core.dtypes import is_float
+from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.groups import MAX_GROUPS
 from ascendjax.nn.tracing.atoms import array_type
 
@@ -96,7 +96,7 @@ class GeneralConv:
         axes = zip(self.input_shape[2:], self.input_dilation, self.cuts, strict=True)
         return tuple((size - 1) * step + 1 + sum(cut) for size, step, cut in axes)
 
-    def problem(self, precision: Precision, has_bias: bool) -> Conv3DProblem:
+    def problem(self, precision: CubeMode, has_bias: bool) -> Conv3DProblem:
         return Conv3DProblem(
             self.input_shape[:2] + self.cropped_volume,
             self.weight_shape,

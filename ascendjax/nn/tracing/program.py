@@ -9,8 +9,8 @@ import equinox as eqx
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
-from ascendjax.conv.backward.derivative import PLANS, ConvPlan
-from ascendjax.conv.backward.products import PRODUCTS
+from ascendjax.conv.bilinear import PRODUCTS
+from ascendjax.conv.forward import PLANS, ConvPlan
 from ascendjax.conv.problem import DEVICE_FORMATS, storage_of
 from ascendjax.nn.tracing.atoms import array_type
 from ascendjax.nn.tracing.bias import BiasAddition, BiasFinder

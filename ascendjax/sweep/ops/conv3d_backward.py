@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from ascendjax.conv.backward import api
+from ascendjax.conv import gradient_api as api
 from ascendjax.conv.reference import Reference
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.errors import AscendError
@@ -21,14 +21,15 @@ from ascendjax.verification.standards import BOUND, rule_for_sums
 
 
 def _judge(
-    plan: Callable[..., api.Call],
+    plan: Callable[..., object],
     wanted: str,
     operation: Operation,
     actuals: Sequence[AnyArray],
     arguments: Arguments,
     rule: Rule,
 ) -> list[Verification]:
-    left, right, bias, problem = jax.tree.map(np.asarray, plan(**arguments))
+    call = jax.tree.map(np.asarray, plan(**arguments))
+    left, right, bias, problem = call[0], call[1], getattr(call, "bias", None), call.problem
     reference, (actual,) = Reference(left, right, bias, problem, wanted), actuals
     storage = StoredTensor(DataFormat.NCDHW, (), reference.shape, reference.types[0])
     if (actual.shape, actual.dtype) != (storage.shape, storage.dtype):
@@ -42,7 +43,7 @@ def _judge(
 
 def _operation(
     function: Callable[..., jax.Array],
-    plan: Callable[..., api.Call],
+    plan: Callable[..., object],
     tensors: tuple[str, ...],
     kind: kernel.Kind,
 ) -> TableOperation:

@@ -12,7 +12,7 @@ from ascendjax.conv.reference import Reference
 from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.products import Product
+from ascendjax.core.product_lines import ProductLine
 from ascendjax.core.words import Tensor
 from ascendjax.io.tables.description import CaseDescription, Values
 from ascendjax.layout.stored import StoredTensor
@@ -162,7 +162,7 @@ class TableOperation(Operation):
     parse: Callable[["TableOperation", CaseDescription], Case]
     generate: Callable[[random.Random, Wishes], Cells] | None = None
     """A random legal row without its two names."""
-    is_on: Callable[[Product], object] = lambda product: True
+    is_on: Callable[[ProductLine], object] = lambda product: True
     """Whether a product has the operation."""
     op_names: tuple[str, ...] = ()
     """Names that tables use, if not only `name`. `cases` writes the first."""

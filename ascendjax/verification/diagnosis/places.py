@@ -7,7 +7,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ascendjax.conv.precision import Precision, precision_for
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.loop_nest import (
@@ -22,6 +21,7 @@ from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import Shape
 from ascendjax.core.arith import ceil_div
 from ascendjax.core.boxes import Box, box_shape, whole_box
+from ascendjax.cube.mode import FLOAT16, CubeMode, cube_mode
 from ascendjax.verification.diagnosis.errors import ErrorMap
 
 _CHANCE = 1e-3
@@ -52,6 +52,14 @@ def can_locate(t: Tiling) -> bool:
     return all(getattr(t, name) >= 1 for name in _SIZES)
 
 
+def mode_for_tiles(t: Tiling, result_dtype: np.dtype) -> CubeMode:
+    """Give the mode in which to lay a tiling's tiles over a result."""
+    if t.groups <= 1:
+        # The mode only decides how groups merge, so here any will do, for a result of any type.
+        return FLOAT16
+    return cube_mode("verify: a tiling with groups", "A2", result_dtype)
+
+
 def is_no_chance(share: float, errors: int) -> bool:
     """Whether so many errors would hardly all fall in that share of the result by accident."""
     return share**errors <= _CHANCE
@@ -63,7 +71,7 @@ class TileMap:
     def __init__(self, errors: ErrorMap, t: Tiling, cores: int, split: CoreSplit | None) -> None:
         self.split = split
         self.t, self.cores, self.errors, items = t, cores, errors, errors.shape[0]
-        self.p = precision_for(errors.actual.dtype)
+        self.p = mode_for_tiles(t, errors.actual.dtype)
         self.m, self.n = _Tiles.between(m_edges(t)), _Tiles.between(n_edges(t, self.p))
         self.counts = np.zeros((items, self.n.sizes.size, t.orgDo, self.m.sizes.size), np.int32)
         for (item, channels, planes, rows, columns), wrong in errors.pieces():
@@ -164,14 +172,14 @@ def _tile_name(item: int, plane: int, channels: Span, positions: Span) -> str:
     return f"tile n={item} d={plane} c={channels.label()} m={positions.label()}"
 
 
-def tile_around(point: Sequence[int], t: Tiling, p: Precision) -> tuple[Span, Span]:
+def tile_around(point: Sequence[int], t: Tiling, p: CubeMode) -> tuple[Span, Span]:
     """The channels and positions of the tile that holds an output."""
     n, m = _Tiles.between(n_edges(t, p)), _Tiles.between(m_edges(t))
     position = point[3] * t.orgWo + point[4]
     return n.span(n.meeting(point[1], 1)[0].start), m.span(m.meeting(position, 1)[0].start)
 
 
-def name_of_place(point: Sequence[int], t: Tiling | None, p: Precision) -> str:
+def name_of_place(point: Sequence[int], t: Tiling | None, p: CubeMode) -> str:
     if t is None:
         return f"the tile around {tuple(point)}"
     return _tile_name(point[0], point[2], *tile_around(point, t, p))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div
+from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.groups import GroupedWeight, merge_groups
 from ascendjax.layout.view import TensorView
@@ -39,7 +39,7 @@ class Probe:
     """Each array has a row for each of `points`, which are (item, channel, d, h, w)."""
 
     reference: Reference
-    precision: Precision
+    precision: CubeMode
     output: TensorView
     points: np.ndarray
     tiling: Tiling | None = None

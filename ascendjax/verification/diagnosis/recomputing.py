@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.cube.mode import GRANULE, CubeMode
 from ascendjax.verification.diagnosis.errors import ErrorMap
 from ascendjax.verification.diagnosis.hypotheses import EVERYWHERE, NEAR_BY, Hypothesis
 from ascendjax.verification.diagnosis.hypotheses.lanes import spoilt_by_pad_lanes
@@ -43,7 +43,7 @@ class Recomputation:
                 return cause
         return None
 
-    def _probe(self, points: np.ndarray, precision: Precision) -> Probe:
+    def _probe(self, points: np.ndarray, precision: CubeMode) -> Probe:
         return Probe(self.reference, precision, self.errors.actual, points, self.tiling)
 
     def _near_by(self, spread: Probe) -> Cause | None:
@@ -68,7 +68,7 @@ class Recomputation:
             text=f"{first.text} That is in {place}; other tiles have other steps."
         )
 
-    def _neighbours(self, seed: list[int], precision: Precision) -> np.ndarray:
+    def _neighbours(self, seed: list[int], precision: CubeMode) -> np.ndarray:
         """The nearest wrong outputs that share the seed's tile, or are likely to."""
         (item, channel, plane, row, column), (*_, height, width) = seed, self.errors.shape
         reach, first = _NEIGHBOURS // width + 1, channel - channel % GRANULE

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 import ascendjax as aj
-from ascendjax.conv.backward import banded
+from ascendjax.conv.engines import banded
 from tests.conv.cases import blocked, tiled_problems
 from tests.reference import layouts
 from tests.support import only_on_a_cpu

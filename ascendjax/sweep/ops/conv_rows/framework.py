@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.precision import FLOAT16, FLOAT32, PRECISIONS, Precision
 from ascendjax.conv.problem import Conv3DProblem, transposed_problem
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import FLOAT16, FLOAT32, MODES, CubeMode
 from ascendjax.io.tables.description import CaseDescription, InputSpec, Unmodelled
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
@@ -31,7 +31,7 @@ class _Layer(NamedTuple):
     problem: Conv3DProblem
     """For a transposed layer, the convolution whose input gradient it is."""
     is_transposed: bool
-    precisions: tuple[Precision, ...]
+    precisions: tuple[CubeMode, ...]
     rank: int
 
     @property
@@ -109,7 +109,7 @@ def _gradients(layer: _Layer, x_shape: Shape, dtypes: Sequence[np.dtype]) -> lis
     # The bias's gradient is summed off the cube, so HF32 does not touch it.
     n, channels, *sizes = layer.result_shape
     summing = Conv3DProblem((n, 1, *sizes), (channels, 1, 1, 1, 1), dtype=problem.dtype)
-    off_the_cube = tuple(PRECISIONS[dtype] for dtype in (problem.dtype, *narrower))
+    off_the_cube = tuple(MODES[dtype] for dtype in (problem.dtype, *narrower))
     return [
         Recipe("grad", "weight", None, problem, wanted, precisions, of_x, x_shape),
         Recipe(left, right, None, problem, "weight", precisions, of_weight),
@@ -158,8 +158,8 @@ def _layer(
     return _Layer(problem, is_transposed, precisions, rank)
 
 
-def _precisions(description: CaseDescription, dtype: np.dtype) -> tuple[Precision, ...]:
-    own, hf32 = PRECISIONS[dtype], hf32_of(description.soc)
+def _precisions(description: CaseDescription, dtype: np.dtype) -> tuple[CubeMode, ...]:
+    own, hf32 = MODES[dtype], hf32_of(description.soc)
     if "cubeMathType" not in description.attributes:
         # PyTorch allows HF32 unless it was told otherwise, which a table does not record.
         return (hf32, own) if own is FLOAT32 else (own,)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.precision import HF32, PRECISIONS, Precision, hf32_mode
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.reference import Reference
 from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import MODES, CubeMode, hf32_mode
 from ascendjax.io.tables.description import InputSpec, Unmodelled
 from ascendjax.io.tensors.convolution import require_quick
 from ascendjax.io.tensors.file import require_size
@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
     bias: str | None
     problem: Conv3DProblem
     wanted: str
-    precisions: tuple[Precision, ...]
+    precisions: tuple[CubeMode, ...]
     types: tuple[np.dtype, ...] = ()
     shape: Shape = ()
 
@@ -44,13 +44,13 @@ def references(arguments: Arguments) -> list[Reference | None]:
     return [recipe and recipe.reference(arguments) for recipe in arguments["recipes"]]
 
 
-def hf32_of(soc: Soc) -> Precision:
+def hf32_of(soc: Soc) -> CubeMode:
     return hf32_mode(soc.product.hf32_mantissa_bits)
 
 
 def require_floats(*specs: InputSpec | None) -> None:
     for spec in filter(None, specs):
-        if spec.dtype not in PRECISIONS:
+        if spec.dtype not in MODES:
             raise Unmodelled(f"a convolution of {spec.dtype} is not modelled")
 
 
@@ -89,7 +89,7 @@ def case_of(
         traits = traits_of(first.problem, first.precisions[0], has_bias="bias" in by_name)
         case = dataclasses.replace(case, traits=traits, mode=first.precisions[0].name)
     used = {precision for recipe in recipes if recipe for precision in recipe.precisions}
-    is_the_chips_own = any(precision.is_hf32 and precision != HF32 for precision in used)
+    is_the_chips_own = any(precision.is_hf32 and precision != hf32_mode(11) for precision in used)
     return dataclasses.replace(case, variant="/other HF32") if is_the_chips_own else case
 
 

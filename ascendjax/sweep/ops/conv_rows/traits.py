@@ -2,11 +2,11 @@
 
 import math
 
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 
-def traits_of(problem: Conv3DProblem, precision: Precision, has_bias: bool) -> tuple[str, ...]:
+def traits_of(problem: Conv3DProblem, precision: CubeMode, has_bias: bool) -> tuple[str, ...]:
     (batch, ci, *_), (_, co, planes, *plane) = problem.input_shape, problem.output_shape
     pads, c0 = problem.padding, precision.c0
     holds = {

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ascendjax.conv.precision import GRANULE
+from ascendjax.cube.mode import GRANULE
 from ascendjax.verification.diagnosis.places import name_of_place
 from ascendjax.verification.diagnosis.probe import MARGIN_BITS, Cause, Probe
 

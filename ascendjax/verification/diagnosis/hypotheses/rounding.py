@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from ascendjax.conv.precision import BFLOAT16, FLOAT16, FLOAT32, HF32, hf32_mode
 from ascendjax.core.arith import ceil_div
+from ascendjax.cube.mode import BFLOAT16, FLOAT16, FLOAT32, hf32_mode
 from ascendjax.verification.diagnosis.probe import MARGIN_BITS, Cause, Probe, dot
 
 _MOST_ROUNDINGS, _LONGEST_PERIOD = 1024, 128
@@ -39,7 +39,11 @@ def truncation(probe: Probe) -> Cause | None:
 def precision_mode(probe: Probe) -> Cause | None:
     if probe.reference.problem.dtype != np.float32:
         return None
-    modes = {"float32": FLOAT32, "HF32": HF32, "HF32 with the 950's 10 bits": hf32_mode(10)}
+    modes = {
+        "float32": FLOAT32,
+        "HF32": hf32_mode(11),
+        "HF32 with the 950's 10 bits": hf32_mode(10),
+    }
     modes |= {"float16": FLOAT16, "bfloat16": BFLOAT16}
     sums = []
     for mode in modes.values():

@@ -13,7 +13,7 @@ Casts = tuple[tuple[str, Types, Types], ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Product:
+class ProductLine:
     """The rules that all SoCs of a product line share. No types means no such API."""
 
     name: str
@@ -90,7 +90,7 @@ _350_CASTS: Casts = (
     ("uint32", ("uint8", "int16", "uint16"), _NONE),
 )
 
-_A2 = Product(
+_A2 = ProductLine(
     "A2",
     "Ascend910B1",
     trans_data=_16_BIT,
@@ -106,12 +106,12 @@ _A2 = Product(
     casts=_common_casts(_NONE + _ROUNDED),
 )
 
-PRODUCTS = {
+PRODUCT_LINES = {
     product.name: product
     for product in (
         _A2,
         dataclasses.replace(_A2, name="A3", default_soc="Ascend910_9391"),
-        Product(
+        ProductLine(
             "350",
             "Ascend950PR_957b",
             trans_data=_16_BIT,
@@ -131,7 +131,7 @@ PRODUCTS = {
             whole_zero_keeps_sign=True,
             registers=(*_FLOATS, "bfloat16", *_8_BIT, *_INTEGERS, *_64_BIT),
         ),
-        Product(
+        ProductLine(
             "200I",
             "Ascend310B1",
             compare=_FLOATS,
@@ -143,7 +143,7 @@ PRODUCTS = {
             gather_mask=_FLOATS + _INTEGERS,
             casts=_A2.casts,
         ),
-        Product(
+        ProductLine(
             "inference",
             "Ascend310P3",
             compare=_FLOATS,
@@ -154,28 +154,30 @@ PRODUCTS = {
             gather_patterns=6,
             gather_counts_in_total=True,
         ),
-        Product("inference-vector", "Ascend310P3-VectorCore", compare_has_operators=False),
-        Product(
+        ProductLine("inference-vector", "Ascend310P3-VectorCore", compare_has_operators=False),
+        ProductLine(
             "training", "Ascend910A", compare=_FLOATS, select=_FLOATS, select_has_every_mode=False
         ),
     )
 }
 
 
-def require_api(api: str, product: Product, has: Callable[[Product], object]) -> None:
+def require_api(api: str, product: ProductLine, has: Callable[[ProductLine], object]) -> None:
     """Refuse an API that the product lacks, naming the products that have it."""
     if not has(product):
-        others = listed(other.name for other in PRODUCTS.values() if has(other))
+        others = listed(other.name for other in PRODUCT_LINES.values() if has(other))
         raise AscendError(f"{api}: not available on {product.name}; it is on {others}.")
 
 
 def require_dtype(
-    api: str, product: Product, dtype: np.dtype, types_of: Callable[[Product], Types]
+    api: str, product: ProductLine, dtype: np.dtype, types_of: Callable[[ProductLine], Types]
 ) -> None:
     """Refuse an API or a type that the product lacks, naming the products that have it."""
     if dtype.name not in types_of(product):
         require_api(api, product, types_of)
-        others = listed(other.name for other in PRODUCTS.values() if dtype.name in types_of(other))
+        others = listed(
+            other.name for other in PRODUCT_LINES.values() if dtype.name in types_of(other)
+        )
         elsewhere = f"it is supported on {others}" if others else "no product supports it"
         raise AscendError(
             f"{api}: {dtype} is not supported on {product.name}, which takes "

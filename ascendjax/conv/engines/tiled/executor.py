@@ -12,16 +12,16 @@ from jax import lax
 from jaxtyping import Array, Float, Float32
 
 from ascendjax.conv.axis import over_arrays
-from ascendjax.conv.forward.groups import grouped_conv
-from ascendjax.conv.forward.step import Step, without_idle_lanes
-from ascendjax.conv.forward.walk import CPU_LIMITS, Limits, Walk, plan_walk
+from ascendjax.conv.engines.tiled.groups import grouped_conv
+from ascendjax.conv.engines.tiled.step import Step, without_idle_lanes
+from ascendjax.conv.engines.tiled.walk import CPU_LIMITS, Limits, Walk, plan_walk
 from ascendjax.conv.operands import MAX_ELEMENTS
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, counting, varying_zeros
 from ascendjax.core.bits import from_bits, to_bits
-from ascendjax.core.fusion import all_finite, apart
+from ascendjax.core.fusion import all_finite, unfused
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 
 def tiled_conv(
@@ -29,7 +29,7 @@ def tiled_conv(
     weight: Float[Array, "kd c1_of_group kh kw n1 16 c0"],
     bias: Float32[Array, " co"],
     t: Tiling,
-    p: Precision,
+    p: CubeMode,
 ) -> Float[Array, "n do co1 ho wo c0"]:
     """The convolution, in the dtype of `x`. Pad lanes are ignored, and zero."""
 
@@ -57,7 +57,7 @@ def _one_by_one(run: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def run_walk(
-    x: Array, weight: Array, bias: Array, t: Tiling, p: Precision, limits: Limits = CPU_LIMITS
+    x: Array, weight: Array, bias: Array, t: Tiling, p: CubeMode, limits: Limits = CPU_LIMITS
 ) -> Array:
     """One group."""
     batch, n1 = x.shape[0], weight.shape[4]
@@ -121,7 +121,7 @@ class _Block:
     """One output block, at a run-time origin."""
 
     t: Tiling
-    p: Precision
+    p: CubeMode
     walk: Walk
     x: Array
     weight: Array
@@ -186,7 +186,7 @@ class _Block:
 
         is_real = self.n1 * GRANULE + counting(walk.channels) < self.t.orgCo
         rows = sums if walk.channels_first else sums.reshape(-1, together * walk.channels)
-        block = apart(rounded, rows, *jax.tree.map(spread, (start, is_real)))
+        block = unfused(rounded, rows, *jax.tree.map(spread, (start, is_real)))
         block = block.T if walk.channels_first else block
         block = block.reshape(walk.planes.size, walk.positions.size, -1, c0).swapaxes(1, 2)
         corner = self.plane, self.n1 * (GRANULE // c0), self.position, jnp.zeros_like(self.n1)

@@ -17,11 +17,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
-from ascendjax.conv import accelerated
-from ascendjax.conv.backward import banded
+from ascendjax.conv.engines import banded, library
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.arith import varying_zeros
-from ascendjax.core.bits import narrowed
+from ascendjax.core.bits import narrowed, straight_through
+from ascendjax.cube.mode import CubeMode
 
 _TENSORS = ("input", "output", "weight")
 _FLOAT32 = np.dtype(np.float32)
@@ -53,12 +53,41 @@ class Products:
         return PRODUCTS.bind(left, right, form=self)
 
 
+def as_multiplied(operand: Array, precision: CubeMode) -> Array:
+    """The values that the cube multiplies. If any had to be rounded, they come as float32."""
+    if operand.dtype == precision.dtype and not precision.is_hf32:
+        return operand
+    return straight_through(lambda a: precision.round_operand(a).astype(jnp.float32), operand)
+
+
+def rounded_to(sums: Array, dtype: np.dtype) -> Array:
+    """With the derivative of the identity."""
+    return straight_through(lambda values: narrowed(values, dtype), sums)
+
+
+def input_gradient(
+    grad_output: Array, weight: Array, problem: Conv3DProblem, mode: CubeMode
+) -> Array:
+    """Of the type of `grad_output`."""
+    # A transposed convolution's output padding can leave room for more than it was given.
+    missing = np.subtract(problem.output_shape, grad_output.shape).tolist()
+    grad_output = jnp.pad(grad_output, [(0, size) for size in missing])
+    products = Products(problem, "input", grad_output.dtype, grad_output.dtype)
+    return products(*(as_multiplied(each, mode) for each in (grad_output, weight)))
+
+
+def weight_gradient(x: Array, grad_output: Array, problem: Conv3DProblem, mode: CubeMode) -> Array:
+    """As float32."""
+    products = Products(problem, "weight")
+    return products(*(as_multiplied(each, mode) for each in (x, grad_output)))
+
+
 def _compute(left: Array, right: Array, *, form: Products, platform: str) -> Array:
     if left.dtype != right.dtype:
         left, right = left.astype(jnp.float32), right.astype(jnp.float32)
     if platform == "cpu":
         return banded.third_tensor(left, right, form.problem, form.wanted, form.dtype)
-    sums = accelerated.third_tensor(left, right, form.problem, form.wanted, platform)
+    sums = library.third_tensor(left, right, form.problem, form.wanted, platform)
     return narrowed(sums, form.dtype)
 
 

@@ -12,15 +12,15 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.axis import over_arrays
-from ascendjax.conv.forward.walk import KRun, Walk
-from ascendjax.conv.precision import GRANULE, Precision
+from ascendjax.conv.engines.tiled.walk import KRun, Walk
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import counting
-from ascendjax.core.fusion import apart, gather_pieces
+from ascendjax.core.fusion import gather_pieces, unfused
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 
-def without_idle_lanes(x: Array, t: Tiling, p: Precision) -> tuple[Array, Tiling]:
+def without_idle_lanes(x: Array, t: Tiling, p: CubeMode) -> tuple[Array, Tiling]:
     """A picture's few channels leave their pad lanes behind, and take their padding along W."""
     if 2 * t.orgCi > p.c0:
         return x, t
@@ -35,7 +35,7 @@ class Step:
     """What all the steps of a run of K blocks share."""
 
     t: Tiling
-    p: Precision
+    p: CubeMode
     walk: Walk
     run: KRun
     lanes: int
@@ -59,10 +59,10 @@ class Step:
             return lax.dynamic_slice(weight, (first, n1 * GRANULE * c0), shape).astype(jnp.float32)
 
         first = (kd * weight.shape[1] + c1) * taps
-        part = apart(widened, weight.reshape(-1, weight.shape[4] * GRANULE * c0), first, n1)
+        part = unfused(widened, weight.reshape(-1, weight.shape[4] * GRANULE * c0), first, n1)
         if self.t.orgCi % self.lanes:
             block = counting(len(part))[:, None] // taps % self.run.c1
-            part = apart(self._without_pad_lanes, part, self._real_lanes(c1 + block))
+            part = unfused(self._without_pad_lanes, part, self._real_lanes(c1 + block))
         # A gather, since XLA follows a transposition of such short pieces with a second copy.
         starts = counting(channels)[:, None] * c0 + counting(len(part))[None] * channels * c0
         return gather_pieces(part.ravel(), starts.ravel(), self.lanes).reshape(channels, -1)
@@ -92,7 +92,7 @@ class Step:
             rows = jnp.take(x, index, axis=0, mode="clip").astype(jnp.float32)
             return self._without_pad_lanes(rows, kept_lanes[:, None])
 
-        return apart(
+        return unfused(
             load, x.reshape(-1, x.shape[4] * self.lanes), index.ravel(), kept_lanes.ravel()
         )
 
@@ -123,7 +123,7 @@ class Step:
             column = width.source(wo[:, None], kw[None])
             return jnp.where(width.holds(column), (row * width.size + column) * self.lanes, -1)
 
-        return apart(combined, corner_row, wo).ravel()
+        return unfused(combined, corner_row, wo).ravel()
 
     def multiply(self, rows: Array, starts: Array, weights: Array) -> Array:
         pieces = gather_pieces(rows.ravel(), starts, self._columns_in_a_piece * self.lanes)

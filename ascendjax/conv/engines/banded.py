@@ -19,7 +19,7 @@ from ascendjax.conv.axis import under_taps
 from ascendjax.conv.problem import Conv3DProblem, over_groups
 from ascendjax.core.arith import ceil_div, counting, varying_zeros
 from ascendjax.core.bits import narrowed
-from ascendjax.core.fusion import apart, gather_pieces
+from ascendjax.core.fusion import gather_pieces, unfused
 
 _WORKING_SET = 8 * 2**20
 """Bytes for one band's patches and sums."""
@@ -101,7 +101,7 @@ class Bands:
         zeros = varying_zeros((gradient, weight), (math.prod(self._padded_shape),), np.float32)
         sums = lax.scan(add_band, zeros, self._firsts)[0].reshape(self._padded_shape)
         inside = [slice(axis.before, axis.before + axis.size) for axis in self.problem.axes]
-        return _channels_first(apart(lambda sums: narrowed(sums[:, *inside], dtype), sums))
+        return _channels_first(unfused(lambda sums: narrowed(sums[:, *inside], dtype), sums))
 
     def weight(self, x: Array, gradient: Array, dtype: np.dtype) -> Array:
         source, columns = self._padded(x), self._by_channel(gradient)
@@ -163,14 +163,14 @@ class Bands:
         steps = (pitches * (1, *problem.stride)).tolist()
         corner = sum(at * step for at, step in zip(position, steps, strict=True))
         corner = jnp.where(number < self._positions, corner, -math.prod(shape)).astype(jnp.int32)
-        return apart(jnp.add, corner[:, None], of_pieces[None]).ravel()
+        return unfused(jnp.add, corner[:, None], of_pieces[None]).ravel()
 
     def _patches(self, source: Array, first: Array) -> Array:
         return gather_pieces(source, self._piece_starts(first), self._piece).reshape(self._size, -1)
 
     def _padded(self, x: Array) -> Array:
         sides = [(0, 0), *((axis.before, axis.after) for axis in self.problem.axes), (0, 0)]
-        return apart(lambda x: jnp.pad(x, sides), _channels_last(x)).ravel()
+        return unfused(lambda x: jnp.pad(x, sides), _channels_last(x)).ravel()
 
     def _matrix(self, weight: Array) -> Array:
         """(Cout, K), with K in the order of a patch."""
@@ -182,7 +182,7 @@ class Bands:
         n, co = gradient.shape[:2]
         columns = gradient.reshape(n, co, -1)
         if n > 1:
-            columns = apart(lambda columns: columns.swapaxes(0, 1), columns)
+            columns = unfused(lambda columns: columns.swapaxes(0, 1), columns)
         return jnp.pad(columns.reshape(co, -1), [(0, 0), (0, -self._positions % self._size)])
 
     def _band(self, columns: Array, first: Array) -> Array:
@@ -191,11 +191,11 @@ class Bands:
 
 def _channels_last(tensor: Array) -> Array:
     n, channels, *volume = tensor.shape
-    swapped = apart(lambda flat: flat.swapaxes(1, 2), tensor.reshape(n, channels, -1))
+    swapped = unfused(lambda flat: flat.swapaxes(1, 2), tensor.reshape(n, channels, -1))
     return swapped.reshape(n, *volume, channels)
 
 
 def _channels_first(tensor: Array) -> Array:
     n, *volume, channels = tensor.shape
-    swapped = apart(lambda flat: flat.swapaxes(1, 2), tensor.reshape(n, -1, channels))
+    swapped = unfused(lambda flat: flat.swapaxes(1, 2), tensor.reshape(n, -1, channels))
     return swapped.reshape(n, channels, *volume)

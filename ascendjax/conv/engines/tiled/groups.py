@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.axis import under_taps
-from ascendjax.conv.precision import Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, counting
 from ascendjax.core.fusion import all_finite
+from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -27,7 +27,7 @@ def grouped_conv(
     weight: Array,
     bias: Array,
     t: Tiling,
-    p: Precision,
+    p: CubeMode,
 ) -> Array:
     """`dense_conv` runs one merged group. All tensors are in the device's layouts."""
     shape = (t.orgCo, t.orgCi // t.groups, t.kernelD, t.kernelH, t.kernelW)
@@ -50,7 +50,7 @@ def _by_merged_groups(
     weight: Array,
     bias: Array,
     t: Tiling,
-    p: Precision,
+    p: CubeMode,
 ) -> Array:
     merging, one, blocks = (
         geometry.merging(t, p),
@@ -73,7 +73,7 @@ def _by_merged_groups(
     return _without_pad_lanes(out, t.orgCo)
 
 
-def _lane_by_lane(x: Array, weight: Array, bias: Array, t: Tiling, p: Precision) -> Array:
+def _lane_by_lane(x: Array, weight: Array, bias: Array, t: Tiling, p: CubeMode) -> Array:
     """A depthwise convolution, where each lane meets only its own weights."""
     (depth, height, width), c1 = geometry.axes(t), x.shape[2]
 

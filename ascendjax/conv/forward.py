@@ -11,14 +11,14 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from ascendjax.conv.accelerated import forward_sums
-from ascendjax.conv.backward.gradients import as_multiplied
-from ascendjax.conv.backward.products import Products
-from ascendjax.conv.forward.executor import tiled_conv
+from ascendjax.conv.bilinear import Products, as_multiplied
+from ascendjax.conv.engines.library import forward_sums
+from ascendjax.conv.engines.tiled.executor import tiled_conv
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, storage_of
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import call_keeping_rule, narrowed
 from ascendjax.core.chips import Soc
+from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.convert import Conversion, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
@@ -30,6 +30,7 @@ class ConvPlan:
     """A checked convolution, and the formats in which its caller holds the tensors."""
 
     problem: Conv3DProblem
+    mode: CubeMode
     tiling: Tiling
     data_format: DataFormat = DataFormat.NDC1HWC0
     weight_format: DataFormat = DataFormat.FRACTAL_Z_3D
@@ -76,7 +77,7 @@ def _moved(plan: ConvPlan, tensor: str, other: DataFormat, array: Array) -> Arra
 def _in_tiles(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
     x = _moved(plan, "input", DEVICE_FORMATS["input"], x)
     weight = _moved(plan, "weight", DEVICE_FORMATS["weight"], weight)
-    out = tiled_conv(x, weight, bias, plan.tiling, plan.problem.precision)
+    out = tiled_conv(x, weight, bias, plan.tiling, plan.mode)
     return _moved(plan, "output", DEVICE_FORMATS["output"], out)
 
 
@@ -93,7 +94,7 @@ def differentiable_conv(plan: ConvPlan, x: Array, weight: Array, bias: Array) ->
     Every rounding has the derivative of the identity, so float32 operands get float32 gradients
     that never pass through 16 bits.
     """
-    precision = plan.problem.precision
+    precision = plan.mode
     out = _labelled(plan)(
         precision.round_operand(x),
         precision.round_operand(weight),
@@ -109,7 +110,7 @@ def _tangent(
     out = call_keeping_rule(functools.partial(differentiable_conv, plan), *primals)
 
     def value(tensor: str, array: Array) -> Array:
-        rounded = functools.partial(as_multiplied, precision=problem.precision)
+        rounded = functools.partial(as_multiplied, precision=plan.mode)
         return plan.conversion(tensor, PLAIN)(call_keeping_rule(rounded, array))
 
     # Leaving out what is held constant spares its half of the work.

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ascendjax.conv.simulator.cube_core import CubeCore, State
+from ascendjax.conv.engines.simulator.cube_core import CubeCore, State
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import core_block, tile_of
 from ascendjax.conv.tiling.traffic import Traffic

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ascendjax.conv.axis import live_taps
-from ascendjax.conv.precision import GRANULE, Precision
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 _MOST_CHANNELS = 1024
 
@@ -86,7 +86,7 @@ class Walk:
         return np.stack(np.meshgrid(*starts, indexing="ij"), -1).reshape(-1, 3).astype(np.int32)
 
 
-def plan_walk(t: Tiling, p: Precision, batch: int, limits: Limits) -> Walk:
+def plan_walk(t: Tiling, p: CubeMode, batch: int, limits: Limits) -> Walk:
     """Merge neighbouring tiles until a block fills the working set."""
     taps = live_taps(geometry.axes(t)[0])
     k_runs = _k_runs(t, p, taps, limits.step_depth)
@@ -125,12 +125,12 @@ def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:
     return Windows(size, np.array(starts(size)))
 
 
-def _depth(t: Tiling, p: Precision, planes: int, c1: int) -> int:
+def _depth(t: Tiling, p: CubeMode, planes: int, c1: int) -> int:
     """The real products per output in so many depth taps by so many channel blocks."""
     return planes * min(c1 * p.c0, t.orgCi) * t.kernelH * t.kernelW
 
 
-def _k_runs(t: Tiling, p: Precision, taps: range, step_depth: int) -> tuple[KRun, ...]:
+def _k_runs(t: Tiling, p: CubeMode, taps: range, step_depth: int) -> tuple[KRun, ...]:
     units, c1 = t.kAL1 // geometry.k_unit(t, p), geometry.c1(t, p)
 
     def run(first_tap: int, blocks: int, planes: int, channel_blocks: int) -> KRun:

@@ -13,14 +13,14 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.axis import over_arrays
-from ascendjax.conv.precision import ACCUMULATOR_BYTES, GRANULE, Precision
-from ascendjax.conv.simulator.matmul import exact_matmul
+from ascendjax.conv.engines.simulator.matmul import exact_matmul
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.geometry import Buffer, Occupancy
 from ascendjax.conv.tiling.loop_nest import CoreBlock, Span, Tile, whole
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.conv.tiling.traffic import Traffic
 from ascendjax.core.arith import ceil_div, counting, round_up, varying_zeros, where
+from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
 
 
 class State(NamedTuple):
@@ -59,7 +59,7 @@ class CubeCore:
     """As a matrix of K by all of the output channels."""
     bias: Array
     bias_bytes: int
-    p: Precision
+    p: CubeMode
 
     @property
     def k(self) -> int:

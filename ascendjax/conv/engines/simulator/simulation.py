@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ascendjax.conv.engines.simulator.cube_core import CubeCore
+from ascendjax.conv.engines.simulator.run import run_blocks
 from ascendjax.conv.operands import Operands, checked_operands
-from ascendjax.conv.precision import GRANULE, precision_for, saturated
-from ascendjax.conv.simulator.cube_core import CubeCore
-from ascendjax.conv.simulator.run import run_blocks
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import runnable
 from ascendjax.conv.tiling.problem_fields import problem_fields, problem_of
@@ -36,6 +35,7 @@ from ascendjax.core.batches import is_concrete, is_traced
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
+from ascendjax.cube.mode import GRANULE, cube_mode, saturated
 
 _BOUNDED = ("mL0", "kL0", "nL0", "mAL1", "kAL1", "kBL1", "nBL1", "singleCoreM")
 _MAX_BUFFER_BYTES = 2**28
@@ -138,16 +138,16 @@ def simulate_conv3d(
             f"{api}: a traced or batched tiling needs vmap and bounds=bounding_tiling(...)."
         )
     else:
-        t = limits = runnable(api, tiling, precision_for(x.dtype))
+        t = limits = runnable(api, tiling, cube_mode("Conv3D", soc, x.dtype))
     if is_batch:
         raise AscendError(f"{api}: takes one tiling; run a batch under jax.vmap.")
     operands = checked_operands(api, x, weight, bias, limits, hf32)
     setting = resolve_setting(api, operands.problem, soc)
-    if (largest := max(geometry.occupancy(limits, setting.precision, 0))) > _MAX_BUFFER_BYTES:
+    if (largest := max(geometry.occupancy(limits, setting.mode, 0))) > _MAX_BUFFER_BYTES:
         raise AscendError(f"{api}: a buffer takes {largest} B; the limit is {_MAX_BUFFER_BYTES}.")
     if block is not None and not isinstance(block, jax.Array):
         last = (
-            geometry.core_blocks(limits, setting.precision, setting.batch) - 1
+            geometry.core_blocks(limits, setting.mode, setting.batch) - 1
             if bounds is None
             else 2**31 - 1
         )

@@ -1,1 +1,0 @@
-"""Derivatives of the convolution, the chip's two gradient operators, and the transposed one."""
