@@ -60,8 +60,8 @@ def cases(
     """Write a table of seeded random legal cases, rich in tails and edges."""
     from ascendjax.core.chips import get_soc
     from ascendjax.io.tables.rows import write_table
-    from ascendjax.sweep.cases import COLUMNS, ORIGINAL_COLUMNS, generate_rows
-    from ascendjax.sweep.ops.record import Wishes
+    from ascendjax.ops.record import Wishes
+    from ascendjax.runs.tables.cases import COLUMNS, ORIGINAL_COLUMNS, generate_rows
 
     names = [op.strip() for op in ops.split(",")]
     rows = generate_rows(count, seed, names, Wishes(data, get_soc(soc), device_layout, operator))
@@ -136,7 +136,7 @@ def validate(
     device: _Device = "cpu",
 ) -> None:
     """Judge the device's output for every case, and say where and why any is wrong."""
-    from ascendjax.sweep.runs import withdraw_earlier_reports
+    from ascendjax.runs.tables.api import withdraw_earlier_reports
 
     _prepare_jax(device)
     try:

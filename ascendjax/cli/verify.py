@@ -65,8 +65,8 @@ def verify(
     """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
     from ascendjax.io.tensors.convolution import ConvFiles
     from ascendjax.io.tilings.file import read_one
-    from ascendjax.sweep import file_jobs
-    from ascendjax.sweep.batch_result import tally
+    from ascendjax.runs import file_jobs
+    from ascendjax.runs.stacks.batch_result import tally
 
     stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()

@@ -17,7 +17,7 @@ import pytest
 
 import ascendjax as aj
 from ascendjax.io.runs.replay_folder import safe_name
-from ascendjax.sweep.runner import Runner
+from ascendjax.runs.pool.row_runner import Runner
 from tests.cli.tables import dump_goldens, files
 from tests.reference import conv, layouts
 from tests.support import DATA

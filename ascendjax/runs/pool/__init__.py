@@ -1,0 +1,1 @@
+"""Spreading the rows of a table over processes, accelerators and machines."""

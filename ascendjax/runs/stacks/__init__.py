@@ -1,0 +1,1 @@
+"""Judging a stack of cases that share one shape: `validate_batch`."""

@@ -1,1 +1,0 @@
-"""Running many cases: stacks over devices, and tables over processes."""
