@@ -1,4 +1,4 @@
-"""`ascendjax explain`."""
+"""The `ascendjax explain` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ascendjax.cli import options, report
+from ascendjax.cli.verify import save_error_map
 
 
 def explain(
@@ -23,29 +24,31 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Follow one failed case to its cause, block, tile and K step."""
-    import ascendjax as aj
     from ascendjax.io.reports.record import as_json as record_as_json
     from ascendjax.io.tilings.file import read_one
+    from ascendjax.runs.tables.explain_case import diagnosis_of, explain_case
 
-    result = aj.explain_case(
+    tiling = None if tiling_file is None else read_one(tiling_file, index, report.note).tiling
+    explained = explain_case(
         table,
         goldens,
         case,
         outputs,
-        tiling=None if tiling_file is None else read_one(tiling_file, index, report.note).tiling,
+        tiling=tiling,
         standard=standard,
         thresholds=options.parse_pairs(threshold, "--threshold"),
         saturate=saturate,
         soc=soc,
     )
-    figures = record_as_json(result.record) | {
-        k: getattr(result, k) for k in ("stop", "script", "note")
-    }
-    if error_map is not None and result._diagnosis is not None:
-        from ascendjax.plot.error_map import error_map as draw
-        from ascendjax.plot.saving import save_figure
-
-        save_figure(draw(result._diagnosis), error_map)
+    diagnosis = diagnosis_of(explained)
+    if error_map is not None and diagnosis is not None:
+        save_error_map(diagnosis, error_map)
         report.note(f"Saved {error_map}")
-    report.show_lines(as_json, figures, result.explain().splitlines())
-    raise typer.Exit(0 if result else 1)
+    figures = {
+        **record_as_json(explained.record),
+        "stop": explained.stop,
+        "script": explained.script,
+        "note": explained.note,
+    }
+    report.show_lines(as_json, figures, explained.explain().splitlines())
+    raise typer.Exit(0 if explained else 1)

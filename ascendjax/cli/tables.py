@@ -30,8 +30,6 @@ _Coordinator = Annotated[
 ]
 _Processes = Annotated[int | None, typer.Option(min=1, rich_help_panel=_PANEL)]
 _ProcessIndex = Annotated[int | None, typer.Option(min=0, rich_help_panel=_PANEL)]
-
-
 _Only = Annotated[
     list[str] | None,
     typer.Option(metavar="PATTERN", help="Just the cases with such names, as in 'conv3d_001*'."),
@@ -60,15 +58,19 @@ def cases(
     """Write a table of seeded random legal cases, rich in tails and edges."""
     from ascendjax.core.chips import get_soc
     from ascendjax.io.tables.rows import write_table
-    from ascendjax.ops.record import Wishes
-    from ascendjax.runs.tables.cases import COLUMNS, ORIGINAL_COLUMNS, generate_rows
+    from ascendjax.ops.record import GeneratorOptions
+    from ascendjax.runs.tables.generate import generate_rows, generated_columns
 
-    names = [op.strip() for op in ops.split(",")]
-    rows = generate_rows(count, seed, names, Wishes(data, get_soc(soc), device_layout, operator))
-    columns = COLUMNS + ORIGINAL_COLUMNS if device_layout else COLUMNS
-    write_table(out, columns, report.progress(rows, "Cases", count), force)
+    names = [name.strip() for name in ops.split(",")]
+    wanted = GeneratorOptions(
+        data=data, soc=get_soc(soc), device_layout=device_layout, operator=operator
+    )
+    rows = generate_rows(count, seed, names, wanted)
+    write_table(out, generated_columns(wanted), report.progress(rows, "Cases", count), force)
+
     shown: list[report.Row] = [("Cases", str(count))]
-    if any(name.startswith("conv3d") for name in names) and not device_layout:
+    has_convolutions = any(name.startswith("conv3d") for name in names)
+    if has_convolutions and not device_layout:
         shown.append(("Note", "Rows are NCDHW. The operator on A2 and A3 needs --device-layout."))
     report.show(as_json, {"cases": count, "out": str(out)}, shown + report.saved_row(out))
 
@@ -92,7 +94,7 @@ def golden(
     device: _Device = "cpu",
 ) -> None:
     """Write each case's seeded inputs and golden. Cases that are already there are kept."""
-    _prepare_jax(device)
+    _set_jax_environment(device)
     with report.counting("Goldens") as progress:
         result = aj.write_goldens(
             table,
@@ -110,7 +112,7 @@ def golden(
             announce=report.note,
             device=device,
         )
-    _finish(result, as_json, out)
+    _report_and_exit(result, as_json, out)
 
 
 def validate(
@@ -138,10 +140,11 @@ def validate(
     """Judge the device's output for every case, and say where and why any is wrong."""
     from ascendjax.runs.tables.api import withdraw_earlier_reports
 
-    _prepare_jax(device)
+    _set_jax_environment(device)
     try:
         thresholds = options.parse_pairs(threshold, "--threshold")
     except AscendError:
+        # `validate_table` would have done this first. No earlier pass may outlive a refused run.
         withdraw_earlier_reports(report_folder)
         raise
     with report.counting("Judging") as progress:
@@ -163,26 +166,31 @@ def validate(
             only=only or None,
             device=device,
         )
-    _finish(result, as_json, report_folder)
+    _report_and_exit(result, as_json, report_folder)
 
 
-def _prepare_jax(device: str) -> None:
-    """It starts no accelerator unasked, leaves a GPU's memory to share, and calls no cloud."""
+def _set_jax_environment(device: str) -> None:
+    """Tell JAX how to start, in this process and in its workers, unless it is loaded already."""
     if "jax" in sys.modules:
         return
+    # No accelerator is started unasked.
     if device.lower() == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
+    # Several processes may have to share one GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Looking for a TPU must not call a cloud's metadata server.
     os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 
 
-def _finish(result: "aj.RunResult", as_json: bool, folder: Path) -> None:
-    """Exits with 1 for a failure; else with 2 for a malformed row, or if no case was handled."""
+def _report_and_exit(result: "aj.RunResult", as_json: bool, folder: Path) -> None:
+    """Print a run's summary. Exit with 1 for a failure, or with 2 for unusable rows."""
     from ascendjax.io.reports.folder import results_document
 
-    if result.process_index:
+    # Process 0 has every case, and reports for all.
+    if result.process_index != 0:
         return
-    counts, lines = result.counts, [*result.summary(most=5).splitlines(), f"Saved in {folder}"]
+    counts = result.counts
+    lines = [*result.summary(most=5).splitlines(), f"Saved in {folder}"]
     report.show_lines(as_json, results_document(result.cases, counts), lines)
     if counts.get("failed"):
         raise typer.Exit(1)

@@ -1,17 +1,24 @@
-"""`ascendjax verify`."""
+"""The `ascendjax verify` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ascendjax.cli import options, report
 from ascendjax.core.errors import AscendError
 
-_GOLDEN, _CONV = "Against a golden", "Against a convolution's inputs"
+if TYPE_CHECKING:
+    from ascendjax.runs.file_jobs.verify import JobResult
+    from ascendjax.verification.diagnosis import Diagnosis
+
+# The two panels of `--help`.
+_GOLDEN = "Against a golden"
+_CONV = "Against a convolution's inputs"
 
 
 def _option(text: str, panel: str, *names: str) -> object:
+    """Declare an option with this help text, in one of the panels."""
     return typer.Option(*names, help=text, rich_help_panel=panel)
 
 
@@ -65,55 +72,99 @@ def verify(
     """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
     from ascendjax.io.tensors.convolution import ConvFiles
     from ascendjax.io.tilings.file import read_one
-    from ascendjax.runs import file_jobs
-    from ascendjax.runs.stacks.batch_result import tally
+    from ascendjax.runs.file_jobs import verify as jobs
 
     stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
-    thresholds, stack = options.parse_pairs(threshold, "--threshold"), (cases,) if cases else ()
-    of_a_convolution = (input, weight, bias, input_shape, weight_shape, stride, padding, dilation)
+    thresholds = options.parse_pairs(threshold, "--threshold")
+    stack = () if cases is None else (cases,)
+    layer_options = (input_shape, weight_shape, stride, padding, dilation, groups, hf32, saturate)
+    golden_options = (shape, data_format, c0, pad_hw, golden_dtype, control, sources, row_pitch)
+
     if golden is not None:
-        if any(of_a_convolution) or saturate or groups or hf32:
+        if input or weight or bias or any(layer_options):
             raise AscendError("give either a golden, or a convolution's --input and --weight.")
-        storage = file_jobs.StorageOptions(
-            data_format or ("NDC1HWC0" if device_layout else None),
-            None if shape is None else options.parse_ints(shape, "--shape"),
-            c0,
-            pad_hw,
-            row_pitch,
+        if device_layout and not data_format:
+            data_format = "NDC1HWC0"
+        paths = jobs.GoldenFiles(
+            actual=actual, golden=golden, control=control, dtype=dtype, golden_dtype=golden_dtype
         )
-        paths, dtypes = (actual, golden, control), (dtype, golden_dtype)
-        job = file_jobs.against_golden(paths, dtypes, storage, stored, stack, standard, thresholds)
-    elif input is None or weight is None:
-        raise AscendError("give a golden, or a convolution's --input and --weight.")
-    elif any((shape, data_format, c0, pad_hw, golden_dtype, control, sources, row_pitch)):
-        raise AscendError(
-            "a convolution is described by --input-shape and --device-layout, not by a golden's "
-            "options."
+        storage = jobs.StorageOptions(
+            data_format=data_format or None,
+            shape=None if shape is None else options.parse_ints(shape, "--shape"),
+            c0=c0,
+            pads_hw=pad_hw,
+            row_pitch=row_pitch,
+        )
+        job = jobs.job_against_golden(
+            paths, storage, stored=stored, stack=stack, standard=standard, thresholds=thresholds
         )
     else:
+        if input is None or weight is None:
+            raise AscendError("give a golden, or a convolution's --input and --weight.")
+        if any(golden_options):
+            raise AscendError(
+                "a convolution is described by --input-shape and --device-layout, not by a "
+                "golden's options."
+            )
         files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias, output=actual)
         shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
-        steps = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
-        problem = files.problem(stored, dtype, shapes, steps, groups, hf32)
-        job = file_jobs.against_inputs(
-            files, problem, stored, stack, standard, thresholds, saturate
+        geometry = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
+        job = jobs.job_against_inputs(
+            files,
+            files.problem(stored, dtype, shapes, geometry, groups, hf32),
+            stored=stored,
+            stack=stack,
+            standard=standard,
+            thresholds=thresholds,
+            saturate=saturate,
         )
 
-    diagnosis, case, failing, finite, warnings = file_jobs.run_job(
-        job, stored, soc, sources, source_dtype, lambda starts: report.progress(starts, "Judging")
+    result = jobs.run_job(
+        job,
+        stored=stored,
+        soc=soc,
+        sources=sources,
+        source_dtype=source_dtype,
+        track=lambda steps: report.progress(steps, "Judging"),
     )
-    figures, lines = diagnosis.as_data(), diagnosis.lines()
-    if cases is not None:
-        figures |= {"cases": cases, "failing": failing, "case": case, "finite_compared": finite}
-        figures["warnings"] = list(warnings)
-        lines = [f"Case {case}:", *lines] if failing else []
-        lines.insert(0, tally(cases, failing, warnings, f" {diagnosis.standard}"))
-        lines.append(f"In all, {finite} finite values were compared.")
+    lines = _lines(result, cases)
     if error_map is not None:
-        from ascendjax.plot.error_map import error_map as draw
-        from ascendjax.plot.saving import save_figure
-
-        save_figure(draw(diagnosis), error_map)
+        save_error_map(result.diagnosis, error_map)
         lines.append(f"Saved {error_map}")
-    report.show_lines(as_json, figures, lines)
-    raise typer.Exit(0 if diagnosis.passed else 1)
+    report.show_lines(as_json, _figures(result, cases), lines)
+    raise typer.Exit(0 if result.diagnosis.passed else 1)
+
+
+def save_error_map(diagnosis: "Diagnosis", path: Path) -> None:
+    """Save the picture that `--error-map` asks for. Matplotlib is loaded only now."""
+    from ascendjax.plot.error_map import error_map
+    from ascendjax.plot.saving import save_figure
+
+    save_figure(error_map(diagnosis), path)
+
+
+def _figures(result: "JobResult", cases: int | None) -> dict[str, object]:
+    """Return the report as JSON data. For a stack, it has the totals of all cases too."""
+    figures = dict(result.diagnosis.as_data())
+    if cases is not None:
+        figures |= {
+            "cases": cases,
+            "failing": result.failing,
+            "case": result.case,
+            "finite_compared": result.finite_compared,
+            "warnings": list(result.warnings),
+        }
+    return figures
+
+
+def _lines(result: "JobResult", cases: int | None) -> list[str]:
+    """Return the report in words. Of a stack, only the first failure is shown in full."""
+    from ascendjax.runs.stacks.batch_result import tally
+
+    if cases is None:
+        return result.diagnosis.lines()
+    lines = [tally(cases, result.failing, result.warnings, f" {result.diagnosis.standard}")]
+    if result.failing:
+        lines += [f"Case {result.case}:", *result.diagnosis.lines()]
+    lines.append(f"In all, {result.finite_compared} finite values were compared.")
+    return lines

@@ -1,7 +1,10 @@
-"""One record for each operation. To add one, add a file here that defines an `Operation`.
+"""One record for each operation that a table or `validate_batch` can name.
 
-`record.py` says what a record holds. `calls.py` and `random_rows.py` have the parts that several
-records share, and `conv_rows/` those of the convolutions.
+To add an operation, add a file here that defines an `Operation` or a `TableOperation`. It is found
+without being registered. `record.py` says what a record holds, and `select.py` is a short example.
+
+The other shared parts are `calls.py`, for rows that spell out a function's arguments,
+`random_rows.py`, for generating rows, and `reference_spec.py` and `conv_rows/`, for convolutions.
 """
 
 import functools
@@ -13,18 +16,22 @@ from ascendjax.ops.record import Operation, TableOperation
 
 @functools.cache
 def operations() -> dict[str, Operation]:
-    """Every record in this package, by name."""
-    names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-    values = (value for name in names for value in vars(importlib.import_module(name)).values())
-    return {value.name: value for value in values if isinstance(value, Operation)}
+    """Return every record that a module of this package defines, by name."""
+    found = {}
+    for entry in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{entry.name}")
+        for value in vars(module).values():
+            if isinstance(value, Operation):
+                found[value.name] = value
+    return found
 
 
 @functools.cache
 def table_operations() -> dict[str, TableOperation]:
-    """Those that tables can hold, under every name that a table may use."""
-    return {
-        name: operation
-        for operation in operations().values()
-        if isinstance(operation, TableOperation)
-        for name in (operation.name, *operation.op_names)
-    }
+    """Return the operations that a table can hold, under every name that a table may use."""
+    found = {}
+    for operation in operations().values():
+        if isinstance(operation, TableOperation):
+            for name in (operation.name, *operation.table_names):
+                found[name] = operation
+    return found

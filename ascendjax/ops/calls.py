@@ -1,9 +1,9 @@
-"""Rows whose attributes are the function's own keywords, and running such calls on the host."""
+"""Rows whose attributes are a function's own keywords, and running such calls on the host."""
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
@@ -12,51 +12,66 @@ from ascendjax.core.errors import AscendError
 from ascendjax.core.words import as_tensor
 from ascendjax.io.tables.description import CaseDescription
 from ascendjax.io.tensors.file import require_size
-from ascendjax.ops.record import Arguments, Case, Output, Slot, TableOperation
+from ascendjax.ops.record import Arguments, Case, Input, Output, TableOperation
 from ascendjax.vector.lanes import Form
 
-_SMALLEST_BUCKET, _LARGEST_BUCKET = 2**12, 2**22
+_SMALLEST_BUCKET_ELEMENTS = 2**12
+_LARGEST_BUCKET_ELEMENTS = 2**22
+
 _signature = functools.cache(inspect.signature)
 
 
-def call_parser(
-    outputs_of: Callable[[Arguments], list[Output]],
-) -> Callable[[TableOperation, CaseDescription], Case]:
-    """`outputs_of` checks a call whose tensors are stand-ins, and says what it would give."""
+def parse_call(
+    plan_outputs: Callable[[Arguments], list[Output]],
+    operation: TableOperation,
+    description: CaseDescription,
+) -> Case:
+    """Make a case of a row whose attributes are the keywords of the operation's function.
 
-    def parse(operation: TableOperation, description: CaseDescription) -> Case:
-        attributes, present = dict(description.attributes), list(filter(None, description.inputs))
-        with description.blaming("attributes"):
-            parameters = iter(operation.parameters_for(len(present), attributes))
-            slots = [
-                None
-                if spec is None
-                else Slot(next(parameters), spec.dtype, spec.shape, spec.values)
-                for spec in description.inputs
-            ]
-            stand_ins = {
-                slot.parameter: np.broadcast_to(np.zeros((), slot.dtype), slot.shape)
-                for slot in filter(None, slots)
-            }
-            arguments = with_defaults(operation.function, attributes | stand_ins)
-            if arguments.get("dst") is not None:
-                raise AscendError("a row takes no dst: the device's output starts as zeros")
-            outputs = outputs_of(arguments)
-            for output in outputs:
-                require_size("the output", output.shapes[0], output.dtype)
-                if 0 in output.shapes[0]:
-                    raise AscendError("the call writes nothing")
-        keywords = {name: value for name, value in arguments.items() if name not in stand_ins}
-        traits = (
-            f"{name}={value}" if isinstance(value, str | bool) else f"a {name}"
-            for name, value in attributes.items()
-        )
-        return Case(slots, keywords, outputs, traits=tuple(traits))
+    `plan_outputs` checks the call and says what it would give. Its tensors have no real values.
+    """
+    attributes = dict(description.attributes)
+    with description.blaming("attributes"):
+        inputs = _named_inputs(operation, description, attributes)
+        placeholders = {
+            spec.parameter: np.broadcast_to(np.zeros((), spec.dtype), spec.shape)
+            for spec in inputs
+            if spec is not None
+        }
+        arguments = with_defaults(operation.function, attributes | placeholders)
+        if arguments.get("dst") is not None:
+            raise AscendError("a row takes no dst: the device's output starts as zeros")
+        outputs = plan_outputs(arguments)
+        for output in outputs:
+            require_size("the output", output.shape, output.dtype)
+            if 0 in output.shape:
+                raise AscendError("the call writes nothing")
+    keywords = {name: value for name, value in arguments.items() if name not in placeholders}
+    return Case(inputs=inputs, outputs=outputs, keywords=keywords, traits=_traits(attributes))
 
-    return parse
+
+def _named_inputs(
+    operation: TableOperation, description: CaseDescription, attributes: Arguments
+) -> list[Input | None]:
+    """Give each of the row's inputs the next parameter of the function that is still free."""
+    present = [spec for spec in description.inputs if spec is not None]
+    parameters = iter(operation.parameters_for(len(present), attributes))
+    return [
+        None if spec is None else Input.from_spec(next(parameters), spec)
+        for spec in description.inputs
+    ]
+
+
+def _traits(attributes: Mapping[str, object]) -> tuple[str, ...]:
+    """Put the attributes in words. Numbers are left out, because few cases would share them."""
+    return tuple(
+        f"{name}={value}" if isinstance(value, str | bool) else f"a {name}"
+        for name, value in attributes.items()
+    )
 
 
 def with_defaults(function: Callable[..., object], arguments: Arguments) -> Arguments:
+    """Return a value for every parameter of the function, or refuse arguments that do not fit."""
     try:
         bound = _signature(function).bind(**arguments)
     except TypeError as error:
@@ -66,24 +81,29 @@ def with_defaults(function: Callable[..., object], arguments: Arguments) -> Argu
 
 
 def form_of(arguments: Arguments) -> Form:
+    """Pick out the keywords that Compare, Compares, Select and Cast share."""
     return Form(**{field.name: arguments[field.name] for field in dataclasses.fields(Form)})
 
 
-def in_buckets(function: Callable[..., jax.Array], *arrays: np.ndarray) -> np.ndarray:
-    """A jitted function that treats each row alike, run on only a few numbers of rows.
+def run_in_buckets(function: Callable[..., jax.Array], *arrays: np.ndarray) -> np.ndarray:
+    """Apply a jitted function that treats each row alike, and compile it for only a few sizes.
 
-    The rows are padded to a power of four, or cut into the largest bucket, so that few sizes are
-    ever compiled.
+    A bucket is one of the few numbers of rows that the function ever sees, each four times the
+    last. The rows are padded to fill one, or cut into several of the largest.
     """
-    rows, row_size = len(arrays[0]), arrays[0][0].size
-    bucket = max(_SMALLEST_BUCKET // row_size, 1)
-    while bucket < rows and bucket * row_size < _LARGEST_BUCKET:
+    rows = len(arrays[0])
+    row_size = arrays[0][0].size
+    bucket = max(_SMALLEST_BUCKET_ELEMENTS // row_size, 1)
+    while bucket < rows and bucket * row_size < _LARGEST_BUCKET_ELEMENTS:
         bucket *= 4
 
-    def run(start: int) -> np.ndarray:
-        parts = [np.zeros((bucket, *array.shape[1:]), array.dtype) for array in arrays]
-        for part, array in zip(parts, arrays, strict=True):
-            part[: rows - start] = array[start : start + bucket]
-        return np.asarray(function(*(as_tensor(part, "a row") for part in parts)))[: rows - start]
-
-    return np.concatenate([run(start) for start in range(0, rows, bucket)])
+    results = []
+    for start in range(0, rows, bucket):
+        used = min(bucket, rows - start)
+        operands = []
+        for array in arrays:
+            padded = np.zeros((bucket, *array.shape[1:]), array.dtype)
+            padded[:used] = array[start : start + used]
+            operands.append(as_tensor(padded, "a row"))
+        results.append(np.asarray(function(*operands))[:used])
+    return np.concatenate(results)

@@ -1,4 +1,4 @@
-"""Cast."""
+"""The record of Cast."""
 
 import functools
 import random
@@ -6,56 +6,78 @@ import random
 import jax
 import numpy as np
 
-from ascendjax.ops.calls import call_parser, form_of, in_buckets
-from ascendjax.ops.random_rows import data_cells, data_for, elementwise_form
-from ascendjax.ops.record import Arguments, Cells, Output, TableOperation, Wishes
+from ascendjax.ops import random_rows
+from ascendjax.ops.calls import form_of, parse_call, run_in_buckets
+from ascendjax.ops.random_rows import Distribution
+from ascendjax.ops.record import Arguments, Cells, GeneratorOptions, Output, TableOperation
 from ascendjax.vector.casting import Casting, CastStep, cast, plan_cast
 
-_convert = jax.jit(CastStep.__call__, static_argnums=0)
+# These reach past the limits of the 8-bit types, where saturation acts.
+_WIDE = Distribution("uniform", -300, 300)
+_WIDE_WITH_SPECIALS = Distribution("special", -300, 300)
+
+_jitted_step = jax.jit(CastStep.__call__, static_argnums=0)
 
 
 def _plan(arguments: Arguments) -> Casting:
-    x, dtype, mode, saturate = (arguments[k] for k in ("x", "dtype", "round_mode", "saturate"))
-    return plan_cast(x, dtype, mode, saturate, form_of(arguments))
+    return plan_cast(
+        arguments["x"],
+        arguments["dtype"],
+        arguments["round_mode"],
+        arguments["saturate"],
+        form_of(arguments),
+    )
 
 
 def _outputs(arguments: Arguments) -> list[Output]:
-    step, lanes, (src,) = _plan(arguments)
-    return [Output(step.dtype, [(*src.shape[:-1], lanes.written)])]
+    call = _plan(arguments)
+    (src,) = call.buffers
+    shape = (*src.shape[:-1], call.lanes.written)
+    return [Output(call.step.dtype, [shape])]
 
 
 def _golden(arguments: Arguments) -> list[np.ndarray]:
-    step, lanes, (src,) = _plan(arguments)
-    values = lanes.read("src", np.asarray(src))
-    converted = in_buckets(functools.partial(_convert, step), values.ravel())
-    return [np.asarray(lanes.write(converted.reshape(values.shape)))]
+    call = _plan(arguments)
+    (src,) = call.buffers
+    values = call.lanes.read("src", np.asarray(src))
+    converted = run_in_buckets(functools.partial(_jitted_step, call.step), values.ravel())
+    return [np.asarray(call.lanes.write(converted.reshape(values.shape)))]
 
 
-def _generate(rng: random.Random, wishes: Wishes) -> Cells:
-    source, targets, modes = rng.choice(wishes.soc.product.casts)
-    target, mode = rng.choice(targets), rng.choice(modes)
-    size, form = elementwise_form(rng, (source, target))
-    # Past the limits of the 8-bit types, where saturation acts.
-    hard = [("uniform", (-300, 300)), ("special", (-300, 300))] if "float" in source else []
-    values = rng.choice([data_for(rng, wishes.data, source), *hard])
-    low, high = values[1]
-    if hard and "int" in target and low and high and (high < 1 or low + high < 0):
-        values = hard[0]  # or every result might be 0
+def _generate(rng: random.Random, options: GeneratorOptions) -> Cells:
+    source, targets, round_modes = rng.choice(options.soc.product.casts)
+    target = rng.choice(targets)
+    round_mode = rng.choice(round_modes)
+    size, form = random_rows.random_elementwise_form(rng, (source, target))
+
+    candidates = [random_rows.distribution_for(rng, options.data, source)]
+    if "float" in source:
+        candidates += [_WIDE, _WIDE_WITH_SPECIALS]
+    distribution = rng.choice(candidates)
+    if "float" in source and "int" in target and _may_cast_to_zeros(distribution):
+        distribution = _WIDE
     return {
         "input_dtypes": (source,),
         "input_shapes": ((size,),),
         "output_dtypes": (target,),
-        "attributes": {"dtype": target, "round_mode": mode, **form, "soc": wishes.soc.name},
-        **data_cells(values),
+        "attributes": {"dtype": target, "round_mode": round_mode, **form, "soc": options.soc.name},
+        **random_rows.distribution_cells([distribution]),
     }
+
+
+def _may_cast_to_zeros(distribution: Distribution) -> bool:
+    """Return whether the values are so small or so negative that all may become the integer 0."""
+    if not distribution.low or not distribution.high:
+        return False
+    return distribution.high < 1 or distribution.low + distribution.high < 0
 
 
 CAST = TableOperation(
     name="cast",
     function=cast,
     tensors=("x",),
-    parse=call_parser(_outputs),
+    parse=functools.partial(parse_call, _outputs),
     golden=_golden,
     generate=_generate,
-    is_on=lambda product: product.casts,
+    is_available_on=lambda product: product.casts,
 )

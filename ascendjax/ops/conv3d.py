@@ -1,74 +1,152 @@
-"""Conv3D, in the device's layouts and in NCDHW."""
+"""The records of every convolution: Conv3D, its gradients, and the calls that frameworks make.
+
+This file says how `validate_batch` judges each. `conv_rows/` reads and generates their rows.
+"""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
+import numpy as np
 
+from ascendjax.conv import gradient_api
 from ascendjax.conv.api import conv3d, conv3d_ncdhw
+from ascendjax.conv.gradient_api import FilterGradientCall, InputGradientCall
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.core.arith import AnyArray
-from ascendjax.ops.conv_rows import generating, kernel, recipes
+from ascendjax.core.errors import AscendError
+from ascendjax.core.words import described
+from ascendjax.layout.formats import DataFormat
+from ascendjax.layout.stored import StoredTensor
+from ascendjax.ops.conv_rows import framework, kernel
+from ascendjax.ops.conv_rows.generate import generate_row
 from ascendjax.ops.record import Arguments, Operation, Rule, TableOperation
-from ascendjax.verification.conv import screen_conv3d, verify_conv3d
+from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.verification.conv import screen_conv3d, verify_conv3d, verify_on_the_host
 from ascendjax.verification.result import Verification
-from ascendjax.verification.standards import BOUND, is_bound
+from ascendjax.verification.standards import BOUND, is_bound, rule_for_sums
+
+_GradientCall: TypeAlias = InputGradientCall | FilterGradientCall
 
 
-def _for_blocked(operation: Operation, arguments: Arguments, rule: Rule) -> Arguments:
-    """The keywords of `verify_conv3d`."""
-    # `verify` needs these two beside a blocked format. Here the tiling gives them.
-    options = {name: value for name, value in rule.options.items() if name not in ("shape", "c0")}
-    keywords = {name: value for name, value in (arguments | options).items() if name != "strict"}
-    return keywords | {"standard": rule.standard}
-
-
-def _for_ncdhw(operation: Operation, arguments: Arguments, rule: Rule) -> Arguments:
-    arguments = dict(arguments)
-    x, weight, tiling = arguments["x"], arguments["weight"], arguments["tiling"]
-    steps = {
-        name: arguments.pop(name) for name in ("stride", "padding", "dilation", "groups", "hf32")
-    }
-    problem = Conv3DProblem(
-        x.shape, weight.shape, **steps, dtype=x.dtype, bias=arguments["bias"] is not None
-    )
-    # A named rule compares with the function's own result, and so needs its tiling.
-    if tiling is not None or not is_bound(rule.standard):
-        tiling = tiling_for(operation.name, problem, tiling, arguments["soc"])
-    arguments |= {"tiling": tiling or problem, "data_format": "NCDHW"}
-    return _for_blocked(operation, arguments, rule)
-
-
-def _keywords(operation: Operation, arguments: Arguments, rule: Rule) -> Arguments:
-    translate = _for_blocked if operation.function is conv3d else _for_ncdhw
-    return translate(operation, arguments, rule)
-
-
-def _judge(
+def _judge_forward(
     operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
 ) -> list[Verification]:
-    return [verify_conv3d(actuals[0], **_keywords(operation, arguments, rule))]
+    (actual,) = actuals
+    return [verify_conv3d(actual, **_verify_keywords(operation, arguments, rule))]
 
 
-def _screen(
+def _screen_forward(
     operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
 ) -> jax.Array | None:
-    return screen_conv3d(actuals[0], **_keywords(operation, arguments, rule))
+    (actual,) = actuals
+    return screen_conv3d(actual, **_verify_keywords(operation, arguments, rule))
+
+
+def _verify_keywords(operation: Operation, arguments: Arguments, rule: Rule) -> Arguments:
+    """Turn the arguments of `conv3d` or of `conv3d_ncdhw` into those of `verify_conv3d`."""
+    keywords = dict(arguments)
+    if operation.function is conv3d_ncdhw:
+        keywords = _from_ncdhw_call(operation.name, arguments, rule)
+    for name, value in rule.options.items():
+        # `verify` needs these two beside a blocked format, but here the tiling gives them.
+        if name not in ("shape", "c0"):
+            keywords[name] = value
+    keywords.pop("strict", None)
+    keywords["standard"] = rule.standard
+    return keywords
+
+
+def _from_ncdhw_call(api: str, arguments: Arguments, rule: Rule) -> Arguments:
+    """Replace the stride, padding and so on of `conv3d_ncdhw` with a tiling or a problem."""
+    keywords = dict(arguments)
+    problem = Conv3DProblem(
+        keywords["x"].shape,
+        keywords["weight"].shape,
+        stride=keywords.pop("stride"),
+        padding=keywords.pop("padding"),
+        dilation=keywords.pop("dilation"),
+        dtype=keywords["x"].dtype,
+        bias=keywords["bias"] is not None,
+        groups=keywords.pop("groups"),
+        hf32=keywords.pop("hf32"),
+    )
+    if keywords["tiling"] is None and is_bound(rule.standard):
+        keywords["tiling"] = problem
+    else:
+        # A named rule compares with the function's own result, and so needs its tiling.
+        keywords["tiling"] = tiling_for(api, problem, keywords["tiling"], keywords["soc"])
+    keywords["data_format"] = "NCDHW"
+    return keywords
+
+
+def _judge_gradient(
+    plan: Callable[..., _GradientCall],
+    operation: Operation,
+    actuals: Sequence[AnyArray],
+    arguments: Arguments,
+    rule: Rule,
+) -> list[Verification]:
+    """Judge one gradient or transposed convolution on the host. `plan` checks its arguments."""
+    (actual,) = actuals
+    call = jax.tree.map(np.asarray, plan(**arguments))
+    reference = _gradient_spec(call).build(call._asdict())
+    storage = StoredTensor(DataFormat.NCDHW, (), reference.shape, reference.types[0])
+    if actual.shape != storage.shape or actual.dtype != storage.dtype:
+        raise AscendError(
+            f"{operation.name}: the result is {described(actual)}, but should be "
+            f"{storage.dtype}{list(storage.shape)}."
+        )
+    pass_rule = rule_for_sums(rule.standard, storage.dtype, rule.options)
+    return [verify_on_the_host(actual, storage, reference, pass_rule, saturate=False)]
+
+
+def _gradient_spec(call: _GradientCall) -> ReferenceSpec:
+    """Say which fields of a checked call hold the tensors that its sums read."""
+    if isinstance(call, FilterGradientCall):
+        result = "weight"
+        fields = {"input": "x", "output": "grad_output"}
+    else:
+        result = "input"
+        fields = {"output": "grad_output", "weight": "weight", "bias": "bias"}
+    return ReferenceSpec(problem=call.problem, result=result, parameters=fields, modes=(call.mode,))
+
+
+def _gradient_operation(
+    function: Callable[..., jax.Array],
+    plan: Callable[..., _GradientCall],
+    tensors: tuple[str, ...],
+    operator: kernel.Operator,
+) -> TableOperation:
+    """Return the record of a gradient, or of the transposed convolution."""
+    name = function.__name__
+    return TableOperation(
+        name=name,
+        table_names=(f"{name}_v2", f"{name.replace('_', '')}v2"),
+        function=function,
+        tensors=tensors,
+        standard=BOUND,
+        judge=functools.partial(_judge_gradient, plan),
+        judges_on_the_host=True,
+        parse=functools.partial(kernel.parse_row, operator),
+        generate=functools.partial(generate_row, operator),
+        is_available_on=lambda product: product.conv3d,
+    )
 
 
 CONV3D = TableOperation(
     name="conv3d",
-    op_names=("conv3dv2", "conv3d_v2"),
+    table_names=("conv3dv2", "conv3d_v2"),
     function=conv3d,
     tensors=("x", "weight", "bias"),
     standard=BOUND,
-    judge=_judge,
-    screen=_screen,
-    parse=functools.partial(kernel.parse, kernel.FORWARD),
-    references=recipes.references,
-    generate=functools.partial(generating.generate, kernel.FORWARD),
-    is_on=lambda product: product.conv3d,
+    judge=_judge_forward,
+    screen=_screen_forward,
+    parse=functools.partial(kernel.parse_row, kernel.FORWARD),
+    generate=functools.partial(generate_row, kernel.FORWARD),
+    is_available_on=lambda product: product.conv3d,
 )
 
 CONV3D_NCDHW = Operation(
@@ -76,6 +154,42 @@ CONV3D_NCDHW = Operation(
     function=conv3d_ncdhw,
     tensors=CONV3D.tensors,
     standard=BOUND,
-    judge=_judge,
-    screen=_screen,
+    judge=_judge_forward,
+    screen=_screen_forward,
+)
+
+BACKPROP_INPUT = _gradient_operation(
+    function=gradient_api.conv3d_backprop_input,
+    plan=gradient_api.plan_backprop_input,
+    tensors=("grad_output", "weight"),
+    operator=kernel.BACKPROP_INPUT,
+)
+
+BACKPROP_FILTER = _gradient_operation(
+    function=gradient_api.conv3d_backprop_filter,
+    plan=gradient_api.plan_backprop_filter,
+    tensors=("x", "grad_output"),
+    operator=kernel.BACKPROP_FILTER,
+)
+
+TRANSPOSE = _gradient_operation(
+    function=gradient_api.conv3d_transpose,
+    plan=gradient_api.plan_transpose,
+    tensors=("x", "weight", "bias"),
+    operator=kernel.TRANSPOSE,
+)
+
+# The two calls that frameworks make have no function here, so only tables can hold them.
+CONVOLUTION = TableOperation(
+    name="aclnnconvolution",
+    table_names=("torch.ops.aten.convolution", "torch.ops.aten.convolution.default"),
+    standard=BOUND,
+    parse=framework.parse_forward,
+)
+
+CONVOLUTION_BACKWARD = TableOperation(
+    name="aclnnconvolutionbackward",
+    outputs=("gradInput", "gradWeight", "gradBias"),
+    standard=BOUND,
+    parse=framework.parse_backward,
 )

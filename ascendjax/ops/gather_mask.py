@@ -1,54 +1,68 @@
-"""GatherMask, whose outputs are the values and their count.
+"""The record of GatherMask, whose outputs are the values and their count.
 
 In a row, a built-in pattern is the attribute `pattern`, and a user's is a second input.
 """
 
+import functools
 import random
 
 import numpy as np
 
-from ascendjax.core.dtypes import as_dtype
-from ascendjax.ops.calls import call_parser
-from ascendjax.ops.random_rows import ANY_BITS, data_cells, data_for, edgy_size
-from ascendjax.ops.record import Arguments, Cells, Output, TableOperation, Wishes
+from ascendjax.core.dtypes import BLOCK_BYTES, as_dtype
+from ascendjax.ops import random_rows
+from ascendjax.ops.calls import parse_call
+from ascendjax.ops.record import Arguments, Cells, GeneratorOptions, Output, TableOperation
 from ascendjax.vector.addressing import lanes_per_repeat
 from ascendjax.vector.gathering import gather_mask, plan_gather_mask
 
 
 def _outputs(arguments: Arguments) -> list[Output]:
-    _, lanes, keep, (src,) = plan_gather_mask(**arguments)
-    batch = np.broadcast_shapes(keep.shape[:-1], src.shape[:-1])
-    count_shapes = [batch] if batch else [(1,), ()]
-    return [Output(src.dtype, [(*batch, lanes.count)]), Output(np.dtype("int32"), count_shapes)]
+    call = plan_gather_mask(**arguments)
+    (src,) = call.buffers
+    batch = np.broadcast_shapes(call.keep.shape[:-1], src.shape[:-1])
+    values = Output(src.dtype, [(*batch, call.lanes.count)])
+    count = Output(np.dtype("int32"), [batch] if batch else [(1,), ()])
+    return [values, count]
 
 
 def _golden(arguments: Arguments) -> list[np.ndarray]:
-    _, lanes, keep, (src,) = plan_gather_mask(**arguments)
-    keep, values = np.broadcast_arrays(keep, lanes.read("src", np.asarray(src)))
+    call = plan_gather_mask(**arguments)
+    (src,) = call.buffers
+    keep, values = np.broadcast_arrays(call.keep, call.lanes.read("src", np.asarray(src)))
     count = keep.sum(axis=-1, dtype=np.int32, keepdims=True)
+    # The kept values move to the front, and zeros follow.
+    is_filled = np.arange(call.lanes.count) < count
     gathered = np.zeros(values.shape, values.dtype)
-    gathered[np.arange(lanes.count) < count] = values[keep]
+    gathered[is_filled] = values[keep]
     return [gathered, count]
 
 
-def _generate(rng: random.Random, wishes: Wishes) -> Cells:
-    dtype, repeats = rng.choice(wishes.soc.product.gather_mask), edgy_size(rng, 33)
-    size, width = lanes_per_repeat(as_dtype(dtype)) * repeats, 8 * as_dtype(dtype).itemsize
-    inputs = [(dtype, (size,), data_for(rng, wishes.data, dtype))]
-    attributes: Cells = {"params": [1, repeats, 8, 0], "soc": wishes.soc.name}
+def _generate(rng: random.Random, options: GeneratorOptions) -> Cells:
+    product = options.soc.product
+    dtype = rng.choice(product.gather_mask)
+    repeats = random_rows.random_size(rng, random_rows.MAX_REPEATS)
+    size = lanes_per_repeat(as_dtype(dtype)) * repeats
+
+    dtypes = [dtype]
+    shapes = [(size,)]
+    distributions = [random_rows.distribution_for(rng, options.data, dtype)]
+    attributes: Cells = {}
     if rng.random() < 0.5:
-        attributes = {"pattern": rng.randint(1, wishes.soc.product.gather_patterns)} | attributes
+        attributes["pattern"] = rng.randint(1, product.gather_patterns)
     else:
-        # With a stride of 0, every repeat reads the same 32 bytes of the pattern.
-        inputs.append((f"uint{width}", (256 // width,), ANY_BITS))
-    dtypes, shapes, values = zip(*inputs, strict=True)
+        item_bytes = as_dtype(dtype).itemsize
+        dtypes.append(f"uint{8 * item_bytes}")
+        shapes.append((BLOCK_BYTES // item_bytes,))
+        distributions.append(random_rows.FULL_RANGE)
+    # The last stride is the pattern's. As it is 0, every repeat reads the same one block.
+    attributes |= {"params": [1, repeats, 8, 0], "soc": options.soc.name}
     return {
-        "input_dtypes": dtypes,
-        "input_shapes": shapes,
+        "input_dtypes": tuple(dtypes),
+        "input_shapes": tuple(shapes),
         "output_dtypes": (dtype, "int32"),
         "output_shapes": ((size,), (1,)),
         "attributes": attributes,
-        **data_cells(*values),
+        **random_rows.distribution_cells(distributions),
     }
 
 
@@ -57,8 +71,8 @@ GATHER_MASK = TableOperation(
     function=gather_mask,
     tensors=("src", "pattern"),
     outputs=("values", "count"),
-    parse=call_parser(_outputs),
+    parse=functools.partial(parse_call, _outputs),
     golden=_golden,
     generate=_generate,
-    is_on=lambda product: product.gather_mask,
+    is_available_on=lambda product: product.gather_mask,
 )

@@ -1,4 +1,4 @@
-"""An operation's record, and the case that it makes of a table's row."""
+"""The record that describes an operation, and the `Case` that it makes of a table's row."""
 
 import dataclasses
 import random
@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from ascendjax.conv.reference import Reference
 from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine
 from ascendjax.core.words import Tensor
-from ascendjax.io.tables.description import CaseDescription, Values
+from ascendjax.io.tables.description import CaseDescription, InputSpec, Values
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
+from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification
@@ -30,66 +30,99 @@ Cells: TypeAlias = dict[str, object]
 """A row of the kernel CSV, by column."""
 
 
-class Slot(NamedTuple):
-    """One input of a case: the parameter that it fills, its values, and how its file holds them."""
+class Input(NamedTuple):
+    """One input tensor of a case."""
 
     parameter: str
+    """The name under which the operation gets the tensor."""
     dtype: np.dtype
     shape: Shape
+    """The shape in which its file holds it."""
     values: Values
+    """The distribution from which its values are drawn."""
     storage: StoredTensor | None = None
-    spoilers: int | None = None
-    """For `special` data that goes into sums: how many values may be NaN, infinite or huge."""
-    contents: tuple[int, ...] | None = None
-    """In place of drawn values, for a tensor that holds sizes."""
+    """Its format and logical shape, if the operation needs them."""
+    max_nonfinite: int | None = None
+    """How many values of `special` data may be NaN, infinite or huge. None sets no limit."""
+    fixed_values: tuple[int, ...] | None = None
+    """What it holds in place of drawn values, if it is a list of sizes."""
+
+    @classmethod
+    def from_spec(
+        cls, parameter: str, spec: InputSpec, storage: StoredTensor | None = None
+    ) -> "Input":
+        """Return the input that a table describes, as the argument named `parameter`."""
+        return cls(parameter, spec.dtype, spec.shape, values=spec.values, storage=storage)
 
 
 class Output(NamedTuple):
-    """One output of a case, as its file holds it."""
+    """One output tensor of a case."""
 
     dtype: np.dtype
     shapes: list[Shape]
-    """Those that a table may give it, the usual one first."""
+    """The shapes that a table may give it. Its golden has the first."""
     storage: StoredTensor | None = None
+    """Its format and logical shape, if the operation needs them."""
     other_dtypes: tuple[str, ...] = ()
-    """As which a table may take the same bits."""
+    """Other types that a table may give to the same bits."""
+    reference_spec: ReferenceSpec | None = None
+    """For a convolution, the sums that give its golden and its error bound."""
+
+    @property
+    def shape(self) -> Shape:
+        """The shape in which the golden's file holds it."""
+        return self.shapes[0]
+
+    def accepts_dtype(self, dtype: np.dtype) -> bool:
+        """Return whether a table or a dump may give the output this type."""
+        return dtype.name == self.dtype.name or dtype.name in self.other_dtypes
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Case:
-    slots: list[Slot | None]
-    """As the table numbers them, with None for an absent input."""
-    keywords: Arguments
+    """The call that one row of a table describes."""
+
+    inputs: Sequence[Input | None]
+    """In the table's order, with None for an absent input."""
     outputs: Sequence[Output | None]
-    """With None for one that the row does not ask for."""
+    """In the table's order, with None for an output that the row does not ask for."""
+    keywords: Arguments = dataclasses.field(default_factory=dict)
+    """The arguments that are not input tensors."""
     sums_are_exact: bool = False
     """Whether any order of addition gives the same bits, so that the bound needs no slack."""
-    variant: str = ""
-    """Sets the goldens apart from the same row's for A2, if the chip changes them."""
+    has_other_hf32: bool = False
+    """Whether it runs in an HF32 that is not A2's, so that its goldens differ from A2's."""
     traits: tuple[str, ...] = ()
     """What a group of failures may have in common, in words that can follow "all have"."""
-    mode: str = ""
-    """The type of its data, if the first input's does not say it all."""
+    dtype_name: str = ""
+    """What reports call the type of its data. By default, it is the largest input's type."""
 
-    def arguments(self, inputs: Sequence[TensorView]) -> Arguments:
-        """`inputs` are those of the slots that are present. One in a format stays a view."""
-        parameters = (slot.parameter for slot in self.slots if slot)
-        values = (view if view.storage else view.stored for view in inputs)
-        return self.keywords | dict(zip(parameters, values, strict=True))
+    def arguments(self, tensors: Sequence[TensorView]) -> Arguments:
+        """Return all arguments of the call, given a tensor for each input that is present.
+
+        A tensor that has a format stays a view, and any other becomes a plain array.
+        """
+        arguments = dict(self.keywords)
+        present = [spec for spec in self.inputs if spec is not None]
+        for spec, tensor in zip(present, tensors, strict=True):
+            arguments[spec.parameter] = tensor if tensor.storage else tensor.stored
+        return arguments
 
 
-class Wishes(NamedTuple):
-    """What `cases` was asked for."""
+class GeneratorOptions(NamedTuple):
+    """The kind of rows that `ascendjax cases` was asked for."""
 
     data: str
+    """One of `random_rows.DATA_MODES`."""
     soc: Soc
     device_layout: bool = False
+    """Whether a convolution's tensors are in blocked formats, and not in NCDHW."""
     operator: bool = False
     """Whether Conv3D may have float32, HF32 and groups, which the API lacks."""
 
 
 class Rule(NamedTuple):
-    """How a stack is to be judged."""
+    """How `validate_batch` is to judge each case."""
 
     standard: str | None
     options: Arguments
@@ -99,26 +132,33 @@ class Rule(NamedTuple):
 def judge_by_function(
     operation: "Operation", actuals: Sequence[Tensor], arguments: Arguments, rule: Rule
 ) -> list[Verification]:
-    """Against the function's own result."""
+    """Compare each output of one case with what the operation's own function gives."""
     result = operation.function(**arguments)
     goldens = result if len(operation.outputs) > 1 else [result]
-    pairs = zip(actuals, goldens, strict=True)
-    return [verify(actual, golden, rule.standard, **rule.options) for actual, golden in pairs]
+    return [
+        verify(actual, golden, rule.standard, **rule.options)
+        for actual, golden in zip(actuals, goldens, strict=True)
+    ]
 
 
 def screen_by_function(
     operation: "Operation", actuals: Sequence[Tensor], arguments: Arguments, rule: Rule
 ) -> jax.Array | None:
-    """Against the function's own result. What is amiss with the call is for `judge` to say."""
+    """Check quickly whether one case has the very bits of the function's own result.
+
+    Return None for any call that is unusual or wrong, which leaves it to the full judge.
+    """
     if rule.standard not in BITWISE or rule.options or len(actuals) > 1:
         return None
-    actual, golden = actuals[0], operation.function(**arguments)
-    is_comparable = (actual.shape, actual.dtype) == (golden.shape, golden.dtype)
-    return screen_bits(actual, golden) if is_comparable and 0 not in actual.shape else None
+    (actual,) = actuals
+    golden = operation.function(**arguments)
+    if actual.shape != golden.shape or actual.dtype != golden.dtype or 0 in actual.shape:
+        return None
+    return screen_bits(actual, golden)
 
 
-def diagnose_by_values(diagnosis: Diagnosis, arguments: Callable[[], Arguments]) -> Diagnosis:
-    """From the result and its golden alone."""
+def _keep_diagnosis(diagnosis: Diagnosis, read_arguments: Callable[[], Arguments]) -> Diagnosis:
+    """Return the diagnosis as it is, for an operation whose inputs can add nothing to it."""
     return diagnosis
 
 
@@ -128,25 +168,28 @@ def _only_in_tables() -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operation:
-    """What `validate_batch` needs to know."""
+    """What `validate_batch` needs to know about an operation."""
 
     name: str
     function: Callable[..., Any] = _only_in_tables
+    """The public function that models it."""
     tensors: tuple[str, ...] = ()
-    """The parameters that a case's inputs may fill, in order."""
+    """The function's parameters that a case's inputs may fill, in order."""
     outputs: tuple[str, ...] = ("dst",)
+    """The names of its outputs, for messages."""
     standard: str | None = "exact"
     """The default pass rule."""
     judge: Callable[..., list[Verification]] = judge_by_function
-    """One verdict for each output of one case. It must work under `vmap`, unless:"""
+    """Gives one verdict for each output of one case."""
     judges_on_the_host: bool = False
+    """Whether `judge` uses NumPy, and takes one case at a time. Else it must work under `vmap`."""
     screen: Callable[..., jax.Array | None] = screen_by_function
-    """Quicker than `judge`, as `screening.py` explains. None if it cannot tell for such a call."""
-    diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = diagnose_by_values
-    """Sharpens one diagnosis. The arguments are read only if it asks for them."""
+    """Passes cases more quickly than `judge` does, or gives None if it cannot for such a call."""
+    diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = _keep_diagnosis
+    """Adds to a diagnosis. It gets a function that reads the arguments, as it may not need them."""
 
     def parameters_for(self, inputs: int, keywords: Arguments) -> Sequence[str]:
-        """The parameters that so many inputs fill: in order, those that are not among keywords."""
+        """Return the parameters that so many inputs fill: the first that no keyword has taken."""
         free = [name for name in self.tensors if name not in keywords]
         if inputs > len(free):
             raise AscendError(
@@ -157,16 +200,18 @@ class Operation:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOperation(Operation):
-    """What `cases`, `golden` and `validate` need besides. These take NumPy arrays."""
+    """What `cases`, `golden` and `validate` need to know besides. They work on NumPy arrays."""
 
     parse: Callable[["TableOperation", CaseDescription], Case]
-    generate: Callable[[random.Random, Wishes], Cells] | None = None
-    """A random legal row without its two names."""
-    is_on: Callable[[ProductLine], object] = lambda product: True
-    """Whether a product has the operation."""
-    op_names: tuple[str, ...] = ()
-    """Names that tables use, if not only `name`. `cases` writes the first."""
+    """Checks what a row says, and makes a case of it."""
     golden: Callable[[Arguments], Sequence[np.ndarray]] | None = None
-    """Every output, in logical order. A table has thousands of shapes, so none may be compiled."""
-    references: Callable[[Arguments], Sequence[Reference | None]] | None = None
-    """In place of `golden`, where the default rule is the bound: the sums behind each output."""
+    """Computes every output, in logical order. It is None if the outputs have a `reference_spec`.
+
+    A table has thousands of shapes, so this must not compile anything for a shape.
+    """
+    generate: Callable[[random.Random, GeneratorOptions], Cells] | None = None
+    """Makes a random legal row, but for the names of the case and of the operation."""
+    is_available_on: Callable[[ProductLine], object] = lambda product: True
+    """Gives a true value if a product line has the operation."""
+    table_names: tuple[str, ...] = ()
+    """Names that tables use for it besides `name`. `cases` writes the first."""

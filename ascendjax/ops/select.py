@@ -1,43 +1,62 @@
-"""Select. In a row, a scalar source is the attribute `src1`."""
+"""The record of Select. In a row, a scalar source is the attribute `src1`."""
 
+import functools
 import random
 
 import numpy as np
 
-from ascendjax.ops.calls import call_parser, form_of
-from ascendjax.ops.random_rows import ANY_BITS, data_cells, data_for, elementwise_form
-from ascendjax.ops.record import Arguments, Cells, Output, TableOperation, Wishes
+from ascendjax.ops import random_rows
+from ascendjax.ops.calls import form_of, parse_call
+from ascendjax.ops.record import Arguments, Cells, GeneratorOptions, Output, TableOperation
 from ascendjax.vector.selection import Selection, plan_select, select, selected
+
+_MODE_COUNT = 3
+_MODE_WITH_SCALAR = 1
 
 
 def _plan(arguments: Arguments) -> Selection:
-    bits, src0, src1, mode = (arguments[k] for k in ("sel_mask", "src0", "src1", "sel_mode"))
-    return plan_select(bits, src0, src1, mode, form_of(arguments))
+    return plan_select(
+        arguments["sel_mask"],
+        arguments["src0"],
+        arguments["src1"],
+        arguments["sel_mode"],
+        form_of(arguments),
+    )
 
 
 def _outputs(arguments: Arguments) -> list[Output]:
-    _, lanes, buffers = _plan(arguments)
-    batch = np.broadcast_shapes(*(buffer.shape[:-1] for buffer in buffers))
-    return [Output(buffers[1].dtype, [(*batch, lanes.written)])]
+    call = _plan(arguments)
+    _, *sources = call.buffers
+    batch = np.broadcast_shapes(*(buffer.shape[:-1] for buffer in call.buffers))
+    return [Output(sources[0].dtype, [(*batch, call.lanes.written)])]
 
 
 def _golden(arguments: Arguments) -> list[np.ndarray]:
-    stream, lanes, buffers = _plan(arguments)
-    bits, *sources = map(np.asarray, buffers)
-    return [np.asarray(selected(lanes, stream.lane_by_lane(bits, lanes.count), *sources))]
+    call = _plan(arguments)
+    sel_mask, *sources = map(np.asarray, call.buffers)
+    choices = call.stream.lane_by_lane(sel_mask, call.lanes.count)
+    return [np.asarray(selected(call.lanes, choices, *sources))]
 
 
-def _generate(rng: random.Random, wishes: Wishes) -> Cells:
-    dtype = rng.choice(wishes.soc.product.select)
-    mode = rng.randrange(3) if wishes.soc.product.select_has_every_mode else 0
-    size, form = elementwise_form(rng, (dtype,))
-    scalar, sources = ({"src1": rng.randint(1, 100)}, 1) if mode == 1 else ({}, 2)
+def _generate(rng: random.Random, options: GeneratorOptions) -> Cells:
+    product = options.soc.product
+    dtype = rng.choice(product.select)
+    mode = rng.randrange(_MODE_COUNT) if product.select_has_every_mode else 0
+    size, form = random_rows.random_elementwise_form(rng, (dtype,))
+
+    attributes: Cells = {}
+    sources = 2
+    if mode == _MODE_WITH_SCALAR:
+        attributes["src1"] = rng.randint(1, 100)
+        sources = 1
+    attributes |= {"sel_mode": mode, **form, "soc": options.soc.name}
+    distributions = [random_rows.distribution_for(rng, options.data, dtype) for _ in range(sources)]
     return {
-        "input_dtypes": ("uint8", *[dtype] * sources),
-        "input_shapes": ((size // 8,), *[(size,)] * sources),
+        "input_dtypes": ("uint8",) + (dtype,) * sources,
+        "input_shapes": ((size // 8,),) + ((size,),) * sources,
         "output_dtypes": (dtype,),
-        "attributes": {**scalar, "sel_mode": mode, **form, "soc": wishes.soc.name},
-        **data_cells(ANY_BITS, *(data_for(rng, wishes.data, dtype) for _ in range(sources))),
+        "attributes": attributes,
+        **random_rows.distribution_cells([random_rows.FULL_RANGE, *distributions]),
     }
 
 
@@ -45,8 +64,8 @@ SELECT = TableOperation(
     name="select",
     function=select,
     tensors=("sel_mask", "src0", "src1"),
-    parse=call_parser(_outputs),
+    parse=functools.partial(parse_call, _outputs),
     golden=_golden,
     generate=_generate,
-    is_on=lambda product: product.select,
+    is_available_on=lambda product: product.select,
 )

@@ -1,5 +1,6 @@
-"""TransData."""
+"""The record of TransData."""
 
+import functools
 import math
 import random
 from collections.abc import Sequence
@@ -12,62 +13,72 @@ from ascendjax.core.words import Tensor
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.transdata import plan_trans_data, trans_data
-from ascendjax.ops import record
-from ascendjax.ops.calls import call_parser
-from ascendjax.ops.random_rows import data_cells, data_for, edgy_size
+from ascendjax.ops import random_rows
+from ascendjax.ops.calls import parse_call
 from ascendjax.ops.record import (
     Arguments,
     Cells,
+    GeneratorOptions,
     Operation,
     Output,
     Rule,
     TableOperation,
-    Wishes,
+    judge_by_function,
 )
 from ascendjax.verification.result import Verification
 
+_LARGEST_SHAPE = (18, 34, 3, 5, 8)
 
-def _stored(arguments: Arguments, side: str) -> StoredTensor:
-    move = plan_trans_data(**arguments)
-    data_format = as_enum(DataFormat, arguments[f"{side}_format"], f"{side}_format")
-    return StoredTensor(data_format, move.batch, move.shape, arguments["src"].dtype, pads_hw=True)
+
+def _storage(arguments: Arguments, format_keyword: str) -> StoredTensor:
+    """Check the call, and describe its tensor in the format of "src_format" or "dst_format"."""
+    plan = plan_trans_data(**arguments)
+    data_format = as_enum(DataFormat, arguments[format_keyword], format_keyword)
+    return StoredTensor(data_format, plan.batch, plan.shape, arguments["src"].dtype, pads_hw=True)
 
 
 def _outputs(arguments: Arguments) -> list[Output]:
-    dst = _stored(arguments, "dst")
+    dst = _storage(arguments, "dst_format")
+    # The device writes the padding of H*W too, so a shape that lacks it will not do.
     shapes = [shape for shape in dst.shapes if math.prod(shape) == math.prod(dst.shape)]
-    return [Output(dst.dtype, shapes, dst)]
+    return [Output(dst.dtype, shapes, storage=dst)]
 
 
 def _golden(arguments: Arguments) -> list[np.ndarray]:
-    return [_stored(arguments, "src").load(arguments["src"])]
+    """Return the source in logical order, which the output's `storage` then lays out."""
+    return [_storage(arguments, "src_format").load(arguments["src"])]
 
 
 def _judge(
     operation: Operation, actuals: Sequence[Tensor], arguments: Arguments, rule: Rule
 ) -> list[Verification]:
-    """Knowing the format sets pad lanes and the H*W tail apart from the data."""
+    """Judge with the format known, which sets pad lanes and the H*W tail apart from the data."""
     storage = {"data_format": arguments["dst_format"], "shape": arguments["shape"]}
     rule = Rule(rule.standard, storage | rule.options)
-    return record.judge_by_function(operation, actuals, arguments, rule)
+    return judge_by_function(operation, actuals, arguments, rule)
 
 
-def _generate(rng: random.Random, wishes: Wishes) -> Cells:
-    shape = tuple(edgy_size(rng, most) for most in (18, 34, 3, 5, 8))
+def _generate(rng: random.Random, options: GeneratorOptions) -> Cells:
+    shape = tuple(random_rows.random_size(rng, largest) for largest in _LARGEST_SHAPE)
     formats = ["NCDHW", rng.choice(("NDC1HWC0", "FRACTAL_Z_3D"))]
     rng.shuffle(formats)
-    dtype = rng.choice(wishes.soc.product.trans_data)
-    src, dst = (
-        StoredTensor(DataFormat[name], (), shape, as_dtype(dtype), pads_hw=True) for name in formats
-    )
-    attributes = {"src_format": formats[0], "dst_format": formats[1], "shape": shape}
+    src_format, dst_format = formats
+    dtype = rng.choice(options.soc.product.trans_data)
+    distribution = random_rows.distribution_for(rng, options.data, dtype)
+    src = StoredTensor(DataFormat[src_format], (), shape, as_dtype(dtype), pads_hw=True)
+    dst = StoredTensor(DataFormat[dst_format], (), shape, as_dtype(dtype), pads_hw=True)
     return {
         "input_dtypes": (dtype,),
         "input_shapes": (src.shape,),
         "output_dtypes": (dtype,),
         "output_shapes": (dst.shape,),
-        "attributes": attributes | {"soc": wishes.soc.name},
-        **data_cells(data_for(rng, wishes.data, dtype)),
+        "attributes": {
+            "src_format": src_format,
+            "dst_format": dst_format,
+            "shape": shape,
+            "soc": options.soc.name,
+        },
+        **random_rows.distribution_cells([distribution]),
     }
 
 
@@ -76,8 +87,8 @@ TRANS_DATA = TableOperation(
     function=trans_data,
     tensors=("src",),
     judge=_judge,
-    parse=call_parser(_outputs),
+    parse=functools.partial(parse_call, _outputs),
     golden=_golden,
     generate=_generate,
-    is_on=lambda product: product.trans_data,
+    is_available_on=lambda product: product.trans_data,
 )

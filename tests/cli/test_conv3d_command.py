@@ -59,7 +59,8 @@ def test_overflow_and_nan_in_users_data_are_not_errors(run, flag):
 
 def test_a_wrong_result_exits_1(run, monkeypatch):
     right = aj.conv3d
-    monkeypatch.setattr(aj, "conv3d", lambda *args, **keywords: right(*args, **keywords) * 1.01)
+    wrong = lambda *args, **keywords: right(*args, **keywords) * 1.01
+    monkeypatch.setattr("ascendjax.runs.file_jobs.conv3d.conv3d", wrong)
     assert "FAILED" in run(f"conv3d {SHAPES}", status=1)
 
 

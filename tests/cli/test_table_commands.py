@@ -17,7 +17,7 @@ import pytest
 
 import ascendjax as aj
 from ascendjax.io.runs.replay_folder import safe_name
-from ascendjax.runs.pool.row_runner import Runner
+from ascendjax.runs.pool.row_runner import RowRunner
 from tests.cli.tables import dump_goldens, files
 from tests.reference import conv, layouts
 from tests.support import DATA
@@ -213,15 +213,16 @@ def test_a_killed_validation_resumes_and_sees_changed_outputs(run, monkeypatch):
     Path("t.csv").write_text(SAMPLE)
     run("golden t.csv --out g")
     dump_goldens("g")
-    outcomes, seen = Runner.outcomes, []
+    run_rows = RowRunner.run
+    seen = []
 
     def watched(self, rows, work):
         seen.append(rows[0].name)
-        if seen.count("eight_bit") == 1 == (rows[0].name == "eight_bit"):
+        if rows[0].name == "eight_bit" and seen.count("eight_bit") == 1:
             raise KeyboardInterrupt
-        return outcomes(self, rows, work)
+        return run_rows(self, rows, work)
 
-    monkeypatch.setattr(Runner, "outcomes", watched)
+    monkeypatch.setattr(RowRunner, "run", watched)
     run("validate t.csv g --outputs out", status=130)
     os.truncate("out/strided_dyn_output_0.bin", 2)
     assert "5 passed, 1 failed" in run("validate t.csv g --outputs out", status=1)

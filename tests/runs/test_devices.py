@@ -12,18 +12,21 @@ import pytest
 import ascendjax as aj
 from ascendjax.conv.reference.launches import Launcher
 from ascendjax.io.tables.rows import write_table
-from ascendjax.ops.record import Wishes
-from ascendjax.runs.tables.cases import COLUMNS, generate_rows
+from ascendjax.ops.record import GeneratorOptions
+from ascendjax.runs.tables.generate import generate_rows, generated_columns
 from tests.support import DATA, in_a_fresh_process, refused
 
 OPERATIONS = ["conv3d", "conv3d_backprop_input", "conv3d_backprop_filter", "conv3d_transpose"]
 
 
 def check_a_table(folder, count=40):
-    root, devices, launches = Path(folder), jax.local_devices(), []
-    wishes = Wishes("L2", aj.get_soc("A2"), operator=True)
-    rows = generate_rows(count, 0, [*OPERATIONS, "compare"], wishes)
-    write_table(table := root / "cases.csv", COLUMNS, rows)
+    root = Path(folder)
+    devices = jax.local_devices()
+    table = root / "cases.csv"
+    options = GeneratorOptions("L2", aj.get_soc("A2"), operator=True)
+    rows = generate_rows(count, 0, [*OPERATIONS, "compare"], options)
+    write_table(table, generated_columns(options), rows)
+    launches = []
     launch = Launcher.__call__
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Launcher, "__call__", lambda s, w: launches.append(len(w)) or launch(s, w))

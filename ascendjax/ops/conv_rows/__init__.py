@@ -1,1 +1,5 @@
-"""Rows of every kind of convolution: reading them into cases, and making random ones."""
+"""Rows of every kind of convolution: reading them into cases, and generating random ones.
+
+`kernel.py` reads the rows of the chip's four operators, and `framework.py` those of the calls that
+frameworks make. Both finish in `case.py`. `generate.py` writes rows that `kernel.py` can read.
+"""

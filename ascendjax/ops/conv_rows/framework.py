@@ -1,6 +1,7 @@
-"""The rows of the convolution that frameworks call, and of its backward pass.
+"""Reading the rows of the convolution that frameworks call, and of its backward pass.
 
-Their attributes have PyTorch's meaning. A 1-D or 2-D row is a volume with its first sizes 1.
+Their attributes have PyTorch's meaning. A 1-D or 2-D row is computed as a volume whose depth, and
+perhaps height, is 1.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,188 +11,290 @@ import numpy as np
 
 from ascendjax.conv.problem import Conv3DProblem, transposed_problem
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints
-from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.errors import AscendError
 from ascendjax.cube.mode import FLOAT16, FLOAT32, MODES, CubeMode
 from ascendjax.io.tables.description import CaseDescription, InputSpec, Unmodelled
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
-from ascendjax.ops.conv_rows.recipes import Recipe, case_of, hf32_of, require_floats, slot_of
-from ascendjax.ops.record import Case, Output, Slot, TableOperation
+from ascendjax.ops.conv_rows.case import (
+    convolution_case,
+    hf32_mode_of,
+    require_known_attributes,
+    require_modelled_dtypes,
+)
+from ascendjax.ops.record import Case, Input, Output, TableOperation
+from ascendjax.ops.reference_spec import ReferenceSpec, shape_for_role
 
 _PLAIN_FORMATS = ("NONE", "ND", "NCL", "NCW", "NCHW", "NCDHW")
 _ATTRIBUTES = (
-    *("stride", "padding", "dilation", "transposed", "outputPadding", "output_padding", "groups"),
-    *("cubeMathType", "biasSizes", "outputMask", "enable_hf32"),
+    "stride",
+    "padding",
+    "dilation",
+    "transposed",
+    "outputPadding",
+    "output_padding",
+    "groups",
+    "cubeMathType",
+    "biasSizes",
+    "outputMask",
+    "enable_hf32",  # Some rows have this, though no call takes it.
 )
-"""`enable_hf32` stands in some rows, but no call takes it."""
-_KEEP_DTYPE, _ALLOW_DOWN_PRECISION, _USE_FP16, _USE_HF32, _USE_FP32_ADD = range(5)
+
+# The values of cubeMathType.
+_KEEP_DTYPE = 0
+_ALLOW_DOWN_PRECISION = 1
+_USE_FP16 = 2
+_USE_HF32 = 3
+_USE_FP32_ADD = 4
 
 
 class _Layer(NamedTuple):
+    """A framework's layer, which takes a tensor x and gives a tensor y."""
+
     problem: Conv3DProblem
-    """For a transposed layer, the convolution whose input gradient it is."""
+    """The convolution. For a transposed layer, it is the one whose input gradient the layer is."""
     is_transposed: bool
-    precisions: tuple[CubeMode, ...]
+    modes: tuple[CubeMode, ...]
+    """The modes in which the device may run it. The golden follows the first."""
     rank: int
+    """The number of axes that its tensors have in the table."""
 
     @property
-    def result_shape(self) -> Shape:
-        return self.problem.input_shape if self.is_transposed else self.problem.output_shape
+    def x_role(self) -> str:
+        """The role that x has in `problem`. A transposed layer runs that backwards."""
+        return "output" if self.is_transposed else "input"
 
     @property
-    def cast_types(self) -> tuple[np.dtype, ...]:
-        """Those of the operands on the cube, the golden's first."""
-        return tuple(dict.fromkeys(precision.dtype for precision in self.precisions))
+    def y_role(self) -> str:
+        """The role that y has in `problem`."""
+        return "input" if self.is_transposed else "output"
 
-    def in_table(self, volume: Shape) -> Shape:
-        return volume[:2] + volume[7 - self.rank :]
+    @property
+    def y_volume(self) -> Shape:
+        """The shape of y, with five axes."""
+        return shape_for_role(self.problem, self.y_role)
+
+    @property
+    def y_shape(self) -> Shape:
+        """The shape of y, with the table's number of axes."""
+        items, channels, *sizes = self.y_volume
+        spatial_axes = self.rank - 2
+        return (items, channels, *sizes[-spatial_axes:])
+
+    @property
+    def operand_dtypes(self) -> tuple[np.dtype, ...]:
+        """The types that the operands may have on the cube, with the golden's first."""
+        return tuple(dict.fromkeys(mode.operand_dtype for mode in self.modes))
 
 
 def parse_forward(operation: TableOperation, description: CaseDescription) -> Case:
-    x, weight, bias = _inputs(description, "an input and a weight", required=2)
-    assert x is not None
-    assert weight is not None
+    """Check a row of the forward call, and make a case of it."""
+    x, weight = _required_inputs(description, "an input and a weight", count=2)
+    bias = description.inputs[2] if len(description.inputs) > 2 else None
     layer = _layer(description, x, weight)
-    wanted = "input" if layer.is_transposed else "output"
-    recipe = Recipe(
-        "x", "weight", "bias", layer.problem, wanted, layer.precisions, layer.cast_types
+
+    parameters = {layer.x_role: "x", "weight": "weight"}
+    bias_input = None
+    if bias is not None:
+        parameters["bias"] = "bias"
+        bias_input = Input.from_spec("bias", bias)
+    spec = ReferenceSpec(
+        problem=layer.problem,
+        result=layer.y_role,
+        parameters=parameters,
+        modes=layer.modes,
+        output_dtypes=layer.operand_dtypes,
     )
-    slots = [_slot("x", x), _slot("weight", weight), bias and slot_of("bias", bias)]
-    output = _output(layer.in_table(layer.result_shape), layer.problem.dtype)
+    inputs = [_volume_input("x", x), _volume_input("weight", weight), bias_input]
+    output = _volume_output(layer.y_shape, layer.problem.dtype, spec)
     with description.blaming("input_shapes"):
-        return case_of(slots, [recipe], [output])
+        return convolution_case(inputs, [output])
 
 
 def parse_backward(operation: TableOperation, description: CaseDescription) -> Case:
-    grad, x, weight = _inputs(description, "gradOutput, an input and a weight", required=3)
-    assert grad is not None
-    assert x is not None
-    assert weight is not None
+    """Check a row of the backward call, and make a case of it."""
+    grad, x, weight = _required_inputs(description, "gradOutput, an input and a weight", count=3)
     layer = _layer(description, x, weight, grad)
     if description.attributes.get("cubeMathType") == _USE_FP32_ADD:
         raise Unmodelled("the vendor's backward pass refuses cubeMathType 4")
-    if grad.shape != (expected := layer.in_table(layer.result_shape)):
-        raise description.error("input_shapes", f"gradOutput must be {expected}, not {grad.shape}")
+    if grad.shape != layer.y_shape:
+        message = f"gradOutput must be {layer.y_shape}, not {grad.shape}"
+        raise description.error("input_shapes", message)
     with description.blaming("attributes"):
         mask = as_ints(description.attributes.get("outputMask", [1] * 3), "outputMask")
         if len(mask) != 3:
             raise AscendError(f"outputMask={list(mask)} must have three entries")
 
-    of_bias = StoredTensor(DataFormat.NCDHW, (), (grad.shape[1], 1, 1, 1, 1), grad.dtype)
+    inputs = [_volume_input("grad", grad), _volume_input("x", x), _volume_input("weight", weight)]
+    gradients = _gradient_outputs(layer, grad, x, weight)
     outputs = [
-        _output(x.shape, x.dtype),
-        _output(weight.shape, weight.dtype),
-        Output(grad.dtype, [grad.shape[1:2]], of_bias),
+        gradient if is_wanted else None for gradient, is_wanted in zip(gradients, mask, strict=True)
     ]
-    recipes = _gradients(layer, _volume(x.shape), [output.dtype for output in outputs])
-    slots = [_slot("grad", grad), _slot("x", x), _slot("weight", weight)]
     with description.blaming("input_shapes"):
-        return case_of(
-            slots,
-            [
-                recipe if is_wanted else None
-                for recipe, is_wanted in zip(recipes, mask, strict=True)
-            ],
-            [
-                output if is_wanted else None
-                for output, is_wanted in zip(outputs, mask, strict=True)
-            ],
-        )
+        return convolution_case(inputs, outputs)
 
 
-def _gradients(layer: _Layer, x_shape: Shape, dtypes: Sequence[np.dtype]) -> list[Recipe]:
-    """Of the input, the weight and the bias. One may also have passed through the cube's type."""
-    problem, is_transposed, precisions, _ = layer
-    narrower = [dtype for dtype in layer.cast_types if dtype != problem.dtype]
-    of_x, of_weight, of_bias = ((dtype, *narrower) for dtype in dtypes)
-    # A transposed layer's input is its convolution's output, so the two trade places.
-    wanted, (left, right) = ("output", ("grad", "x")) if is_transposed else ("input", ("x", "grad"))
-    # The bias's gradient is summed off the cube, so HF32 does not touch it.
-    n, channels, *sizes = layer.result_shape
-    summing = Conv3DProblem((n, 1, *sizes), (channels, 1, 1, 1, 1), dtype=problem.dtype)
-    off_the_cube = tuple(MODES[dtype] for dtype in (problem.dtype, *narrower))
+def _gradient_outputs(
+    layer: _Layer, grad: InputSpec, x: InputSpec, weight: InputSpec
+) -> list[Output]:
+    """Describe the gradients for x, for the weight and for the bias."""
+    problem = layer.problem
+    # Where the operands are cast for the cube, a gradient may have passed through that type too.
+    cast_dtypes = [dtype for dtype in layer.operand_dtypes if dtype != problem.dtype]
+    x_spec = ReferenceSpec(
+        problem=problem,
+        result=layer.x_role,
+        parameters={layer.y_role: "grad", "weight": "weight"},
+        modes=layer.modes,
+        output_dtypes=(x.dtype, *cast_dtypes),
+        shape=_volume(x.shape),
+    )
+    weight_spec = ReferenceSpec(
+        problem=problem,
+        result="weight",
+        parameters={layer.x_role: "x", layer.y_role: "grad"},
+        modes=layer.modes,
+        output_dtypes=(weight.dtype, *cast_dtypes),
+    )
+
+    # The bias's gradient is that of a 1x1x1 weight, for an input of one channel of ones. The chip
+    # adds it up off the cube, so HF32 does not touch it.
+    items, channels, *sizes = layer.y_volume
+    bias_volume = (channels, 1, 1, 1, 1)
+    bias_spec = ReferenceSpec(
+        problem=Conv3DProblem((items, 1, *sizes), bias_volume, dtype=problem.dtype),
+        result="weight",
+        parameters={"output": "grad"},
+        modes=tuple(MODES[dtype] for dtype in (problem.dtype, *cast_dtypes)),
+        output_dtypes=(grad.dtype, *cast_dtypes),
+    )
+    bias_storage = StoredTensor(DataFormat.NCDHW, (), bias_volume, grad.dtype)
     return [
-        Recipe("grad", "weight", None, problem, wanted, precisions, of_x, x_shape),
-        Recipe(left, right, None, problem, "weight", precisions, of_weight),
-        Recipe(None, "grad", None, summing, "weight", off_the_cube, of_bias),
+        _volume_output(x.shape, x.dtype, x_spec),
+        _volume_output(weight.shape, weight.dtype, weight_spec),
+        Output(grad.dtype, [(channels,)], bias_storage, reference_spec=bias_spec),
     ]
 
 
-def _inputs(description: CaseDescription, needs: str, required: int) -> list[InputSpec | None]:
-    specs = [*description.inputs, None, None, None][:3]
-    if not all(specs[:required]) or any(description.inputs[3:]):
+def _required_inputs(description: CaseDescription, needs: str, count: int) -> list[InputSpec]:
+    """Return the first `count` inputs, after checking the types and formats of all tensors."""
+    required = [spec for spec in description.inputs[:count] if spec is not None]
+    if len(required) < count or any(description.inputs[3:]):
         raise description.error("input_shapes", f"the inputs must be {needs}, and three at most")
-    require_floats(*specs)
-    for stored_as in [s.stored_as for s in specs if s] + [s.stored_as for s in description.outputs]:
-        if (name := str(stored_as.data_format).upper()) not in _PLAIN_FORMATS:
+    require_modelled_dtypes(description.inputs)
+    formats = [spec.stored_as.data_format for spec in description.inputs if spec is not None]
+    formats += [spec.stored_as.data_format for spec in description.outputs]
+    for data_format in formats:
+        name = str(data_format).upper()
+        if name not in _PLAIN_FORMATS:
             raise Unmodelled(f"the format {name} is not modelled here; use NCL, NCHW or NCDHW")
-    return specs
+    return required
 
 
 def _layer(
-    description: CaseDescription, x: InputSpec, weight: InputSpec, *others: InputSpec
+    description: CaseDescription, x: InputSpec, weight: InputSpec, grad: InputSpec | None = None
 ) -> _Layer:
-    attributes, rank = description.attributes, len(x.shape)
-    if not 3 <= rank == len(weight.shape) <= 5:
+    """Read the layer from the row's attributes, and from its tensors' shapes and types."""
+    attributes = description.attributes
+    rank = len(x.shape)
+    if rank not in (3, 4, 5) or len(weight.shape) != rank:
         message = f"the input {x.shape} and the weight {weight.shape} need 3, 4 or 5 axes each"
         raise description.error("input_shapes", message)
-    dtypes = {spec.dtype for spec in (x, weight, *others)}
-    dtype = x.dtype if len(dtypes) == 1 else FLOAT32.dtype
+    # Tensors of mixed types are all widened to float32.
+    dtypes = {spec.dtype for spec in (x, weight, grad) if spec is not None}
+    dtype = x.dtype if len(dtypes) == 1 else FLOAT32.operand_dtype
+
     with description.blaming("attributes"):
-        if unknown := [repr(name) for name in attributes if name not in _ATTRIBUTES]:
-            raise AscendError(f"unknown attribute {listed(unknown)}; use {listed(_ATTRIBUTES)}")
-        stride, dilation = (_per_axis(attributes, key, rank, 1) for key in ("stride", "dilation"))
-        padding = _per_axis(attributes, "padding", rank, 0, may_be_pairs=True)
-        key = "outputPadding" if "outputPadding" in attributes else "output_padding"
+        require_known_attributes(attributes, _ATTRIBUTES)
+        stride = _along_dhw(attributes, "stride", rank, default=1)
+        dilation = _along_dhw(attributes, "dilation", rank, default=1)
+        padding = _along_dhw(attributes, "padding", rank, default=0, may_be_pairs=True)
         is_transposed = as_flag(attributes.get("transposed", False), "transposed")
-        extra = _per_axis(attributes, key, rank, 0) if is_transposed else ()
+        output_padding: Sequence[int] = ()
+        if is_transposed:
+            name = "outputPadding" if "outputPadding" in attributes else "output_padding"
+            output_padding = _along_dhw(attributes, name, rank, default=0)
         groups = as_int(attributes.get("groups", 1), "groups", low=1)
-        precisions = _precisions(description, dtype)
+        modes = _possible_modes(description, dtype)
+
     with description.blaming("input_shapes"):
-        shapes = _volume(x.shape), _volume(weight.shape)
         if is_transposed:
             problem = transposed_problem(
-                *shapes, stride, padding, extra, dilation, dtype, groups, False
+                _volume(x.shape),
+                _volume(weight.shape),
+                stride=stride,
+                padding=padding,
+                output_padding=output_padding,
+                dilation=dilation,
+                dtype=dtype,
+                groups=groups,
+                hf32=False,
             )
         else:
-            problem = Conv3DProblem(*shapes, stride, padding, dilation, dtype, groups=groups)
-    return _Layer(problem, is_transposed, precisions, rank)
+            problem = Conv3DProblem(
+                _volume(x.shape),
+                _volume(weight.shape),
+                stride=stride,
+                padding=padding,
+                dilation=dilation,
+                dtype=dtype,
+                groups=groups,
+            )
+    return _Layer(problem=problem, is_transposed=is_transposed, modes=modes, rank=rank)
 
 
-def _precisions(description: CaseDescription, dtype: np.dtype) -> tuple[CubeMode, ...]:
-    own, hf32 = MODES[dtype], hf32_of(description.soc)
+def _possible_modes(description: CaseDescription, dtype: np.dtype) -> tuple[CubeMode, ...]:
+    """Return the modes in which the cube may run data of this type, by the row's cubeMathType."""
+    plain = MODES[dtype]
+    is_float32 = plain is FLOAT32
     if "cubeMathType" not in description.attributes:
         # PyTorch allows HF32 unless it was told otherwise, which a table does not record.
-        return (hf32, own) if own is FLOAT32 else (own,)
-    mode = as_int(
-        description.attributes["cubeMathType"], "cubeMathType", _KEEP_DTYPE, _USE_FP32_ADD
-    )
-    if mode == _USE_FP16 and own is not FLOAT16:
+        return (hf32_mode_of(description.soc), plain) if is_float32 else (plain,)
+
+    given = description.attributes["cubeMathType"]
+    math_type = as_int(given, "cubeMathType", _KEEP_DTYPE, _USE_FP32_ADD)
+    if is_float32 and math_type in (_ALLOW_DOWN_PRECISION, _USE_HF32):
+        return (hf32_mode_of(description.soc),)
+    if is_float32 and math_type == _USE_FP16:
+        return (FLOAT16,)
+    if plain is not FLOAT16 and math_type == _USE_FP16:
         # For bfloat16 the vendor calls this unsupported, and still tests it.
-        return (FLOAT16,) if own is FLOAT32 else (own, FLOAT16)
-    return (hf32,) if own is FLOAT32 and mode in (_ALLOW_DOWN_PRECISION, _USE_HF32) else (own,)
+        return (plain, FLOAT16)
+    return (plain,)
 
 
-def _per_axis(
-    attributes: Mapping[str, object], key: str, rank: int, neutral: int, may_be_pairs: bool = False
+def _along_dhw(
+    attributes: Mapping[str, object], name: str, rank: int, default: int, may_be_pairs: bool = False
 ) -> Shape:
-    """For D, H and W, from one entry for all of the row's axes or one for each."""
-    given, axes = attributes.get(key, neutral), rank - 2
-    values = as_ints([given] if isinstance(given, int) else given, key)
+    """Return an attribute's entries for D, H and W. An axis that the row lacks gets `default`.
+
+    The row gives one entry for all its axes, one for each, or if `may_be_pairs`, two for each.
+    """
+    given = attributes.get(name, default)
+    values = as_ints([given] if isinstance(given, int) else given, name)
+    axes = rank - 2
+    absent_axes = 3 - axes
     if may_be_pairs and len(values) == 2 * axes:
-        return (neutral,) * (6 - len(values)) + values
-    if len(values) not in (1, axes):
-        raise AscendError(f"{key}={list(values)} must have an entry for each of {axes} axes")
-    return (neutral,) * (3 - axes) + values * (axes // len(values))
+        return (default, default) * absent_axes + values
+    if len(values) == 1:
+        values *= axes
+    if len(values) != axes:
+        raise AscendError(f"{name}={list(values)} must have an entry for each of {axes} axes")
+    return (default,) * absent_axes + values
 
 
 def _volume(shape: Shape) -> Shape:
+    """Give a shape five axes, by putting sizes of 1 after its channels."""
     return shape[:2] + (1,) * (5 - len(shape)) + shape[2:]
 
 
-def _slot(name: str, spec: InputSpec) -> Slot:
-    return slot_of(name, spec, StoredTensor(DataFormat.NCDHW, (), _volume(spec.shape), spec.dtype))
+def _volume_input(parameter: str, spec: InputSpec) -> Input:
+    """Describe an input whose file has the table's shape, and which is read as a volume."""
+    storage = StoredTensor(DataFormat.NCDHW, (), _volume(spec.shape), spec.dtype)
+    return Input.from_spec(parameter, spec, storage)
 
 
-def _output(shape: Shape, dtype: np.dtype) -> Output:
-    return Output(dtype, [shape], StoredTensor(DataFormat.NCDHW, (), _volume(shape), dtype))
+def _volume_output(shape: Shape, dtype: np.dtype, spec: ReferenceSpec) -> Output:
+    """Describe an output whose file has the table's shape, and which is computed as a volume."""
+    storage = StoredTensor(DataFormat.NCDHW, (), _volume(shape), dtype)
+    return Output(dtype, [shape], storage, reference_spec=spec)

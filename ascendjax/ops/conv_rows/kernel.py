@@ -1,4 +1,7 @@
-"""The rows of the four operators: forward, the two gradients, and transposed."""
+"""Reading the rows of the chip's four operators: forward, the two gradients, and transposed.
+
+Tensors go by their roles in the forward convolution, as `reference_spec.py` explains.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,155 +9,232 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.problem import Conv3DProblem, Padding, transposed_problem
+from ascendjax.conv.problem import Conv3DProblem, Padding, mode_of, transposed_problem
 from ascendjax.core.args import Shape, as_enum, as_flag, as_int, as_ints
-from ascendjax.core.errors import AscendError, listed
-from ascendjax.io.tables.description import CaseDescription, InputSpec, StoredAs, Unmodelled
+from ascendjax.core.errors import AscendError
+from ascendjax.io.tables.description import CaseDescription, InputSpec, Unmodelled
 from ascendjax.layout.convert import checked_groups, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
 from ascendjax.layout.stored import StoredTensor
-from ascendjax.ops.conv_rows.recipes import Recipe, case_of, hf32_of, require_floats, slot_of
-from ascendjax.ops.record import Case, Output, Slot, TableOperation
+from ascendjax.ops.conv_rows.case import (
+    convolution_case,
+    require_known_attributes,
+    require_modelled_dtypes,
+)
+from ascendjax.ops.record import Case, Input, Output, TableOperation
+from ascendjax.ops.reference_spec import OPERAND_ROLES, ReferenceSpec, shape_for_role
 
-_ATTRIBUTES = (
-    *("strides", "pads", "dilations", "data_format", "enable_hf32"),
-    *("groups", "offset_x", "pad_mode", "padding"),
+_COMMON_ATTRIBUTES = (
+    "strides",
+    "pads",
+    "dilations",
+    "data_format",
+    "enable_hf32",
+    "groups",
+    "offset_x",
+    "pad_mode",
+    "padding",
 )
 
 
-class Kind(NamedTuple):
-    """One operator. Its tensors go by their parts in the forward convolution."""
+class Operator(NamedTuple):
+    """The form of one operator's rows."""
 
     inputs: tuple[str, ...]
-    """In the table's order. "sizes" holds the result's shape, and so does the first attribute."""
-    wanted: str
-    own_attributes: tuple[str, ...] = ()
+    """The roles of its inputs, in the table's order. "sizes" is a tensor of the result's shape."""
+    result: str
+    """The role of its output."""
+    sizes_attribute: str | None = None
+    """The attribute that gives the result's shape, since a table has no values for "sizes"."""
+    is_transposed: bool = False
 
     @property
-    def operands(self) -> list[str]:
-        """In the order of a `Reference`."""
-        order = ("output", "weight") if self.wanted == "input" else ("input", "weight", "output")
-        return [name for name in order if name != self.wanted]
+    def operands(self) -> tuple[str, str]:
+        """The roles of the two tensors that it multiplies."""
+        return OPERAND_ROLES[self.result]
+
+    @property
+    def attributes(self) -> list[str]:
+        """The names of all attributes that its rows may have."""
+        names = list(_COMMON_ATTRIBUTES)
+        if self.sizes_attribute is not None:
+            names.append(self.sizes_attribute)
+        if self.is_transposed:
+            names.append("output_padding")
+        return names
 
 
-FORWARD = Kind(("input", "weight", "bias"), "output")
-BACKPROP_INPUT = Kind(("sizes", "weight", "output"), "input", ("input_size",))
-BACKPROP_FILTER = Kind(("input", "sizes", "output"), "weight", ("filter_size",))
-TRANSPOSE = Kind(("sizes", "output", "weight", "bias"), "input", ("input_size", "output_padding"))
+FORWARD = Operator(inputs=("input", "weight", "bias"), result="output")
+BACKPROP_INPUT = Operator(
+    inputs=("sizes", "weight", "output"), result="input", sizes_attribute="input_size"
+)
+BACKPROP_FILTER = Operator(
+    inputs=("input", "sizes", "output"), result="weight", sizes_attribute="filter_size"
+)
+TRANSPOSE = Operator(
+    inputs=("sizes", "output", "weight", "bias"),
+    result="input",
+    sizes_attribute="input_size",
+    is_transposed=True,
+)
 
 
-def parse(kind: Kind, operation: TableOperation, description: CaseDescription) -> Case:
-    specs, attributes = _inputs(kind, description), description.attributes
+def parse_row(operator: Operator, operation: TableOperation, description: CaseDescription) -> Case:
+    """Check a row of one of the four operators, and make a case of it."""
+    specs = _input_specs(operator, description)
     with description.blaming("attributes"):
-        if unknown := [repr(k) for k in attributes if k not in _ATTRIBUTES + kind.own_attributes]:
-            known = listed(_ATTRIBUTES + kind.own_attributes)
-            raise AscendError(f"unknown attribute {listed(unknown)}; use {known}")
-        groups = as_int(attributes.get("groups", 1), "groups", low=1)
-    stored = {
-        name: _input_storage(
-            description, kind.inputs.index(name), specs[name], groups if name == "weight" else 1
-        )
-        for name in kind.operands
-    }
-    problem, sizes = _problem(kind, description, stored, groups)
-    output = _output_storage(kind, description, problem, stored[kind.operands[0]])
+        require_known_attributes(description.attributes, operator.attributes)
+        groups = as_int(description.attributes.get("groups", 1), "groups", low=1)
 
-    slots: list[Slot | None] = [None] * len(description.inputs)
-    for name, spec in specs.items():
-        slot = slot_of(name, spec, stored.get(name))
-        slots[kind.inputs.index(name)] = slot._replace(contents=sizes) if name == "sizes" else slot
-    precision = hf32_of(description.soc) if problem.hf32 else problem.precision
-    left, right = kind.operands
-    recipe = Recipe(left, right, "bias", problem, kind.wanted, (precision,))
+    storages = {}
+    for role in operator.operands:
+        index = operator.inputs.index(role)
+        own_groups = groups if role == "weight" else 1
+        storages[role] = _input_storage(description, index, specs[role], own_groups)
+    problem, sizes = _problem_and_sizes(operator, description, storages, groups)
+
+    # The operators have no function that names their inputs, so each is named for its role.
+    inputs: list[Input | None] = [None] * len(description.inputs)
+    for role, spec in specs.items():
+        tensor = Input.from_spec(role, spec, storages.get(role))
+        if role == "sizes":
+            tensor = tensor._replace(fixed_values=sizes)
+        inputs[operator.inputs.index(role)] = tensor
+    reference_spec = ReferenceSpec(
+        problem=problem,
+        result=operator.result,
+        parameters={role: role for role in specs if role != "sizes"},
+        modes=(mode_of(problem, description.soc),),
+    )
+    storage = _output_storage(operator, description, problem, storages[operator.operands[0]])
+    output = Output(storage.dtype, storage.shapes, storage, reference_spec=reference_spec)
     with description.blaming("input_shapes"):
-        return case_of(slots, [recipe], [Output(output.dtype, output.shapes, output)])
+        return convolution_case(inputs, [output])
 
 
-def _inputs(kind: Kind, description: CaseDescription) -> dict[str, InputSpec]:
-    specs = {k: spec for k, spec in zip(kind.inputs, description.inputs, strict=False) if spec}
-    if not specs.keys() >= set(kind.operands):
-        needs = "an input and a filter" if kind is FORWARD else f"{len(kind.inputs[:3])} inputs"
+def _input_specs(operator: Operator, description: CaseDescription) -> dict[str, InputSpec]:
+    """Return the row's inputs by role, after checking that they are complete and modelled."""
+    specs = {
+        role: spec
+        for role, spec in zip(operator.inputs, description.inputs, strict=False)
+        if spec is not None
+    }
+    if any(role not in specs for role in operator.operands):
+        needs = "an input and a filter" if operator is FORWARD else "3 inputs"
         raise description.error("input_shapes", f"this convolution needs {needs}")
-    left, right, bias = (specs.get(name) for name in (*kind.operands, "bias"))
-    assert left is not None
-    assert right is not None
-    require_floats(left, right)
-    if (offset := description.attributes.get("offset_x", 0)) != 0:
+
+    first, second = (specs[role] for role in operator.operands)
+    require_modelled_dtypes([first, second])
+    offset = description.attributes.get("offset_x", 0)
+    if offset != 0:
         raise Unmodelled(f"offset_x={offset!r} is not modelled")
-    if left.dtype != right.dtype:
-        raise Unmodelled(f"Conv3D of {left.dtype} with {right.dtype} is not modelled")
-    if bias is not None and bias.dtype not in (left.dtype, np.float32):
-        raise Unmodelled(f"a {bias.dtype} bias with {left.dtype} data is not modelled")
-    if any(description.inputs[len(kind.inputs) :]):
+    if first.dtype != second.dtype:
+        raise Unmodelled(f"Conv3D of {first.dtype} with {second.dtype} is not modelled")
+    bias = specs.get("bias")
+    if bias is not None and bias.dtype not in (first.dtype, np.float32):
+        raise Unmodelled(f"a {bias.dtype} bias with {first.dtype} data is not modelled")
+    if any(description.inputs[len(operator.inputs) :]):
         raise Unmodelled("scale and offset inputs are not modelled")
-    if "sizes" in specs and (specs["sizes"].shape != (5,) or specs["sizes"].dtype.kind != "i"):
-        raise description.error("input_shapes", f"{kind.own_attributes[0]} must be five integers")
+    sizes = specs.get("sizes")
+    if sizes is not None and (sizes.shape != (5,) or sizes.dtype.kind != "i"):
+        raise description.error("input_shapes", f"{operator.sizes_attribute} must be five integers")
     return specs
 
 
-def _problem(
-    kind: Kind, description: CaseDescription, stored: Mapping[str, StoredTensor], groups: int
+def _problem_and_sizes(
+    operator: Operator,
+    description: CaseDescription,
+    storages: Mapping[str, StoredTensor],
+    groups: int,
 ) -> tuple[Conv3DProblem, Shape]:
-    """The forward convolution, and what the tensor of sizes holds."""
-    attributes, dtype = description.attributes, stored[kind.operands[0]].dtype
-    shapes, sizes = {name: storage.logical for name, storage in stored.items()}, Shape()
+    """Return the forward convolution behind the row, and the values of its tensor of sizes."""
+    attributes = description.attributes
+    dtype = storages[operator.operands[0]].dtype
+    shapes = {role: storage.logical for role, storage in storages.items()}
+    sizes: Shape = ()
     with description.blaming("attributes"):
-        stride, dilation = (_along_dhw(attributes, key, 1) for key in ("strides", "dilations"))
-        padding, extra = _padding(attributes), _along_dhw(attributes, "output_padding", 0)
-        hf32 = as_flag(attributes.get("enable_hf32", False), "enable_hf32") and dtype == np.float32
-        if kind is not FORWARD:
-            name = kind.own_attributes[0]
+        stride = _along_dhw(attributes, "strides", default=1)
+        dilation = _along_dhw(attributes, "dilations", default=1)
+        padding = _padding(attributes)
+        output_padding = _along_dhw(attributes, "output_padding", default=0)
+        allows_hf32 = as_flag(attributes.get("enable_hf32", False), "enable_hf32")
+        hf32 = allows_hf32 and dtype == np.float32
+        name = operator.sizes_attribute
+        if name is not None:
             sizes = as_ints(attributes.get(name), name)
             if len(sizes) != 5:
                 raise AscendError(f"{name}={list(sizes)} must have five entries")
-            shapes[kind.wanted] = logical_shape(name, sizes, _format_of_sizes(kind, description))
+            sizes_format = _format_of_sizes(operator, description)
+            shapes[operator.result] = logical_shape(name, sizes, sizes_format)
+
     with description.blaming("input_shapes"):
         problem = Conv3DProblem(
             shapes["input"],
             shapes["weight"],
-            stride,
-            padding,
-            dilation,
-            dtype,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            dtype=dtype,
             groups=groups,
             hf32=hf32,
         )
         given = shapes.get("output", problem.output_shape)
-        steps = stride, problem.padding, extra, dilation, dtype, groups, hf32
-        fits = given == problem.output_shape or (
-            kind is TRANSPOSE and transposed_problem(given, shapes["weight"], *steps) == problem
-        )
+        fits = given == problem.output_shape
+        if not fits and operator.is_transposed:
+            # Output padding can make the result so large that more outputs would fit in it.
+            fits = problem == transposed_problem(
+                given,
+                problem.weight_shape,
+                stride=stride,
+                padding=problem.padding,
+                output_padding=output_padding,
+                dilation=dilation,
+                dtype=dtype,
+                groups=groups,
+                hf32=hf32,
+            )
         if not fits:
-            index = kind.inputs.index("output")
+            index = operator.inputs.index("output")
             raise AscendError(
                 f"the other sizes make tensor {index} {problem.output_shape}, not {given}"
             )
     return problem, sizes
 
 
-def _format_of_sizes(kind: Kind, description: CaseDescription) -> DataFormat:
-    """The result's format before it was blocked."""
+def _format_of_sizes(operator: Operator, description: CaseDescription) -> DataFormat:
+    """Return the order of the axes in the sizes: the result's format before it was blocked."""
     stored_as = description.output(0).stored_as
-    by_attribute = description.attributes.get("data_format") if kind.wanted == "input" else None
-    formats = map(_volume_format, (stored_as.data_format, stored_as.original_format, by_attribute))
-    return next((f for f in formats if f and not LAYOUTS[f].is_blocked), DataFormat.NCDHW)
+    names = [stored_as.data_format, stored_as.original_format]
+    if operator.result == "input":
+        names.append(description.attributes.get("data_format"))
+    for name in names:
+        data_format = _volume_format(name)
+        if data_format is not None and not LAYOUTS[data_format].is_blocked:
+            return data_format
+    return DataFormat.NCDHW
 
 
-def _along_dhw(attributes: Mapping[str, object], key: str, neutral: int) -> Shape:
+def _along_dhw(attributes: Mapping[str, object], name: str, default: int) -> Shape:
+    """Return the entries for D, H and W of an attribute that has one for each of five axes.
+
+    Those for N and C must be `default`, and no entry may be less.
+    """
     order = str(attributes.get("data_format", "NCDHW")).upper()
     if sorted(order) != sorted("NCDHW"):
         raise AscendError(f"data_format={order!r} must be NCDHW or NDHWC")
-    values = as_ints(attributes.get(key, [neutral] * 5), key)
-    by_axis = dict(zip(order, values, strict=False))
-    if len(values) != 5 or not by_axis["N"] == by_axis["C"] == min(values) == neutral:
-        raise AscendError(
-            f"{key}={list(values)} must have five {'positive ' * neutral}entries in {order} order, "
-            f"{neutral} for N and C"
-        )
-    return tuple(by_axis[axis] for axis in "DHW")
+    values = as_ints(attributes.get(name, [default] * 5), name)
+    if len(values) == 5:
+        by_axis = dict(zip(order, values, strict=True))
+        if by_axis["N"] == default and by_axis["C"] == default and min(values) >= default:
+            return by_axis["D"], by_axis["H"], by_axis["W"]
+    entries = "positive entries" if default > 0 else "entries"
+    raise AscendError(
+        f"{name}={list(values)} must have five {entries} in {order} order, {default} for N and C"
+    )
 
 
 def _padding(attributes: Mapping[str, object]) -> Padding:
+    """Return the row's padding as `Conv3DProblem` takes it: a name, or a size for each side."""
     mode = str(attributes.get("pad_mode") or attributes.get("padding") or "SPECIFIC").upper()
     if mode in ("SAME", "SAME_UPPER", "SAME_LOWER", "VALID"):
         return mode.removesuffix("_UPPER")
@@ -167,37 +247,49 @@ def _padding(attributes: Mapping[str, object]) -> Padding:
 
 
 def _volume_format(name: object) -> DataFormat | None:
-    """None if the table leaves it open."""
-    data_format = DataFormat.ND if name is None else as_enum(DataFormat, name, "a format")
-    if data_format is not DataFormat.ND and len(LAYOUTS[data_format].axes) != 5:
+    """Return the five-axis format that a table names, or None if it gives none or ND."""
+    if name is None:
+        return None
+    data_format = as_enum(DataFormat, name, "a format")
+    if data_format is DataFormat.ND:
+        return None
+    if len(LAYOUTS[data_format].axes) != 5:
         raise AscendError(f"{data_format.name} is not a format for volumes")
-    return None if data_format is DataFormat.ND else data_format
+    return data_format
 
 
-def _lanes(dtype: np.dtype, shape: Shape | None, usual: int) -> int:
-    """Tables give float32 blocks of either 8 or 16."""
-    return shape[-1] if dtype == np.float32 and shape and shape[-1] in (8, 16) else usual
+def _c0(dtype: np.dtype, stored_shape: Shape | None, default: int) -> int:
+    """Return the channels in a block. Tables give float32 blocks of either 8 or 16."""
+    if dtype == np.float32 and stored_shape and stored_shape[-1] in (8, 16):
+        return stored_shape[-1]
+    return default
 
 
 def _input_storage(
     description: CaseDescription, index: int, spec: InputSpec, groups: int
 ) -> StoredTensor:
-    stored_as: StoredAs = spec.stored_as
+    """Work out the format and the logical shape of the row's input number `index`."""
     with description.blaming("input_formats"):
-        stored = plain = _volume_format(stored_as.data_format) or DataFormat.NCDHW
-    shape: Shape | None = spec.shape
-    part = "input_shapes"
-    if LAYOUTS[stored].is_blocked:
+        data_format = _volume_format(spec.stored_as.data_format) or DataFormat.NCDHW
+    if LAYOUTS[data_format].is_blocked:
+        # A blocked shape hides the real sizes, so they come from the "original" columns.
         with description.blaming("input_ori_formats"):
-            plain = _volume_format(stored_as.original_format) or DataFormat.NCDHW
-        shape, part = stored_as.original_shape, "input_ori_shapes"
-    lanes = _lanes(spec.dtype, spec.shape, default_c0(spec.dtype))
-    with description.blaming(part):
-        if shape is None or len(shape) != 5:
-            raise AscendError(f"tensor {index} needs five sizes in {plain.name}, not {shape}")
-        storage = _storage(
-            stored, logical_shape("the row", shape, plain), spec.dtype, lanes, groups
-        )
+            plain_format = _volume_format(spec.stored_as.original_format) or DataFormat.NCDHW
+        plain_shape = spec.stored_as.original_shape
+        shape_column = "input_ori_shapes"
+    else:
+        plain_format = data_format
+        plain_shape = spec.shape
+        shape_column = "input_shapes"
+
+    c0 = _c0(spec.dtype, spec.shape, default_c0(spec.dtype))
+    with description.blaming(shape_column):
+        if plain_shape is None or len(plain_shape) != 5:
+            raise AscendError(
+                f"tensor {index} needs five sizes in {plain_format.name}, not {plain_shape}"
+            )
+        shape = logical_shape("the row", plain_shape, plain_format)
+        storage = _storage(data_format, shape, spec.dtype, c0, groups)
     if spec.shape not in storage.shapes:
         message = f"tensor {index} is {storage.shape} in its format, not {spec.shape}"
         raise description.error("input_shapes", message)
@@ -205,27 +297,34 @@ def _input_storage(
 
 
 def _output_storage(
-    kind: Kind, description: CaseDescription, problem: Conv3DProblem, left: StoredTensor
+    operator: Operator, description: CaseDescription, problem: Conv3DProblem, first: StoredTensor
 ) -> StoredTensor:
-    """By default, in the format of the first operand."""
-    _, shape, stored_as = description.output(0)
-    usual, dtype, groups = left.data_format, problem.dtype, 1
-    is_blocked = LAYOUTS[usual].is_blocked
-    if kind.wanted == "weight":
-        usual = DataFormat.FRACTAL_Z_3D if is_blocked else DataFormat.NCDHW
-        dtype, groups = np.dtype("float32"), problem.groups
-    lanes = _lanes(dtype, shape, left.lanes if is_blocked else problem.precision.c0)
+    """Work out how the output is stored. Unless the row says, it is like the `first` operand."""
+    is_blocked = LAYOUTS[first.data_format].is_blocked
+    if operator.result == "weight":
+        default_format = DataFormat.FRACTAL_Z_3D if is_blocked else DataFormat.NCDHW
+        dtype = np.dtype("float32")
+        groups = problem.groups
+    else:
+        default_format = first.data_format
+        dtype = problem.dtype
+        groups = 1
+
+    spec = description.output(0)
+    c0 = _c0(dtype, spec.shape, first.lanes if is_blocked else problem.precision.c0)
     with description.blaming("output_formats"):
-        data_format = _volume_format(stored_as.data_format) or usual
-        return _storage(data_format, getattr(problem, f"{kind.wanted}_shape"), dtype, lanes, groups)
+        data_format = _volume_format(spec.stored_as.data_format) or default_format
+        return _storage(data_format, shape_for_role(problem, operator.result), dtype, c0, groups)
 
 
 def _storage(
-    data_format: DataFormat, shape: Shape, dtype: np.dtype, lanes: int, groups: int
+    data_format: DataFormat, shape: Shape, dtype: np.dtype, c0: int, groups: int
 ) -> StoredTensor:
-    plain = StoredTensor(data_format, (), shape, dtype)
+    """Describe a tensor, with `c0` and `groups` only where its format depends on them."""
+    storage = StoredTensor(data_format, (), shape, dtype)
     if data_format is DataFormat.FRACTAL_Z_3D:
-        plain = dataclasses.replace(
-            plain, groups=checked_groups("the row", groups, [data_format], shape, lanes)
-        )
-    return dataclasses.replace(plain, c0=lanes) if LAYOUTS[data_format].is_blocked else plain
+        groups = checked_groups("the row", groups, [data_format], shape, c0)
+        storage = dataclasses.replace(storage, groups=groups)
+    if LAYOUTS[data_format].is_blocked:
+        storage = dataclasses.replace(storage, c0=c0)
+    return storage

@@ -1,1 +1,12 @@
-"""Spreading the rows of a table over processes, accelerators and machines."""
+"""Spreading a table's rows over machines, processes and accelerators, whatever is done to them.
+
+From the outside in:
+
+1. `cluster.py` gives each machine's process its share of the rows.
+2. `worker_processes.py` hands that share out to worker processes, a few rows at a time.
+3. `row_runner.py` takes rows through their work inside one process, and turns errors into records.
+4. `shared_launches.py` lets many small rows share each launch on an accelerator.
+
+A process that only hands out rows starts much sooner without JAX. So the first three import it,
+and whatever needs it, only inside the functions that use it.
+"""

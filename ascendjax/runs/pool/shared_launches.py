@@ -1,10 +1,9 @@
 """Letting many cases share each launch on the accelerators."""
 
-import functools
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -14,60 +13,82 @@ from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.errors import AscendError
 
 _Result = TypeVar("_Result")
-_Request = tuple[Correlation, Future[np.ndarray]]
 
-_PACKAGES = {"gpu": "ascendjax[cuda]", "tpu": "jax[tpu]"}
+_PACKAGE_FOR_PLATFORM = {"gpu": "ascendjax[cuda]", "tpu": "jax[tpu]"}
+
+
+class _Request(NamedTuple):
+    """The sums that one task is waiting for."""
+
+    work: Correlation
+    answer: Future[np.ndarray]
 
 
 def launcher_for(device: str | Sequence[jax.Device]) -> Launcher:
-    """For "gpu", "tpu", or the devices themselves."""
-    try:
-        found = jax.local_devices(backend=device) if isinstance(device, str) else list(device)
-    except RuntimeError:
-        package = _PACKAGES[str(device)]
-        raise AscendError(
-            f'device={device!r}: JAX finds none here; pip install "{package}", or use cpu.'
-        ) from None
-    devices: tuple[jax.Device, ...] = tuple(found)
+    """Return a launcher for "gpu", for "tpu", or for the given devices."""
+    if isinstance(device, str):
+        try:
+            devices = tuple(jax.local_devices(backend=device))
+        except RuntimeError:
+            package = _PACKAGE_FOR_PLATFORM[device]
+            raise AscendError(
+                f'device={device!r}: JAX finds none here; pip install "{package}", or use cpu.'
+            ) from None
+    else:
+        devices = tuple(device)
     if not devices or not all(isinstance(each, jax.Device) for each in devices):
         raise AscendError(f"device={device!r} must be cpu, gpu, tpu or a list of JAX devices.")
-    return Launcher(devices, np.dtype("float32" if devices[0].platform == "tpu" else "float64"))
+    # A TPU has no float64.
+    dtype = "float32" if devices[0].platform == "tpu" else "float64"
+    return Launcher(devices, np.dtype(dtype))
 
 
-def run_together(
-    launcher: Launcher, cases: Sequence[Callable[[Devices], _Result]]
+def run_with_shared_launches(
+    launcher: Launcher, tasks: Sequence[Callable[[Devices], _Result]]
 ) -> list[_Result]:
-    """Each case runs in a thread until it needs sums, and one launch then serves them all.
+    """Run the tasks at once, and return their results in order.
 
-    So a case is written as if it ran alone.
+    Each runs in a thread until it asks for sums. When every task has asked or ended, one launch
+    answers them all. So a task is written as if it ran alone.
     """
-    inbox = queue.SimpleQueue[_Request | None]()
-    requests: list[_Request] = []
+    # In each round, every running task puts in one item: a request, or None when it has ended.
+    inbox: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
 
     def compute(work: Correlation) -> np.ndarray:
-        inbox.put((work, answer := Future[np.ndarray]()))
+        answer: Future[np.ndarray] = Future()
+        inbox.put(_Request(work, answer))
         return answer.result()
 
-    with ThreadPoolExecutor(len(cases)) as threads:
-        devices = Devices(launcher, compute)
-        running = [threads.submit(functools.partial(case, devices)) for case in cases]
-        for each in running:
-            each.add_done_callback(lambda _: inbox.put(None))
+    devices = Devices(launcher, compute)
+    requests: list[_Request] = []
+    with ThreadPoolExecutor(len(tasks)) as threads:
+        futures = [threads.submit(task, devices) for task in tasks]
+        for future in futures:
+            future.add_done_callback(lambda _: inbox.put(None))
         try:
-            unfinished = len(cases)
-            while unfinished:
+            running = len(tasks)
+            while running:
                 requests.clear()
-                for _ in range(unfinished):
-                    requests += filter(None, [inbox.get()])
-                if unfinished := len(requests):
-                    results = launcher([work for work, _ in requests])
-                    for (_, answer), sums in zip(requests, results, strict=True):
-                        answer.set_result(sums)
+                for _ in range(running):
+                    request = inbox.get()
+                    if request is not None:
+                        requests.append(request)
+                _answer_in_one_launch(launcher, requests)
+                running = len(requests)
         finally:
-            # After an error or Ctrl-C, no thread may be left waiting.
-            for _, answer in requests:
-                answer.cancel()
-            while not all(each.done() for each in running):
-                if request := inbox.get():
-                    request[1].cancel()
-    return [each.result() for each in running]
+            # After an error or Ctrl-C, no thread may be left waiting for its answer.
+            for request in requests:
+                request.answer.cancel()
+            while not all(future.done() for future in futures):
+                request = inbox.get()
+                if request is not None:
+                    request.answer.cancel()
+    return [future.result() for future in futures]
+
+
+def _answer_in_one_launch(launcher: Launcher, requests: Sequence[_Request]) -> None:
+    if not requests:
+        return
+    results = launcher([request.work for request in requests])
+    for request, sums in zip(requests, results, strict=True):
+        request.answer.set_result(sums)

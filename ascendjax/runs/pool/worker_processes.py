@@ -1,4 +1,7 @@
-"""Sharing a table's rows among a few cores."""
+"""Handing a table's rows out to worker processes on this machine.
+
+They are processes because most of a small case's time is Python's, and threads would take turns.
+"""
 
 import collections
 import contextlib
@@ -8,72 +11,83 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from typing import TypeAlias, TypeVar
 
 from ascendjax.core.args import as_int
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tables.rows import Row
-from ascendjax.runs.pool.row_runner import Runner
+from ascendjax.runs.pool.row_runner import RowRunner
 
 _Result = TypeVar("_Result")
-_Task: TypeAlias = Callable[[Runner, Sequence[Row]], list[_Result]]
+_Task: TypeAlias = Callable[[RowRunner, Sequence[Row]], list[_Result]]
+"""A method of `RowRunner` that gives one result for each of a few rows."""
 
-_MOST_WORKERS = 8
-_ROWS_PER_WORKER = 500
-"""With fewer, a worker spends most of its time starting."""
-_ROWS_PER_TASK, _ROWS_PER_LAUNCH = 16, 64
+_MAX_DEFAULT_WORKERS = 8
+_ROWS_PER_DEFAULT_WORKER = 500
+"""With fewer rows, a worker spends most of its time starting."""
+_MAX_CHUNK_ROWS_ON_THE_HOST = 16
+_CHUNK_ROWS_ON_ACCELERATORS = 64
+_PENDING_CHUNKS_PER_WORKER = 4
 
-_runner: Runner
-"""In a worker, its own."""
+_runner_in_this_worker: RowRunner
 
 
-class Workers(contextlib.AbstractContextManager):
-    """Processes, since most of a small case's time is Python's, and threads would take turns."""
+class WorkerProcesses(contextlib.AbstractContextManager):
+    """Processes that each hold a copy of a `RowRunner`. For one worker, this process does the work.
 
-    def __init__(self, count: int | None, rows: int, runner: Runner) -> None:
-        may_share = runner.device in ("cpu", "gpu")
-        if count is None:
-            most = _MOST_WORKERS if may_share else 1
-            count = min(_usable_cores(), rows // _ROWS_PER_WORKER, most)
-        count = as_int(count, "workers", low=0)
-        if count > 1 and not may_share:
-            raise AscendError(f"workers={count}: only one process can hold those devices; use 1.")
-        runner.launcher()
-        context, threads = multiprocessing.get_context("spawn"), _usable_cores() // max(count, 1)
-        # A pool for each worker, so that a row always goes to the one that has already read it.
-        self._runner, self._pools = (
-            runner,
-            [
-                ProcessPoolExecutor(1, context, _start_worker, (runner, max(threads, 1)))
-                for _ in range(count if count > 1 else 0)
-            ],
-        )
-        for pool in self._pools:
-            pool.submit(os.getpid)  # a process starts only with its first task
+    Args:
+        count: how many workers there are to be; None picks a number that suits `row_count`.
+        row_count: how many rows there are to do.
+        runner: what each worker gets a copy of.
+    """
+
+    def __init__(self, count: int | None, row_count: int, runner: RowRunner) -> None:
+        count = _worker_count(count, row_count, runner)
+        runner.require_device()
+        self._runner = runner
+        # Each worker has its own executor, so that a row goes to the one that has parsed it before.
+        self._executors: list[ProcessPoolExecutor] = []
+        if count > 1:
+            threads = max(_usable_cores() // count, 1)
+            self._executors = [_spawn_worker(runner, threads) for _ in range(count)]
 
     def __exit__(self, *exception: object) -> None:
-        for pool in self._pools:
-            pool.shutdown(cancel_futures=True)
+        for executor in self._executors:
+            executor.shutdown(cancel_futures=True)
 
     def map(self, task: _Task[_Result], rows: Sequence[Row]) -> Iterator[_Result]:
-        """In order. Only a few rows are in flight, so memory does not grow with the table."""
-        in_flight = 4 * len(self._pools)
-        if not self._runner.is_on_the_host:
-            step = _ROWS_PER_LAUNCH
+        """Run the task on the rows, a chunk at a time, and yield each row's result in order."""
+        size = self._chunk_size(len(rows))
+        chunks = (rows[start : start + size] for start in range(0, len(rows), size))
+        if self._executors:
+            yield from self._map_in_workers(task, chunks)
         else:
-            step = min(len(rows) // in_flight + 1, _ROWS_PER_TASK) if self._pools else 1
-        shares = (rows[start : start + step] for start in range(0, len(rows), step))
-        if not self._pools:
-            for share in shares:
-                yield from task(self._runner, share)
-            return
-        pending = collections.deque[Future[list[_Result]]]()
+            for chunk in chunks:
+                yield from task(self._runner, chunk)
+
+    @property
+    def _max_pending_chunks(self) -> int:
+        """A limit on the chunks that are under way, so that memory does not grow with the table."""
+        return _PENDING_CHUNKS_PER_WORKER * len(self._executors)
+
+    def _chunk_size(self, row_count: int) -> int:
+        if not self._runner.is_on_the_host:
+            return _CHUNK_ROWS_ON_ACCELERATORS
+        if not self._executors:
+            return 1
+        # A short table gets small chunks, so that every worker has some.
+        return min(row_count // self._max_pending_chunks + 1, _MAX_CHUNK_ROWS_ON_THE_HOST)
+
+    def _map_in_workers(
+        self, task: _Task[_Result], chunks: Iterable[Sequence[Row]]
+    ) -> Iterator[_Result]:
+        pending: collections.deque[Future[list[_Result]]] = collections.deque()
         try:
-            for pool, share in zip(itertools.cycle(self._pools), shares):
-                pending.append(pool.submit(_in_a_worker, task, share))
-                if len(pending) > in_flight:
+            for executor, chunk in zip(itertools.cycle(self._executors), chunks):
+                pending.append(executor.submit(_run_in_worker, task, chunk))
+                if len(pending) > self._max_pending_chunks:
                     yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()
@@ -84,19 +98,45 @@ class Workers(contextlib.AbstractContextManager):
             ) from None
 
 
+def _worker_count(requested: int | None, row_count: int, runner: RowRunner) -> int:
+    """Check the number of workers that was asked for, or pick one."""
+    # A TPU belongs to one process, and so do JAX's device objects.
+    can_share_device = runner.device in ("cpu", "gpu")
+    if requested is None:
+        limit = _MAX_DEFAULT_WORKERS if can_share_device else 1
+        return min(_usable_cores(), row_count // _ROWS_PER_DEFAULT_WORKER, limit)
+    count = as_int(requested, "workers", low=0)
+    if count > 1 and not can_share_device:
+        raise AscendError(f"workers={count}: only one process can hold those devices; use 1.")
+    return count
+
+
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-def _start_worker(runner: Runner, threads: int) -> None:
-    def exit_with_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
+def _spawn_worker(runner: RowRunner, threads: int) -> ProcessPoolExecutor:
+    """Start one worker process, and return without waiting for it."""
+    executor = ProcessPoolExecutor(
+        max_workers=1,
+        mp_context=multiprocessing.get_context("spawn"),
+        initializer=_set_up_worker,
+        initargs=(runner, threads),
+    )
+    # The process starts only with its first task, so it gets an idle one now.
+    executor.submit(os.getpid)
+    return executor
 
-    global _runner
-    _runner = runner
+
+def _set_up_worker(runner: RowRunner, threads: int) -> None:
+    """Prepare a new worker process. This runs in the worker."""
+    global _runner_in_this_worker
+    _runner_in_this_worker = runner
+    # Ctrl-C is for the parent to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     # By default, each process would claim most of a GPU's memory.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
@@ -108,10 +148,19 @@ def _start_worker(runner: Runner, threads: int) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if runner.is_on_the_host:
         jax.config.update("jax_platforms", "cpu")
-    table_operations()  # imports them
-    # Or every full collection, and the exit, would go through all that has been imported.
+    # Import all operations now, and hide them from the garbage collector. Otherwise each full
+    # collection, and the exit, would go through everything that has been imported.
+    table_operations()
     gc.freeze()
 
 
-def _in_a_worker(task: _Task[_Result], rows: Sequence[Row]) -> list[_Result]:
-    return task(_runner, rows)
+def _exit_with_parent() -> None:
+    """Wait for the parent to end, and then end this worker, so that a kill leaves none behind."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _run_in_worker(task: _Task[_Result], rows: Sequence[Row]) -> list[_Result]:
+    return task(_runner_in_this_worker, rows)

@@ -1,7 +1,4 @@
-"""write_goldens and validate_table: a whole table, with resuming and merging.
-
-What needs JAX is imported late, because a process that only hands out rows can do without it.
-"""
+"""`write_goldens` and `validate_table`: running a whole table, with resuming and merging."""
 
 from __future__ import annotations
 
@@ -26,14 +23,14 @@ from ascendjax.io.runs.journal import Journal
 from ascendjax.io.runs.lock import locked
 from ascendjax.io.runs.replay_folder import checksum
 from ascendjax.io.tables.rows import Row, only_rows, read_table
-from ascendjax.runs.pool.cluster import Cluster
-from ascendjax.runs.pool.row_runner import DeviceChoice, Runner
-from ascendjax.runs.pool.worker_processes import Workers
+from ascendjax.runs.pool.cluster import Cluster, Share
+from ascendjax.runs.pool.row_runner import DeviceChoice, RowRunner, Work
+from ascendjax.runs.pool.worker_processes import WorkerProcesses
 from ascendjax.runs.tables.result import RunResult
-from ascendjax.runs.tables.settings import Validator
-from ascendjax.verification.standards import is_bound, own_name
+from ascendjax.runs.tables.settings import JudgeSettings, standard_name
 
 if TYPE_CHECKING:
+    from ascendjax.conv.reference.on_devices import Devices
     from ascendjax.runs.tables.case_files import CaseFiles
 
 _GOLDEN_STATUSES = ("written", "kept", "error", "skipped")
@@ -86,64 +83,32 @@ def write_goldens(
     """
     if changed not in (None, "adopt", "redraw"):
         raise AscendError(f"changed={changed!r} is unknown; use adopt or redraw.")
-    rows, root, chip = only_rows(read_table(Path(table)), only), Path(out), get_soc(soc)
-    seed, journal = as_int(seed, "write_goldens: seed", 0), Journal(root, "golden")
-    write = functools.partial(_write_case, seed=seed, changed=changed)
+    rows = only_rows(read_table(Path(table)), only)
+    root = Path(out)
+    chip = get_soc(soc)
+    seed = as_int(seed, "write_goldens: seed", 0)
     cluster = Cluster(distributed, coordinator, processes, process_index)
-    runner = _runner(root, chip, device, cluster)
-    with contextlib.ExitStack() as held:
-        with _share(cluster, held, locked(root, "golden")) as share:
-            own = rows[share]
-            with Workers(workers, len(own), runner) as pool:
-                sizes = pool.map(Runner.bytes_needed, own)
-                _require_room(root, sum(sizes) * share.step, announce)
-                outcomes = pool.map(functools.partial(Runner.outcomes, work=write), own)
-                records = _reporting(outcomes, len(own), progress)
-                journal.write(share.start, ((str(r.line), r) for r in records), fresh=True)
-            if share.start:
-                merged = journal.merge([str(row.line) for row in own])
-                return RunResult(tuple(merged), _GOLDEN_STATUSES, share.start)
-        merged = journal.merge([str(row.line) for row in rows], share.step)
+    runner = _row_runner(root, chip, device, cluster)
+    write = functools.partial(_write_case, seed=seed, changed=changed)
+
+    # The folders themselves let this job resume, so its journal serves only to merge the records.
+    journal = Journal(root, "golden")
+    with contextlib.ExitStack() as lock_holder:
+        with _join_and_lock(cluster, lock_holder, locked(root, "golden")) as share:
+            own_rows = share.own_rows(rows)
+            with WorkerProcesses(workers, len(own_rows), runner) as pool:
+                own_bytes = sum(pool.map(RowRunner.bytes_to_write, own_rows))
+                _require_disk_space(root, own_bytes * share.processes, announce)
+                records = _run_rows(pool, write, own_rows, progress)
+                entries = ((str(record.line), record) for record in records)
+                journal.write(share.process_index, entries, fresh=True)
+            if not share.is_first:
+                own_cases = journal.merge([str(row.line) for row in own_rows])
+                return RunResult(tuple(own_cases), _GOLDEN_STATUSES, share.process_index)
+        # All processes have finished by now.
+        cases = journal.merge([str(row.line) for row in rows], share.processes)
         journal.clear()
-    return RunResult(tuple(merged), _GOLDEN_STATUSES)
-
-
-def _runner(root: Path, soc: Soc, device: DeviceChoice, cluster: Cluster) -> Runner:
-    runner = Runner(root, soc, device)
-    # A missing device is refused before anything is written, unless JAX must first join others.
-    if cluster.is_alone:
-        runner.launcher()
-    return runner
-
-
-def _write_case(files: CaseFiles, seed: int, changed: str | None) -> CaseRecord:
-    from ascendjax.runs.tables.write_case import write_case
-
-    return write_case(files, seed, changed)
-
-
-def _require_room(root: Path, needed: int, announce: Callable[[str], None] | None) -> None:
-    with writing(root):
-        root.mkdir(parents=True, exist_ok=True)
-        free = shutil.disk_usage(root).free
-    text = f"the goldens need {decimal(needed)} more of disk, and {root} has {decimal(free)} free"
-    if needed > free:
-        raise AscendError(f"{text}; make room, or write a part of the table with --only.")
-    if announce is not None:
-        announce(f"{text[0].upper()}{text[1:]}.")
-
-
-@contextlib.contextmanager
-def _share(
-    cluster: Cluster, held: contextlib.ExitStack, lock: contextlib.AbstractContextManager[None]
-) -> Iterator[slice]:
-    """Process 0 holds the folder for all. If it can, it takes it before any other may start."""
-    if cluster.known_index == 0:
-        held.enter_context(lock)
-    with cluster.share() as share:
-        if share.start == 0 != cluster.known_index:
-            held.enter_context(lock)
-        yield share
+    return RunResult(tuple(cases), _GOLDEN_STATUSES)
 
 
 def validate_table(
@@ -196,60 +161,137 @@ def validate_table(
     folder = None if report is None else Path(report)
     if folder is None and not cluster.is_alone:
         raise AscendError("validate_table: processes merge their results in `report`; give it.")
-    if folder is not None and not cluster.known_index:
+    may_be_first = cluster.known_index in (0, None)
+    if folder is not None and may_be_first:
         withdraw_earlier_reports(folder)
 
-    whole, chip = read_table(Path(table)), get_soc(soc)
-    facts = RunFacts(Path(table).name, checksum(Path(table)), len(whole), chip.name, saturate)
-    rows, runner = only_rows(whole, only), _runner(Path(goldens), chip, device, cluster)
-    rule = None if is_bound(standard) else own_name(str(standard))
-    validator = Validator(
-        Path(goldens),
-        Path(outputs),
-        rule,
-        dict(thresholds or {}),
-        saturate,
-        chip,
-        folder is not None,
+    table = Path(table)
+    all_rows = read_table(table)
+    chip = get_soc(soc)
+    facts = RunFacts(table.name, checksum(table), len(all_rows), chip.name, saturate)
+    rows = only_rows(all_rows, only)
+    runner = _row_runner(Path(goldens), chip, device, cluster)
+    settings = JudgeSettings(
+        goldens=Path(goldens),
+        outputs=Path(outputs),
+        standard=standard_name(standard),
+        thresholds=dict(thresholds or {}),
+        saturate=saturate,
+        soc=chip,
+        by_both_rules=folder is not None,
     )
-
-    def judge(pool: Workers, rows: list[Row]) -> Iterator[CaseRecord]:
-        records = pool.map(functools.partial(Runner.outcomes, work=validator.judge), rows)
-        return _reporting(records, len(rows), progress)
-
+    judge = functools.partial(_judge_case, settings=settings)
     if folder is None:
-        with Workers(workers, len(rows), runner) as pool:
-            return RunResult(tuple(judge(pool, rows)), _VALIDATION_STATUSES)
+        with WorkerProcesses(workers, len(rows), runner) as pool:
+            return RunResult(tuple(_run_rows(pool, judge, rows, progress)), _VALIDATION_STATUSES)
+
+    # A record is filed under its row's fingerprint, so it counts only while nothing has changed.
     journal = Journal(folder, "validate")
-    with contextlib.ExitStack() as held:
-        with _share(cluster, held, locked(folder, "validate")) as share:
-            own, done = rows[share], journal.read().keys()
-            with Workers(workers, len(own), runner) as pool:
-                # The workers start meanwhile.
-                keys = {row.line: validator.fingerprint(row) for row in own}
-                records = judge(pool, [row for row in own if keys[row.line] not in done])
-                journal.write(share.start, ((keys[record.line], record) for record in records))
-            if share.start:
-                merged = journal.merge(list(keys.values()))
-                return RunResult(tuple(merged), _VALIDATION_STATUSES, share.start)
-        merged = journal.merge([keys.get(row.line) or validator.fingerprint(row) for row in rows])
-        result = RunResult(tuple(merged), _VALIDATION_STATUSES)
+    with contextlib.ExitStack() as lock_holder:
+        with _join_and_lock(cluster, lock_holder, locked(folder, "validate")) as share:
+            own_rows = share.own_rows(rows)
+            finished = journal.read().keys()
+            with WorkerProcesses(workers, len(own_rows), runner) as pool:
+                # The workers start up while the fingerprints are taken.
+                keys = {row.line: settings.fingerprint(row) for row in own_rows}
+                unfinished = [row for row in own_rows if keys[row.line] not in finished]
+                records = _run_rows(pool, judge, unfinished, progress)
+                entries = ((keys[record.line], record) for record in records)
+                journal.write(share.process_index, entries)
+            if not share.is_first:
+                own_cases = journal.merge(list(keys.values()))
+                return RunResult(tuple(own_cases), _VALIDATION_STATUSES, share.process_index)
+        # All processes have finished by now.
+        all_keys = [keys.get(row.line) or settings.fingerprint(row) for row in rows]
+        result = RunResult(tuple(journal.merge(all_keys)), _VALIDATION_STATUSES)
         write_reports(folder, result.cases, result.counts, facts)
         journal.clear()
     return result
 
 
 def withdraw_earlier_reports(folder: Path) -> None:
-    """Before anything can go wrong, so that no report claims a pass that this run did not find."""
+    """Remove the reports of an earlier run from the folder.
+
+    This comes before anything can go wrong, so that no report claims a pass that this run did not
+    find.
+    """
     if folder.is_dir():
         with locked(folder, "validate"):
             withdraw_reports(folder)
 
 
-def _reporting(
-    records: Iterable[CaseRecord], total: int, progress: Callable[[int, int], None] | None
+def _row_runner(root: Path, soc: Soc, device: DeviceChoice, cluster: Cluster) -> RowRunner:
+    """Return a runner for rows whose replay folders are under `root`."""
+    runner = RowRunner(functools.partial(_parse_row, root=root, soc=soc), device)
+    # A missing device is refused before anything is written. But in a cluster, JAX must join the
+    # other processes before it may look for devices.
+    if cluster.is_alone:
+        runner.require_device()
+    return runner
+
+
+@contextlib.contextmanager
+def _join_and_lock(
+    cluster: Cluster,
+    lock_holder: contextlib.ExitStack,
+    lock: contextlib.AbstractContextManager[None],
+) -> Iterator[Share]:
+    """Yield this process's share of the cluster, and have process 0 lock the folder for all.
+
+    The lock goes into `lock_holder`, since process 0 still needs it to merge after this block.
+    """
+    # If process 0 knows its index, it locks before joining, and so before any other can start.
+    locks_before_joining = cluster.known_index == 0
+    if locks_before_joining:
+        lock_holder.enter_context(lock)
+    with cluster.share() as share:
+        if share.is_first and not locks_before_joining:
+            lock_holder.enter_context(lock)
+        yield share
+
+
+def _run_rows(
+    pool: WorkerProcesses, work: Work, rows: list[Row], progress: Callable[[int, int], None] | None
 ) -> Iterator[CaseRecord]:
+    """Do the work on each row, and yield the records in order as they come."""
+    records = pool.map(functools.partial(RowRunner.run, work=work), rows)
     for done, record in enumerate(records, start=1):
         yield record
         if progress is not None:
-            progress(done, total)
+            progress(done, len(rows))
+
+
+def _require_disk_space(root: Path, needed: int, announce: Callable[[str], None] | None) -> None:
+    """Refuse goldens that would not fit under `root`, or else announce how much they need."""
+    with writing(root):
+        root.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(root).free
+    facts = f"goldens need {decimal(needed)} more of disk, and {root} has {decimal(free)} free"
+    if needed > free:
+        raise AscendError(f"the {facts}; make room, or write a part of the table with --only.")
+    if announce is not None:
+        announce(f"The {facts}.")
+
+
+# These three are the steps that workers run. Each imports its module, and with it JAX, only when it
+# is called. So a process can send them to its workers without loading JAX itself.
+
+
+def _parse_row(row: Row, root: Path, soc: Soc) -> CaseFiles:
+    from ascendjax.runs.tables.case_files import CaseFiles
+
+    return CaseFiles(row, root, soc)
+
+
+def _write_case(
+    files: CaseFiles, devices: Devices | None, seed: int, changed: str | None
+) -> CaseRecord:
+    from ascendjax.runs.tables.write_case import write_case
+
+    return write_case(files, seed, changed, devices)
+
+
+def _judge_case(files: CaseFiles, devices: Devices | None, settings: JudgeSettings) -> CaseRecord:
+    from ascendjax.runs.tables.judge_case import judge_case
+
+    return judge_case(files, settings, devices).record

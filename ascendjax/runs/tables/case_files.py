@@ -1,4 +1,4 @@
-"""One case's files: their names, and reading or computing what they hold."""
+"""One row of a table, parsed into a case, with the files of its replay folder."""
 
 import dataclasses
 import functools
@@ -10,112 +10,213 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.reference import Reference
 from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.arith import round_up
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
+from ascendjax.core.errors import AscendError
 from ascendjax.io.runs.replay_folder import Record, ReplayFolder, checksum, golden_name, input_name
+from ascendjax.io.tables.cells import require_enabled
+from ascendjax.io.tables.description import CaseDescription, Unmodelled
 from ascendjax.io.tables.dialects import dialect_of
 from ascendjax.io.tables.rows import Row
 from ascendjax.io.tensors.file import TensorFile, map_raw
 from ascendjax.layout.view import TensorView
-from ascendjax.ops.record import Arguments
-from ascendjax.runs.tables.cases import read_case
-from ascendjax.runs.tables.drawing import draw
+from ascendjax.ops import table_operations
+from ascendjax.ops.record import Arguments, Case, Input, Output, TableOperation
+from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.runs.tables.drawing import draw_input
 
 NO_OUTPUT = "the row asks for no output, so there is nothing to judge"
-_DISK_BLOCK = 4096
+
+_DISK_BLOCK_BYTES = 4096
+_OTHER_HF32_SUFFIX = "/other HF32"
+"""A stored record's `data` ends in this if its goldens are for an HF32 that is not A2's."""
 
 
 class Goldens(NamedTuple):
+    """The goldens of one case."""
+
     tensors: dict[str, np.ndarray]
-    """As their files hold them."""
+    """Each as its file holds it, by the file's name."""
     backend: str
+    """What computed them: "cpu", "gpu" or "tpu"."""
 
 
 class CaseFiles:
-    devices: Devices | None = None
-    """To compute its convolutions on, in place of the host."""
+    """A parsed row, and the files that its folder under `root` should hold.
+
+    Making one reads no tensor. It raises `Unmodelled` with the reason, or an `AscendError` that
+    names the table's line and column.
+
+    Attributes:
+        inputs: the inputs that are present, by the names of their files.
+        outputs: the outputs that the row asks for, by the names of their goldens' files.
+        golden_names: those names, by the outputs' numbers in the table.
+        sizes: the bytes of every file, by its name. An absent input has an empty file.
+    """
 
     def __init__(self, row: Row, root: Path, soc: Soc) -> None:
-        self.row, (self.operation, self.case) = row, read_case(row, soc)
+        self.row = row
+        self.operation, self.case = _parse(row, soc)
         self.folder = ReplayFolder(root, row.name)
+        self.inputs: dict[str, Input] = {}
+        self.outputs: dict[str, Output] = {}
+        self.golden_names: dict[int, str] = {}
+        self.sizes: dict[str, int] = {}
+        self._input_numbers: dict[str, int] = {}
         self._small_files: dict[str, TensorFile] = {}
-        numbered = list(enumerate(self.case.slots))
-        self.slots = {input_name(i, slot.dtype): (i, slot) for i, slot in numbered if slot}
-        wanted = {i: output for i, output in enumerate(self.case.outputs) if output}
-        self.golden_names = {i: golden_name(i, o.dtype, o.shapes[0]) for i, o in wanted.items()}
-        self.outputs = {self.golden_names[i]: output for i, output in wanted.items()}
-        self.sizes = {input_name(i, None): 0 for i, slot in numbered if not slot}
-        self.sizes |= {k: math.prod(s.shape) * s.dtype.itemsize for k, (_, s) in self.slots.items()}
-        self.sizes |= {
-            k: math.prod(o.shapes[0]) * o.dtype.itemsize for k, o in self.outputs.items()
-        }
+
+        for number, tensor in enumerate(self.case.inputs):
+            if tensor is None:
+                self.sizes[input_name(number, None)] = 0
+            else:
+                name = input_name(number, tensor.dtype)
+                self.inputs[name] = tensor
+                self._input_numbers[name] = number
+        for number, output in enumerate(self.case.outputs):
+            if output is not None:
+                name = golden_name(number, output.dtype, output.shape)
+                self.outputs[name] = output
+                self.golden_names[number] = name
+        self._tensors: dict[str, Input | Output] = {**self.inputs, **self.outputs}
+        for name, each in self._tensors.items():
+            self.sizes[name] = math.prod(each.shape) * each.dtype.itemsize
+
+    @property
+    def total_bytes(self) -> int:
+        """The size of all inputs and goldens together."""
+        return sum(self.sizes.values())
 
     @property
     def data_digest(self) -> str:
-        """Changes just with what affects the case's data."""
-        return self.row.digest_of(dialect_of(self.row).data_columns) + self.case.variant
+        """A digest that changes with whatever affects the case's data, and with nothing else."""
+        return self._data_digest(self.case.has_other_hf32)
+
+    def differs_only_in_hf32(self, record: Record) -> bool:
+        """Return whether a record is of this very row, on a chip with another HF32."""
+        other_digest = self._data_digest(not self.case.has_other_hf32)
+        return record.data == other_digest and record.files == self.sizes
+
+    def _data_digest(self, has_other_hf32: bool) -> str:
+        digest = self.row.digest_of(dialect_of(self.row).data_columns)
+        return digest + _OTHER_HF32_SUFFIX if has_other_hf32 else digest
 
     def bytes_to_write(self) -> int:
-        """On disk, beyond what the folder already takes."""
+        """Return the disk space that the case needs, beyond what its folder already takes."""
         path = self.folder.path
-        # A new folder and its record take a block each.
-        sizes = [*self.sizes.values(), 1, 1]
         if os.path.isdir(path):
             sizes = [size for name, size in self.sizes.items() if not os.path.exists(path / name)]
-        return sum(round_up(size, _DISK_BLOCK) for size in sizes)
+        else:
+            # A new folder and its record take a block each.
+            sizes = [*self.sizes.values(), _DISK_BLOCK_BYTES, _DISK_BLOCK_BYTES]
+        return sum(round_up(size, _DISK_BLOCK_BYTES) for size in sizes)
 
     def draw(self, name: str, seed: int, attempt: int = 0) -> TensorView:
-        index, slot = self.slots[name]
-        return draw(slot, seed, self.row.name, index, attempt)
+        """Draw the input whose file has this name. Each `attempt` gives other values."""
+        number = self._input_numbers[name]
+        return draw_input(self.inputs[name], seed, self.row.name, number, attempt)
 
     def read(self, name: str) -> TensorView:
-        """An input or a golden, as the folder holds it."""
-        part = self.outputs.get(name) or self.slots[name][1]
-        shape = self.outputs[name].shapes[0] if name in self.outputs else self.slots[name][1].shape
-        return TensorView(self._open(name).read(part.dtype, shape), part.storage)
+        """Read an input or a golden from the folder."""
+        tensor = self._tensors[name]
+        return TensorView(self._open(name).read(tensor.dtype, tensor.shape), tensor.storage)
+
+    @functools.cached_property
+    def stored_arguments(self) -> Arguments:
+        """The arguments of the case's call, with the inputs that the folder holds."""
+        return self.case.arguments([self.read(name) for name in self.inputs])
 
     def is_intact(self, record: Record, name: str) -> bool:
+        """Return whether a file still has the size and the checksum that the record gives it."""
         file = self._open(name)
         if file.mapped.size != record.files.get(name):
             return False
-        # Going through a whole mapped file would keep it all in memory.
-        is_mapped = isinstance(file.mapped, np.memmap)
-        digest = checksum(file.path) if is_mapped else hashlib.sha256(file.mapped.data).hexdigest()
+        if isinstance(file.mapped, np.memmap):
+            # Going through the whole mapping would keep all of the file in memory.
+            digest = checksum(file.path)
+        else:
+            digest = hashlib.sha256(file.mapped.data).hexdigest()
         return digest == record.checksums.get(name)
 
     def _open(self, name: str) -> TensorFile:
-        """A small file is read only once, for its checksum and for its values."""
+        """Map a large file. A small one is read just once, for its checksum and for its values."""
         if name in self._small_files:
             return self._small_files[name]
         path = self.folder.path / name
-        if not path.exists() and (newer := path.with_name(name.replace("__", "_"))).exists():
-            path = newer  # as the newer kit names a golden
+        if not path.exists():
+            # The newer kit names a golden with one underscore less.
+            newer_path = path.with_name(name.replace("__", "_"))
+            if newer_path.exists():
+                path = newer_path
         file = map_raw(path)
         if not isinstance(file.mapped, np.memmap):
             self._small_files[name] = file
         return file
 
-    @functools.cached_property
-    def stored_arguments(self) -> Arguments:
-        return self.case.arguments([self.read(name) for name in self.slots])
-
-    def on_its_devices(self, reference: Reference) -> Reference:
-        return dataclasses.replace(reference, devices=self.devices) if self.devices else reference
-
-    def compute_goldens(self, arguments: Arguments) -> Goldens:
-        operation, outputs, backend = self.operation, self.outputs.values(), "cpu"
-        views = [TensorView.zeros(o.shapes[0], o.dtype, o.storage) for o in outputs]
-        if operation.references is not None:
-            references = map(self.on_its_devices, filter(None, operation.references(arguments)))
-            for view, reference in zip(views, references, strict=True):
-                for box, piece in reference.golden():
-                    view[box] = piece
-                backend = backend if reference.backend == "cpu" else reference.backend
-        elif operation.golden is not None:
-            for view, golden in zip(views, operation.golden(arguments), strict=True):
+    def compute_goldens(self, arguments: Arguments, devices: Devices | None = None) -> Goldens:
+        """Compute every output for these arguments. Convolutions run on `devices`, if given."""
+        views = {
+            name: TensorView.zeros(output.shape, output.dtype, output.storage)
+            for name, output in self.outputs.items()
+        }
+        backend = "cpu"
+        if self.operation.golden is not None:
+            goldens = self.operation.golden(arguments)
+            for view, golden in zip(views.values(), goldens, strict=True):
+                # The table may give the same bits another type or shape.
                 view[whole_box(view.shape)] = golden.view(view.dtype).reshape(view.shape)
-        tensors = {name: view.stored for name, view in zip(self.outputs, views, strict=True)}
-        return Goldens(tensors, backend)
+        else:
+            for name, output in self.outputs.items():
+                assert output.reference_spec is not None
+                used = _fill_with_sums(views[name], output.reference_spec, arguments, devices)
+                if used != "cpu":
+                    backend = used
+        return Goldens({name: view.stored for name, view in views.items()}, backend)
+
+
+def _fill_with_sums(
+    golden: TensorView, spec: ReferenceSpec, arguments: Arguments, devices: Devices | None
+) -> str:
+    """Fill `golden` with a convolution's exactly rounded sums, and return the backend used."""
+    reference = spec.build(arguments, devices)
+    for box, piece in reference.golden():
+        golden[box] = piece
+    return reference.backend
+
+
+def _parse(row: Row, soc: Soc) -> tuple[TableOperation, Case]:
+    """Find the record of the row's operation, and have it make a case of the row."""
+    if row.fault:
+        raise AscendError(row.fault)
+    require_enabled(row, soc)
+    dialect = dialect_of(row)
+    name = dialect.operation_name(row)
+    operation = table_operations().get(name)
+    if operation is None:
+        raise Unmodelled(f"the operator {name!r} is not modelled")
+    description = dataclasses.replace(dialect.describe(row), soc=soc)
+    case = operation.parse(operation, description)
+    outputs = [
+        None if output is None else _as_the_table_gives_it(output, description, number)
+        for number, output in enumerate(case.outputs)
+    ]
+    return operation, dataclasses.replace(case, outputs=outputs)
+
+
+def _as_the_table_gives_it(output: Output, description: CaseDescription, number: int) -> Output:
+    """Give an output the type and the shape that the table states, or refuse those."""
+    stated = description.output(number)
+    if stated.dtype is not None:
+        if not output.accepts_dtype(stated.dtype):
+            raise Unmodelled(
+                f"{stated.dtype} output is not modelled; this case gives {output.dtype}"
+            )
+        output = output._replace(dtype=stated.dtype)
+    if stated.shape is not None:
+        if stated.shape not in output.shapes:
+            message = f"the inputs give {output.shape}, not {stated.shape}"
+            raise description.error("output_shapes", message)
+        others = [shape for shape in output.shapes if shape != stated.shape]
+        output = output._replace(shapes=[stated.shape, *others])
+    return output

@@ -1,8 +1,13 @@
-"""A case's inputs, which depend only on the seed, the case's name and the slot."""
+"""Drawing a case's inputs, which depend only on the seed, the case's name and the input's number.
+
+A seed must always give the same bits, so nothing here may change which numbers are drawn, or their
+order. Values are drawn in logical order, so a tensor's format does not change them.
+"""
 
 import copy
 import functools
 import hashlib
+from collections.abc import Iterator
 from typing import cast
 
 import ml_dtypes
@@ -12,83 +17,129 @@ from ascendjax.core.args import Shape
 from ascendjax.core.boxes import Box, box_shape, boxes
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.threads import map_in_threads
+from ascendjax.io.tables.description import Values
 from ascendjax.layout.view import TensorView
-from ascendjax.ops.record import Slot
+from ascendjax.ops.record import Input
 
-_DRAWN_AT_ONCE = 2**18
-_SPECIALS_AT_ONCE = 2**22
-"""Stored inputs depend on this one, since such data takes turns with its edge values."""
-_SPOILS = np.array([True, True, True, False, True, False])
-"""Which of the edge values leave a sum with no finite result."""
-_EDGE_SHARE, _OUTLIER_SHARE, _OUTLIER_SCALE = 0.1, 0.001, 1000
+_PIECE_ELEMENTS = 2**18
+_SPECIAL_PIECE_ELEMENTS = 2**22
+"""Stored inputs depend on this size, as each piece draws its values and then its edge values."""
+_MIN_ELEMENTS_FOR_THREADS = 2**23
+
+_EDGE_SHARE = 0.1
+_OUTLIER_SHARE = 0.001
+_OUTLIER_SCALE = 1000
 
 
-def draw(slot: Slot, seed: int, name: str, index: int, attempt: int = 0) -> TensorView:
-    """As its file holds it. Values are drawn in logical order, so its format does not matter."""
-    if slot.contents is not None:
-        return TensorView(np.array(slot.contents, slot.dtype))
-    digest = hashlib.sha256(f"{seed}/{index}/{name}{'/' * attempt}".encode()).digest()
+def draw_input(tensor: Input, seed: int, case_name: str, number: int, attempt: int) -> TensorView:
+    """Return input `number` of a case, as its file holds it. Each `attempt` gives other values."""
+    if tensor.fixed_values is not None:
+        return TensorView(np.array(tensor.fixed_values, tensor.dtype))
+    key = f"{seed}/{number}/{case_name}" + "/" * attempt
+    digest = hashlib.sha256(key.encode()).digest()
     rng = np.random.Generator(np.random.PCG64(int.from_bytes(digest[:16])))
-    low, high, distribution, required = slot.values
+    # A value beyond the range of a narrow type is meant to become infinite.
     with np.errstate(over="ignore"):
-        if is_float(slot.dtype):
-            view = TensorView.zeros(slot.shape, slot.dtype, slot.storage)
-            later = _after(rng, view.size) if distribution == "outliers" else rng
-            most = _SPECIALS_AT_ONCE if distribution == "special" else _DRAWN_AT_ONCE
-            pieces = ((b, _floats(slot, box_shape(b), rng, later)) for b in boxes(view.shape, most))
-            list(map_in_threads(functools.partial(_store, view), pieces, view.size > 2**23))
-        else:
-            view = TensorView(rng.integers(int(low), int(high), slot.shape, slot.dtype, True))
-        planted = list(required)
-        if distribution == "special" and slot.spoilers:
-            planted += rng.choice(_edges(slot.dtype)[_SPOILS], slot.spoilers).tolist()
-        if planted := planted[: view.size]:
-            places = np.unravel_index(rng.choice(view.size, len(planted), False), view.shape)
-            view.put(np.transpose(places), np.array(planted).astype(slot.dtype))
+        view = _draw_floats(tensor, rng) if is_float(tensor.dtype) else _draw_integers(tensor, rng)
+        _plant_values(view, tensor, rng)
     return view
 
 
-def _store(view: TensorView, piece: tuple[Box, np.ndarray]) -> None:
+def _draw_integers(tensor: Input, rng: np.random.Generator) -> TensorView:
+    low = int(tensor.values.low)
+    high = int(tensor.values.high)
+    return TensorView(rng.integers(low, high, tensor.shape, tensor.dtype, endpoint=True))
+
+
+def _draw_floats(tensor: Input, rng: np.random.Generator) -> TensorView:
+    """Draw a tensor of floats a piece at a time, while other threads round and store the pieces."""
+    view = TensorView.zeros(tensor.shape, tensor.dtype, tensor.storage)
+    pieces = _float_pieces(tensor, view, rng)
+    is_large = view.size > _MIN_ELEMENTS_FOR_THREADS
+    list(map_in_threads(functools.partial(_store_piece, view), pieces, is_large))
+    return view
+
+
+def _float_pieces(
+    tensor: Input, view: TensorView, rng: np.random.Generator
+) -> Iterator[tuple[Box, np.ndarray]]:
+    """Yield the place and the values of each piece of the view, in logical order."""
+    distribution = tensor.values.distribution
+    # Outliers are picked by the numbers that follow all values, whatever the size of a piece.
+    outlier_rng = _skipped_ahead(rng, view.size) if distribution == "outliers" else None
+    piece_elements = _SPECIAL_PIECE_ELEMENTS if distribution == "special" else _PIECE_ELEMENTS
+    for box in boxes(view.shape, piece_elements):
+        values = _ordinary_values(tensor.values, box_shape(box), rng)
+        if outlier_rng is not None:
+            is_outlier = outlier_rng.random(values.shape, np.float32) < _OUTLIER_SHARE
+            values[is_outlier] *= _OUTLIER_SCALE
+        if distribution == "special":
+            values = _with_edge_values(values, tensor, rng)
+        yield box, values
+
+
+def _store_piece(view: TensorView, piece: tuple[Box, np.ndarray]) -> None:
+    box, values = piece
+    # NumPy's error settings belong to one thread, so they are made again here.
     with np.errstate(over="ignore"):
-        view[piece[0]] = piece[1]
+        view[box] = values
 
 
-def _after(rng: np.random.Generator, floats: int) -> np.random.Generator:
-    """The stream as it will be after so many float32 values, each of which takes half a step."""
+def _skipped_ahead(rng: np.random.Generator, count: int) -> np.random.Generator:
+    """Return a copy of the generator as it will be after drawing so many float32 values."""
     bits = cast(np.random.PCG64, copy.copy(rng.bit_generator))
-    later = np.random.Generator(bits.advance(floats // 2))
-    later.random(floats % 2, np.float32)
-    return later
+    # One step of the generator gives 64 bits, which make two values.
+    ahead = np.random.Generator(bits.advance(count // 2))
+    ahead.random(count % 2, np.float32)
+    return ahead
 
 
-def _floats(
-    slot: Slot, shape: Shape, rng: np.random.Generator, later: np.random.Generator
-) -> np.ndarray:
-    low, high, distribution, _ = slot.values
-    if distribution in ("integer", "special"):
+def _ordinary_values(spec: Values, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    """Draw float32 values from the range, with no outliers or edge values yet."""
+    low = spec.low
+    high = spec.high
+    if spec.distribution in ("integer", "special"):
         whole = rng.integers(int(low), int(high), shape, np.int32, endpoint=True)
-        values = whole.astype(np.float32)
-    elif not low < high:
-        values = np.full(shape, low, np.float32)
-    elif distribution == "normal":
+        return whole.astype(np.float32)
+    if not low < high:
+        return np.full(shape, low, np.float32)
+    if spec.distribution == "normal":
         # The range is three standard deviations either side of the mean.
         values = rng.standard_normal(shape, np.float32) * ((high - low) / 6)
         values += (low + high) / 2
-    else:
-        values = rng.random(shape, np.float32)
-        rest = (1 - values) * low
-        values *= high
-        values += rest
-    if distribution == "outliers":
-        values[later.random(shape, np.float32) < _OUTLIER_SHARE] *= _OUTLIER_SCALE
-    if distribution == "special":
-        values = values.astype(slot.dtype)
-        edges = _edges(slot.dtype) if slot.spoilers is None else _edges(slot.dtype)[~_SPOILS]
-        is_edge = rng.random(shape, np.float32) < _EDGE_SHARE
-        values[is_edge] = rng.choice(edges, is_edge.sum())
+        return values
+    # This mixes the two ends, because high - low could overflow.
+    values = rng.random(shape, np.float32)
+    from_low = (1 - values) * low
+    values *= high
+    values += from_low
     return values
 
 
-def _edges(dtype: np.dtype) -> np.ndarray:
-    limits = ml_dtypes.finfo(dtype)
-    return np.array([np.nan, np.inf, -np.inf, -0.0, limits.max, limits.smallest_subnormal], dtype)
+def _with_edge_values(values: np.ndarray, tensor: Input, rng: np.random.Generator) -> np.ndarray:
+    """Replace a share of the values with the edge values of the tensor's type."""
+    limits = ml_dtypes.finfo(tensor.dtype)
+    if tensor.max_nonfinite is None:
+        edges = [np.nan, np.inf, -np.inf, -0.0, limits.max, limits.smallest_subnormal]
+    else:
+        # The others would leave no sum finite. `_plant_values` adds just a few of those.
+        edges = [-0.0, limits.smallest_subnormal]
+    values = values.astype(tensor.dtype)
+    is_edge = rng.random(values.shape, np.float32) < _EDGE_SHARE
+    values[is_edge] = rng.choice(np.array(edges, tensor.dtype), is_edge.sum())
+    return values
+
+
+def _plant_values(view: TensorView, tensor: Input, rng: np.random.Generator) -> None:
+    """Put the values that the row requires at random places, and any that make sums non-finite."""
+    planted = list(tensor.values.required)
+    if tensor.values.distribution == "special" and tensor.max_nonfinite:
+        largest = ml_dtypes.finfo(tensor.dtype).max
+        choices = np.array([np.nan, np.inf, -np.inf, largest], tensor.dtype)
+        planted += rng.choice(choices, tensor.max_nonfinite).tolist()
+    planted = planted[: view.size]
+    if not planted:
+        return
+    flat_places = rng.choice(view.size, len(planted), replace=False)
+    places = np.transpose(np.unravel_index(flat_places, view.shape))
+    view.put(places, np.array(planted).astype(tensor.dtype))

@@ -1,4 +1,4 @@
-"""explain_case: one case of a table, down to the cube step at which it went wrong."""
+"""`explain_case`: following one case of a table down to the cube step at which it went wrong."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import require_same_problem
 from ascendjax.conv.tiling.heuristic import get_tiling
@@ -22,15 +21,18 @@ from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.errors import AscendError, printable
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.tables.rows import only_rows, read_table
+from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.layout.formats import DataFormat
+from ascendjax.layout.stored import StoredTensor
+from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.runs.tables.case_files import CaseFiles
-from ascendjax.runs.tables.findings import shown_diagnosis
-from ascendjax.runs.tables.judge_case import examine
-from ascendjax.runs.tables.settings import Validator
+from ascendjax.runs.tables.judge_case import judge_case
+from ascendjax.runs.tables.settings import JudgeSettings, standard_name
 from ascendjax.verification.conv import sets_the_order
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.standards import is_bound, own_name
+
+_VARIABLE_FOR_ROLE = {"input": "x", "weight": "weight", "bias": "bias"}
+"""What the script calls each tensor."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,16 +66,24 @@ class ExplainedCase:
         Returns:
             Its diagnosis, where to stop, and the script.
         """
-        diagnosis = self.record.explanation or (self._diagnosis.lines() if self._diagnosis else [])
-        lines = [
-            f"{self.record.name}: {self.record.status}",
-            *diagnosis,
-            *filter(None, [self.note]),
-        ]
+        lines = [f"{self.record.name}: {self.record.status}"]
+        if self.record.explanation:
+            lines += self.record.explanation
+        elif self._diagnosis is not None:
+            # The record of a pass has no explanation.
+            lines += self._diagnosis.lines()
+        if self.note:
+            lines.append(self.note)
         if self.stop:
             place = "block {block}, its tile {tile}, K step {step}".format(**self.stop)
             lines += [f"Look at {place}. To stop the simulator there:", ""]
-        return "\n".join([*map(printable, lines), *self.script.splitlines()])
+        lines = [printable(line) for line in lines]
+        return "\n".join(lines + self.script.splitlines())
+
+
+def diagnosis_of(explained: ExplainedCase) -> Diagnosis | None:
+    """Return the diagnosis behind an explained case, or None if no dump could be read."""
+    return explained._diagnosis
 
 
 def explain_case(
@@ -101,96 +111,157 @@ def explain_case(
     Returns:
         The case's `.record`, where to `.stop` the simulator, a `.script`, and `.explain()`.
     """
-    rows = only_rows(read_table(Path(table)), case)
-    rows = [row for row in rows if row.name == case][:1] or rows
-    if len(rows) > 1:
-        raise AscendError(f"{case!r} matches {len(rows)} cases; name one.")
-    rule, chip = None if is_bound(standard) else own_name(str(standard)), get_soc(soc)
-    given = None if tiling is None else as_static("explain_case", tiling)
-    folders = Path(goldens), Path(outputs)
-    validator = Validator(*folders, rule, dict(thresholds or {}), saturate, chip, tiling=given)
-    files = CaseFiles(rows[0], Path(goldens), chip)
-    record, findings = examine(validator, files)
-    result = ExplainedCase(record, _diagnosis=(diagnosis := shown_diagnosis(findings)))
-    if diagnosis is None or diagnosis.passed or diagnosis.reference is None:
-        return result
-    try:
-        problem, t, note = _runnable(diagnosis.reference, diagnosis.tiling, chip)
-    except AscendError as reason:
-        return dataclasses.replace(result, note=f"The simulator cannot run this case: {reason}")
-    stop = _stop_for(diagnosis, t, problem)
-    script = _script(files, problem, t, stop)
-    return dataclasses.replace(result, stop=stop._asdict(), script=script, note=note)
-
-
-def _runnable(
-    reference: Reference, t: Tiling | None, soc: Soc
-) -> tuple[Conv3DProblem, Tiling, str]:
-    problem, precision = reference.problem, reference.precisions[0]
-    if reference.wanted != "output" or reference.shape != problem.output_shape:
-        raise AscendError("it walks only the forward convolution.")
-    problem = dataclasses.replace(
-        problem, dtype=precision.dtype, hf32=precision.is_hf32, bias=reference.bias is not None
+    row = _find_row(Path(table), case)
+    chip = get_soc(soc)
+    settings = JudgeSettings(
+        goldens=Path(goldens),
+        outputs=Path(outputs),
+        standard=standard_name(standard),
+        thresholds=dict(thresholds or {}),
+        saturate=saturate,
+        soc=chip,
+        tiling=None if tiling is None else as_static("explain_case", tiling),
     )
-    if t is not None:
-        require_same_problem("explain", t, problem)
-    if t is not None and sets_the_order(t, problem):
-        return problem, t, ""
-    reason = "No tiling was given or dumped" if t is None else "That tiling breaks R1 to R7"
-    chip = soc if soc.product.conv3d else "A2"
-    return problem, get_tiling(problem, soc=chip), f"{reason}, so what follows is by get_tiling's."
+    files = CaseFiles(row, settings.goldens, chip)
+    judged = judge_case(files, settings)
+    explained = ExplainedCase(judged.record, _diagnosis=judged.diagnosis)
+    diagnosis = judged.diagnosis
+    spec = judged.reference_spec
+    if diagnosis is None or diagnosis.passed or spec is None:
+        return explained
+
+    try:
+        problem = _problem_to_simulate(spec)
+        usable_tiling, note = _tiling_to_simulate(problem, diagnosis.tiling, chip)
+    except AscendError as reason:
+        return dataclasses.replace(explained, note=f"The simulator cannot run this case: {reason}")
+    stop = _find_stop(diagnosis, usable_tiling, problem)
+    script = _script(files, spec, problem, usable_tiling, stop)
+    return dataclasses.replace(explained, stop=stop._asdict(), script=script, note=note)
+
+
+def _find_row(table: Path, name: str) -> Row:
+    """Return the row that has this very name, or else the only one that matches it as a pattern."""
+    rows = only_rows(read_table(table), name)
+    for row in rows:
+        if row.name == name:
+            return row
+    if len(rows) > 1:
+        raise AscendError(f"{name!r} matches {len(rows)} cases; name one.")
+    return rows[0]
+
+
+def _problem_to_simulate(spec: ReferenceSpec) -> Conv3DProblem:
+    """Return the convolution as the cube runs it, after any cast of the operands."""
+    is_whole_output = not spec.shape or spec.shape == spec.problem.output_shape
+    if spec.result != "output" or not is_whole_output:
+        raise AscendError("it walks only the forward convolution.")
+    mode = spec.modes[0]
+    return dataclasses.replace(
+        spec.problem, dtype=mode.operand_dtype, hf32=mode.is_hf32, bias="bias" in spec.parameters
+    )
+
+
+def _tiling_to_simulate(
+    problem: Conv3DProblem, known: Tiling | None, soc: Soc
+) -> tuple[Tiling, str]:
+    """Return the known tiling if the simulator can follow it, or else a default and a note."""
+    if known is None:
+        reason = "No tiling was given or dumped"
+    else:
+        require_same_problem("explain", known, problem)
+        if sets_the_order(known, problem):
+            return known, ""
+        reason = "That tiling breaks R1 to R7"
+    default = get_tiling(problem, soc=soc if soc.product.conv3d else "A2")
+    return default, f"{reason}, so what follows is by get_tiling's."
 
 
 class _Stop(NamedTuple):
+    """Where the simulator is to stop. `ExplainedCase.stop` explains the fields."""
+
     block: int
     tile: int
     step: int
     stop_after: int
 
 
-def _stop_for(diagnosis: Diagnosis, t: Tiling, problem: Conv3DProblem) -> _Stop:
-    """With no K to blame, the tile's last step."""
-    cause, p = diagnosis.main_cause, problem.precision
-    item, channel, plane, row, column = (cause and cause.point) or diagnosis.first_wrong[0]
-    position, steps = row * t.orgWo + column, ceil_div(geometry.k_total(t, p), t.kL0)
-    number = block_number(t, p, item, channel, plane, position)
-    block = core_block(t, p, number)
-    tiles = tile_of(t, p, block, cast(int, np.arange(block.tile_count(t))))
-    holds = tiles.plane == plane
-    for span, at in ((tiles.m, position), (tiles.n, channel)):
-        holds &= (span.start <= at) & (at < span.start + span.size)
-    tile = int(np.argmax(holds))
-    step = steps - 1 if cause is None or cause.k is None else min(cause.k // t.kL0, steps - 1)
-    return _Stop(number, tile, step, tile * steps + step + 1)
+def _find_stop(diagnosis: Diagnosis, tiling: Tiling, problem: Conv3DProblem) -> _Stop:
+    """Find the block, the tile and the K step in which a wrong element was computed."""
+    cause = diagnosis.main_cause
+    point = cause.point if cause is not None and cause.point else diagnosis.first_wrong[0]
+    item, channel, plane, row, column = point
+    position = row * tiling.orgWo + column
+
+    mode = problem.precision
+    block_index = block_number(tiling, mode, item, channel, plane, position)
+    block = core_block(tiling, mode, block_index)
+    # Given an array of tile numbers, `tile_of` describes all of the block's tiles at once.
+    tiles = tile_of(tiling, mode, block, cast(int, np.arange(block.tile_count(tiling))))
+    has_position = (tiles.m.start <= position) & (position < tiles.m.start + tiles.m.size)
+    has_channel = (tiles.n.start <= channel) & (channel < tiles.n.start + tiles.n.size)
+    tile = int(np.argmax((tiles.plane == plane) & has_position & has_channel))
+
+    steps_per_tile = ceil_div(geometry.k_total(tiling, mode), tiling.kL0)
+    # If the cause blames no part of K, the tile's last step is the one to look at.
+    step = steps_per_tile - 1
+    if cause is not None and cause.k is not None:
+        step = min(cause.k // tiling.kL0, step)
+    stop_after = tile * steps_per_tile + step + 1
+    return _Stop(block=block_index, tile=tile, step=step, stop_after=stop_after)
 
 
-def _script(files: CaseFiles, problem: Conv3DProblem, t: Tiling, stop: _Stop) -> str:
-    lines = ["import numpy as np", "import ascendjax as aj", ""]
-    fields = textwrap.fill(", ".join(f"{name}={value}" for name, value in vars(t).items()), 96)
-    lines += ["tiling = aj.TConv3DApiTiling(", textwrap.indent(fields, "    "), ")"]
-    recipe = next(filter(None, files.case.keywords["recipes"]))
-    names = dict(zip(recipe[:3], ("x", "weight", "bias"), strict=True))
-    for file, (_, slot) in files.slots.items():
-        if (name := names.get(slot.parameter)) is None:
+def _script(
+    files: CaseFiles, spec: ReferenceSpec, problem: Conv3DProblem, tiling: Tiling, stop: _Stop
+) -> str:
+    """Write Python that loads the case's inputs, and runs the simulator up to `stop`."""
+    fields = ", ".join(f"{name}={value}" for name, value in vars(tiling).items())
+    lines = [
+        "import numpy as np",
+        "import ascendjax as aj",
+        "",
+        "tiling = aj.TConv3DApiTiling(",
+        textwrap.indent(textwrap.fill(fields, 96), "    "),
+        ")",
+    ]
+
+    role_of_parameter = {parameter: role for role, parameter in spec.parameters.items()}
+    for name, tensor in files.inputs.items():
+        role = role_of_parameter.get(tensor.parameter)
+        if role is None:
             continue
-        dtype = problem.bias_dtype if name == "bias" else problem.dtype
-        cast_it = f".astype({dtype.name!r})" if dtype != slot.dtype else ""
-        shape = slot.storage.shape if slot.storage else slot.shape
-        path = str(files.folder.path / file)
-        lines.append(f"{name} = np.fromfile({path!a}, {slot.dtype.name!r}).reshape{shape}{cast_it}")
-        if slot.storage is None:
-            continue
-        held, target = slot.storage, DataFormat.NDC1HWC0 if name == "x" else DataFormat.FRACTAL_Z_3D
-        if (held.data_format, held.lanes) == (target, problem.precision.c0):
-            continue
-        if held.data_format is not DataFormat.NCDHW:
-            keywords = f"shape={held.logical}, c0={held.lanes}, groups={held.groups}"
-            formats = f"{held.data_format.name!r}, 'NCDHW'"
-            lines.append(f"{name} = aj.convert_format({name}, {formats}, {keywords})")
-        groups = f", groups={problem.groups}" if name == "weight" and problem.groups > 1 else ""
-        lines.append(f"{name} = aj.convert_format({name}, 'NCDHW', {target.name!r}{groups})")
-    options = ", bias" * problem.bias + f", block={stop.block}, stop_after={stop.stop_after}"
-    lines.append(
-        f"run = aj.simulate_conv3d(x, weight, tiling{options}{', hf32=True' * problem.hf32})"
-    )
-    return "\n".join([*lines, "print(run.al1, run.bl1, run.l0a, run.l0b, run.l0c)"])
+        path = str(files.folder.path / name)
+        shape = tensor.storage.shape if tensor.storage else tensor.shape
+        loading = f"np.fromfile({path!a}, {tensor.dtype.name!r}).reshape{shape}"
+        dtype = problem.bias_dtype if role == "bias" else problem.dtype
+        if dtype != tensor.dtype:
+            loading += f".astype({dtype.name!r})"
+        lines.append(f"{_VARIABLE_FOR_ROLE[role]} = {loading}")
+        if tensor.storage is not None:
+            lines += _conversion_lines(role, tensor.storage, problem)
+
+    arguments = ["x", "weight", "tiling"]
+    if problem.bias:
+        arguments.append("bias")
+    arguments += [f"block={stop.block}", f"stop_after={stop.stop_after}"]
+    if problem.hf32:
+        arguments.append("hf32=True")
+    lines.append(f"run = aj.simulate_conv3d({', '.join(arguments)})")
+    lines.append("print(run.al1, run.bl1, run.l0a, run.l0b, run.l0c)")
+    return "\n".join(lines)
+
+
+def _conversion_lines(role: str, storage: StoredTensor, problem: Conv3DProblem) -> list[str]:
+    """Write the lines that bring the input or the weight into the format that the cube reads."""
+    variable = _VARIABLE_FOR_ROLE[role]
+    target = DataFormat.NDC1HWC0 if role == "input" else DataFormat.FRACTAL_Z_3D
+    if storage.data_format is target and storage.lanes == problem.precision.c0:
+        return []
+    lines = []
+    if storage.data_format is not DataFormat.NCDHW:
+        formats = f"{storage.data_format.name!r}, 'NCDHW'"
+        keywords = f"shape={storage.logical}, c0={storage.lanes}, groups={storage.groups}"
+        lines.append(f"{variable} = aj.convert_format({variable}, {formats}, {keywords})")
+    groups = f", groups={problem.groups}" if role == "weight" and problem.groups > 1 else ""
+    lines.append(f"{variable} = aj.convert_format({variable}, 'NCDHW', {target.name!r}{groups})")
+    return lines

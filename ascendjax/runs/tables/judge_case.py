@@ -1,141 +1,223 @@
-"""Judging one case's device outputs."""
+"""Judging one case: checking its folder, finding the device's dumps, and making one record."""
 
 import dataclasses
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ascendjax.core.errors import AscendError, listed, reason_of
+from ascendjax.conv.reference.on_devices import Devices
+from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.dumps import Dump, usual_path
+from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
 from ascendjax.io.runs.replay_folder import Record
 from ascendjax.io.tables import cells
 from ascendjax.io.tables.description import Unmodelled
 from ascendjax.io.tensors.bundles import MissingReader
 from ascendjax.io.tensors.file import open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
-from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
 from ascendjax.ops.record import Output
+from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles
-from ascendjax.runs.tables.findings import Finding, case_record
-from ascendjax.runs.tables.provenance import provenance_of
-from ascendjax.runs.tables.settings import Validator, dump_names
-from ascendjax.runs.tables.sums_judge import SumsJudge
-from ascendjax.verification import standards
+from ascendjax.runs.tables.judge_output import JudgedOutput, explain_output, judge_output
+from ascendjax.runs.tables.provenance import find_provenance
+from ascendjax.runs.tables.settings import JudgeSettings, dump_names
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.pieces import against_golden
 
-_VENDORS_RULE = "mixed"
+_DEFAULT_COMPILE_MODE = "dyn"
 
 
-def examine(validator: Validator, files: CaseFiles) -> tuple[CaseRecord, list[Finding]]:
+class JudgedCase(NamedTuple):
+    """A case's record, and the diagnosis that the record's figures and causes come from."""
+
+    record: CaseRecord
+    diagnosis: Diagnosis | None = None
+    """That of the first dump that failed, or else of the first. None if none could be read."""
+    reference_spec: ReferenceSpec | None = None
+    """For a convolution, the sums behind the output that this dump holds."""
+
+
+class _DumpResult(NamedTuple):
+    """What became of one dump that a case should have."""
+
+    output: Output
+    label: str
+    """What tells it from the case's other dumps, as a prefix for its message."""
+    judged: JudgedOutput | None = None
+    """None if the dump is missing or unreadable, which fails the case."""
+    read_error: str = ""
+
+    def failure_lines(self) -> list[str]:
+        """Say what is wrong with the dump. For one that passed, the list is empty."""
+        if self.judged is None:
+            return [self.label + self.read_error]
+        if self.judged.diagnosis.passed:
+            return []
+        first, *rest = self.judged.diagnosis.lines()
+        return [self.label + first, *rest]
+
+
+def judge_case(
+    files: CaseFiles, settings: JudgeSettings, devices: Devices | None = None
+) -> JudgedCase:
+    """Judge every dump of a case. Any sums that this takes are computed on `devices`, if given."""
     if not files.outputs:
         raise Unmodelled(NO_OUTPUT)
-    record = _require_sound(files)
-    findings = list(_findings(validator, files, record))
-    return case_record(files, None if record is None else record.seed, findings), findings
+    stored = _require_intact_folder(files)
+    results = list(_judge_dumps(files, stored, settings, devices))
+    record = _case_record(files, stored, results)
+
+    diagnosed = [(each.judged.diagnosis, each.output) for each in results if each.judged]
+    if not diagnosed:
+        return JudgedCase(record)
+    failed = [(diagnosis, output) for diagnosis, output in diagnosed if not diagnosis.passed]
+    shown, shown_output = (failed or diagnosed)[0]
+    record = _with_diagnosis(record, shown, [diagnosis for diagnosis, _ in diagnosed])
+    return JudgedCase(record, shown, shown_output.reference_spec)
 
 
-def _findings(validator: Validator, files: CaseFiles, record: Record | None) -> Iterator[Finding]:
-    """Every mode that dumped one output must have dumped them all."""
-    numbers = list(files.golden_names)
-    dumps, names = validator.dumps(files.row, numbers), files.operation.outputs
-    for mode in dict.fromkeys(dump.mode for dump in dumps) or ["dyn"]:
-        for number in numbers:
-            name = f"output {number} ({names[number]}): " * (len(names) > 1)
-            found = [dump for dump in dumps if (dump.mode, dump.output) == (mode, number)]
-            if not found:
-                path = usual_path(validator.outputs, dump_names(files.row)[0], mode, number)
-                yield Finding(name, f"the output {path} is missing.")
-            for dump in found:
-                label = f"{dump.path.name}: " if len(dumps) > len(numbers) else name
-                yield _judge_dump(validator, files, record, dump, label)
+def _require_intact_folder(files: CaseFiles) -> Record | None:
+    """Refuse a folder that is missing, stale or damaged, since that is no failure of the device.
 
-
-def _judge_dump(
-    validator: Validator, files: CaseFiles, record: Record | None, dump: Dump, label: str
-) -> Finding:
-    name, operation = files.golden_names[dump.output], files.operation
-    output = files.outputs[name]
-    try:
-        actual = _read_dump(dump, output)
-    except MissingReader:
-        raise
-    except AscendError as error:
-        return Finding(label, str(error))
-    verdicts, backend = {}, "cpu"
-    if operation.references is None:
-        rule = standards.resolve_standard(operation.standard, output.dtype, {})
-        diagnosis = against_golden(actual, files.read(name), rule)
-    else:
-        judge = SumsJudge(files, record, dump.output, actual, validator.saturate)
-        diagnosis = judge.diagnosis(validator.standard, validator.thresholds)
-        verdicts = {diagnosis.standard.name: diagnosis.passed}
-        if validator.by_both_rules and validator.standard is None:
-            verdicts[_VENDORS_RULE] = judge.passes_by_counting(_VENDORS_RULE)
-        elif validator.by_both_rules:
-            verdicts[standards.BOUND] = judge.diagnosis(None, {}).passed
-        backend = judge.backend
-    diagnosis = operation.diagnose(
-        _located(validator, diagnosis, dump), lambda: files.stored_arguments
-    )
-    return Finding(label, diagnosis, verdicts, backend)
-
-
-def _located(validator: Validator, diagnosis: Diagnosis, dump: Dump) -> Diagnosis:
-    """A failure, with the tiling that the device dumped. We read only the forward one."""
-    if diagnosis.reference is None or diagnosis.reference.wanted != "output":
-        return diagnosis
-    if validator.tiling is not None:
-        return diagnosis.with_tiling(validator.tiling, validator.soc.cube_cores)
-    if dump.tiling is None or diagnosis.passed:
-        return diagnosis
-    try:
-        stored = read_one(dump.tiling, None)
-        return diagnosis.with_tiling(stored.tiling, validator.soc.cube_cores, stored.split)
-    except (AscendError, OSError) as error:
-        remark = f"The dumped tiling could not be used: {reason_of(error)}"
-        return dataclasses.replace(diagnosis, remarks=(remark,))
-
-
-def _require_sound(files: CaseFiles) -> Record | None:
-    """A missing, stale or damaged folder is bad input, and no failure of the device."""
+    Return the folder's record, if it has one.
+    """
     path = files.folder.path
     if not path.is_dir():
         raise AscendError(f"{path} is missing; give the folder that `golden` wrote.")
     present = {name for name in os.listdir(path) if name in files.sizes}
-    found = provenance_of(files, present)
-    if found.record is None:
-        # The kit's own folder, or one copied without its record. Only sizes can be checked.
-        for name in files.slots:
+    provenance = find_provenance(files, present)
+    if provenance.record is None:
+        # This is the kit's own folder, or a copy without its record. Reading checks the sizes.
+        for name in files.inputs:
             files.read(name)
-    elif not found.is_for_this_row:
-        if (
-            str(found.record.data).partition("/")[0] == files.data_digest.partition("/")[0]
-            and found.record.files == files.sizes
-        ):
+        return None
+    if not provenance.is_for_this_row:
+        if files.differs_only_in_hf32(provenance.record):
             raise AscendError(
                 "its golden is for another chip's HF32; give `golden` the same --soc."
             )
         raise AscendError("the row has changed since its golden was written; run `golden` again.")
-    elif found.missing:
-        raise AscendError(f"{path} lacks {listed(found.missing)}; run `golden` to restore it.")
-    elif found.changed:
+    if provenance.missing:
+        raise AscendError(f"{path} lacks {listed(provenance.missing)}; run `golden` to restore it.")
+    if provenance.changed:
         raise AscendError(
-            f"{listed(found.changed)} in {path} has changed since `golden` wrote it; run that "
+            f"{listed(provenance.changed)} in {path} has changed since `golden` wrote it; run that "
             "again, with --changed adopt or --changed redraw."
         )
-    return found.record
+    return provenance.record
+
+
+def _judge_dumps(
+    files: CaseFiles, stored: Record | None, settings: JudgeSettings, devices: Devices | None
+) -> Iterator[_DumpResult]:
+    """Judge each dump that the case has, and report each that it lacks.
+
+    The kit may compile a kernel in several modes. A mode that dumped one output must dump them all.
+    """
+    names = dump_names(files.row)
+    numbers = list(files.golden_names)
+    dumps = find_dumps(settings.outputs, names, numbers)
+    compile_modes = list(dict.fromkeys(dump.mode for dump in dumps)) or [_DEFAULT_COMPILE_MODE]
+    some_output_has_several_dumps = len(dumps) > len(numbers)
+    for mode in compile_modes:
+        for number in numbers:
+            output = files.outputs[files.golden_names[number]]
+            label = _output_label(files, number)
+            matching = [dump for dump in dumps if dump.mode == mode and dump.output == number]
+            if not matching:
+                path = usual_path(settings.outputs, names[0], mode, number)
+                yield _DumpResult(output, label, read_error=f"the output {path} is missing.")
+            for dump in matching:
+                if some_output_has_several_dumps:
+                    label = f"{dump.path.name}: "
+                try:
+                    actual = _read_dump(dump, output)
+                except MissingReader:
+                    # A package that is not installed here is no failure of the device.
+                    raise
+                except AscendError as error:
+                    yield _DumpResult(output, label, read_error=str(error))
+                    continue
+                judged = judge_output(files, number, actual, stored, settings, devices)
+                diagnosis = explain_output(files, judged.diagnosis, dump, settings)
+                yield _DumpResult(output, label, judged._replace(diagnosis=diagnosis))
+
+
+def _output_label(files: CaseFiles, number: int) -> str:
+    """Name an output for a message, unless it is the operation's only one."""
+    names = files.operation.outputs
+    return f"output {number} ({names[number]}): " if len(names) > 1 else ""
 
 
 def _read_dump(dump: Dump, output: Output) -> TensorView:
+    """Read a dump, or raise `AscendError` if it does not have the output's type and size."""
     if dump.dtype is not None:
-        named = cells.dtype_named(dump.dtype).name
-        if named not in (output.dtype.name, *output.other_dtypes):
+        named = cells.dtype_named(dump.dtype)
+        if not output.accepts_dtype(named):
             raise AscendError(
-                f"{dump.path} is named as {named}, but the case gives {output.dtype}."
+                f"{dump.path} is named as {named.name}, but the case gives {output.dtype}."
             )
     file = open_tensor(dump.path)
     if output.storage is not None and file.shape not in output.shapes:
         return TensorView(read_stored_tensor(file, output.storage), output.storage)
     return TensorView(file.read(output.dtype, *output.shapes), output.storage)
+
+
+def _case_record(
+    files: CaseFiles, stored: Record | None, results: Sequence[_DumpResult]
+) -> CaseRecord:
+    """Make the record of a case, with its status and with what the row says about it."""
+    explanation = []
+    verdicts: dict[str, bool] = {}
+    backend = "cpu"
+    for result in results:
+        explanation += result.failure_lines()
+        if result.judged is None:
+            continue
+        # The case passes a rule only if each of its dumps does.
+        for rule, passed in result.judged.verdicts.items():
+            verdicts[rule] = passed and verdicts.get(rule, True)
+        if result.judged.backend != "cpu":
+            backend = result.judged.backend
+
+    operation = files.operation.name
+    largest_input = max(files.inputs.values(), key=lambda tensor: math.prod(tensor.shape))
+    dtype = files.case.dtype_name or largest_input.dtype.name
+    elements = sum(math.prod(tensor.shape) for tensor in files.inputs.values())
+    elements += sum(math.prod(output.shape) for output in files.outputs.values())
+    return CaseRecord(
+        name=files.row.name,
+        line=files.row.line,
+        status="failed" if explanation else "passed",
+        message=explanation[0] if explanation else "",
+        explanation=explanation,
+        operation=operation,
+        dtype=dtype,
+        elements=elements,
+        seed=None if stored is None else stored.seed,
+        traits=[f"the operation {operation}", f"{dtype} data", *files.case.traits],
+        verdicts=verdicts,
+        backend=backend,
+    )
+
+
+def _with_diagnosis(
+    record: CaseRecord, shown: Diagnosis, diagnoses: Sequence[Diagnosis]
+) -> CaseRecord:
+    """Add the figures and causes of one dump to a record, and the warnings of all."""
+    finite_compared = sum(int(each.figures["finite_compared"]) for each in diagnoses)
+    warnings = [warning for each in diagnoses for warning in each.warnings]
+    has_errors_to_draw = shown.errors.count and not shown.passed
+    return dataclasses.replace(
+        record,
+        standard=shown.standard.name,
+        thresholds=dict(shown.standard.thresholds),
+        figures=shown.figures | {"finite_compared": finite_compared},
+        first_wrong=shown.first_wrong,
+        causes=shown.causes,
+        warnings=list(dict.fromkeys(warnings)),
+        details=shown.details,
+        tiles=shown.wrong_tiles,
+        error_map=shown.faults.picture() if has_errors_to_draw else [],
+    )

@@ -1,4 +1,4 @@
-"""Which of a folder's files we wrote, and whether they are for the row as it is now."""
+"""Finding out which of a folder's files we wrote, and whether they are for the row as it is now."""
 
 import dataclasses
 import hashlib
@@ -9,66 +9,109 @@ from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
 from ascendjax.runs.tables.case_files import CaseFiles
 from ascendjax.verification.pieces import against_inputs
 
-_CLOCK_SLACK_SECONDS = 2
+_CLOCK_TOLERANCE_SECONDS = 2
 
 
 class Provenance(NamedTuple):
+    """How a case's folder compares with the record that was stored when it was written."""
+
     record: Record | None
-    """With checksums, even if it was stored without."""
+    """That record, if there is one. It has checksums even if it was stored without."""
     is_for_this_row: bool
+    """Whether the folder was written for the row as it is now."""
     missing: list[str]
+    """The files that should be there, and are not."""
     changed: list[str]
-    """Or never written by us."""
+    """The files that are not as we wrote them, or that we never wrote."""
 
 
-def provenance_of(files: CaseFiles, present: set[str]) -> Provenance:
-    """`present` are the names of the folder's files."""
+def find_provenance(files: CaseFiles, present: set[str]) -> Provenance:
+    """Check a case's folder against its record. `present` names the files that are in it."""
     record = files.folder.record()
     if record is None:
-        return Provenance(None, False, sorted(files.sizes.keys() - present), sorted(present))
+        return Provenance(
+            record=None,
+            is_for_this_row=False,
+            missing=sorted(files.sizes.keys() - present),
+            changed=sorted(present),
+        )
     if record.data is None:
-        record = _with_checksums(files, record, present)
+        record = _complete_old_record(files, record, present)
     return Provenance(
-        record,
-        record.data == files.data_digest and record.files == files.sizes,
-        sorted(record.files.keys() - present),
-        sorted(name for name in present if not files.is_intact(record, name)),
+        record=record,
+        is_for_this_row=record.data == files.data_digest and record.files == files.sizes,
+        missing=sorted(record.files.keys() - present),
+        changed=sorted(name for name in present if not files.is_intact(record, name)),
     )
 
 
-def _with_checksums(files: CaseFiles, record: Record, present: set[str]) -> Record:
-    """The oldest records hold only sizes. Drawing and computing again tells the rest."""
+def _complete_old_record(files: CaseFiles, record: Record, present: set[str]) -> Record:
+    """Add the checksums and the data digest that the oldest records lack.
+
+    Drawing and computing the case again tells which files are ours. A file that is in doubt gets no
+    checksum, so that it counts as changed.
+    """
     folder = files.folder
     stats = {name: (folder.path / name).stat() for name in present}
-    sums = {
-        k: checksum(folder.path / k) for k, s in stats.items() if s.st_size == record.files.get(k)
+    checksums = {
+        name: checksum(folder.path / name)
+        for name, stat in stats.items()
+        if stat.st_size == record.files.get(name)
     }
     if record.files == files.sizes:
-        drawn = {name: bytes_of(files.draw(name, record.seed).stored) for name in files.slots}
-        others = tuple(
-            k for k, data in drawn.items() if hashlib.sha256(data).hexdigest() != sums.get(k)
-        )
-        is_whole = sums.keys() == files.sizes.keys()
+        not_drawn = _inputs_not_from_seed(files, record.seed, checksums)
+        is_complete = checksums.keys() == files.sizes.keys()
         is_same_row = record.row == files.row.digest
-        if (is_same_row or not others) and is_whole and _goldens_agree(files):
-            return Record(record.row, record.seed, record.files, files.data_digest, sums, others)
+        # A row that was edited still fits the folder if it draws the same inputs.
+        row_fits = is_same_row or not not_drawn
+        if row_fits and is_complete and _goldens_follow_from_inputs(files):
+            return Record(
+                row=record.row,
+                seed=record.seed,
+                files=record.files,
+                data=files.data_digest,
+                checksums=checksums,
+                adopted=not_drawn,
+            )
         if is_same_row:
-            doubted = others or (tuple(files.outputs) if is_whole else ())
-            sums = {name: digest for name, digest in sums.items() if name not in doubted}
-            return dataclasses.replace(record, data=files.data_digest, checksums=sums)
-    # The row that they were drawn for is unknown, so only their age can speak for them.
-    written = folder.record_path.stat().st_mtime + _CLOCK_SLACK_SECONDS
-    sums = {name: digest for name, digest in sums.items() if stats[name].st_mtime <= written}
-    return dataclasses.replace(record, data="", checksums=sums)
+            in_doubt = not_drawn
+            if is_complete and not not_drawn:
+                # The inputs are ours and the goldens do not fit them, so those were changed.
+                in_doubt = tuple(files.outputs)
+            trusted = {name: digest for name, digest in checksums.items() if name not in in_doubt}
+            return dataclasses.replace(record, data=files.data_digest, checksums=trusted)
+
+    # The files were written for an unknown row, so only their age can show that they are ours.
+    latest = folder.record_path.stat().st_mtime + _CLOCK_TOLERANCE_SECONDS
+    trusted = {name: digest for name, digest in checksums.items() if stats[name].st_mtime <= latest}
+    return dataclasses.replace(record, data="", checksums=trusted)
 
 
-def _goldens_agree(files: CaseFiles) -> bool:
-    """With the stored inputs. Those goldens were float32 sums, so they get the worst-case bound."""
-    goldens, arguments = [files.read(name) for name in files.outputs], files.stored_arguments
-    if files.operation.references is None:
-        computed = files.compute_goldens(arguments).tensors.values()
-        return all(
-            bytes_of(a.stored) == bytes_of(b) for a, b in zip(goldens, computed, strict=True)
-        )
-    pairs = zip(goldens, filter(None, files.operation.references(arguments)), strict=True)
-    return all(against_inputs(g, r, math.sqrt(r.terms) + 1, False).passed for g, r in pairs)
+def _inputs_not_from_seed(
+    files: CaseFiles, seed: int, checksums: dict[str, str]
+) -> tuple[str, ...]:
+    """Return the names of the inputs whose files do not hold what the seed draws."""
+    names = []
+    for name in files.inputs:
+        drawn = bytes_of(files.draw(name, seed).stored)
+        if hashlib.sha256(drawn).hexdigest() != checksums.get(name):
+            names.append(name)
+    return tuple(names)
+
+
+def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
+    """Return whether an old folder's goldens are right for the inputs that it holds."""
+    stored = {name: files.read(name) for name in files.outputs}
+    arguments = files.stored_arguments
+    if files.operation.golden is not None:
+        computed = files.compute_goldens(arguments).tensors
+        return all(bytes_of(stored[name].stored) == bytes_of(computed[name]) for name in stored)
+
+    for name, output in files.outputs.items():
+        assert output.reference_spec is not None
+        reference = output.reference_spec.build(arguments)
+        # Those goldens were float32 sums, so the bound gets the slack of the worst case.
+        slack = math.sqrt(reference.terms) + 1
+        if not against_inputs(stored[name], reference, slack, saturate=False).passed:
+            return False
+    return True

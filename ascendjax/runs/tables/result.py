@@ -1,4 +1,4 @@
-"""What a run over a table gives."""
+"""`RunResult`, which a run over a table gives."""
 
 import collections
 import dataclasses
@@ -24,14 +24,16 @@ class RunResult:
     @property
     def counts(self) -> dict[str, int]:
         """The number of cases with each status."""
-        found = collections.Counter(case.status for case in self.cases)
-        return {status: found[status] for status in self.statuses}
+        counter = collections.Counter(case.status for case in self.cases)
+        return {status: counter[status] for status in self.statuses}
 
     @property
     def passed(self) -> bool:
         """Whether no case failed or was in error, and not all were skipped."""
-        found = {case.status for case in self.cases} - {"skipped"}
-        return bool(found) and not found & {"failed", "error"}
+        statuses = {case.status for case in self.cases}
+        if "failed" in statuses or "error" in statuses:
+            return False
+        return any(status != "skipped" for status in statuses)
 
     def __bool__(self) -> bool:
         return self.passed

@@ -1,4 +1,4 @@
-"""How a table is to be judged. It imports no JAX, which only the workers need."""
+"""The settings by which a table's cases are judged, and the fingerprint that lets a run resume."""
 
 from __future__ import annotations
 
@@ -14,69 +14,84 @@ import numpy as np
 
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError
-from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.dumps import Dump, find_dumps
+from ascendjax.io.runs.dumps import find_dumps
 from ascendjax.io.runs.replay_folder import ReplayFolder
 from ascendjax.io.tables.rows import Row
 from ascendjax.verification import standards
 
 if TYPE_CHECKING:
     from ascendjax.conv.tiling.struct import Tiling
-    from ascendjax.runs.tables.case_files import CaseFiles
 
-_MOST_OUTPUTS = 3
+_MAX_OUTPUTS = 3
+"""No operation has more. A fingerprint is taken without parsing the row, so it looks for all."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Validator:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class JudgeSettings:
+    """What the user chose for all cases of a run."""
+
     goldens: Path
+    """The folder that `write_goldens` filled."""
     outputs: Path
+    """The folder of the device's dumps."""
     standard: str | None
-    """In place of the error bound. Operations that are exact stay so."""
+    """The rule for convolutions, or None for the error bound. Exact operations stay exact."""
     thresholds: dict[str, float | str]
     saturate: bool
     soc: Soc
     by_both_rules: bool = False
     """Whether to record, for a convolution, the verdicts of the bound and of a vendor's rule."""
     tiling: Tiling | None = None
-    """In place of any that the device dumped."""
+    """The tiling to assume, in place of any that the device dumped."""
 
     def __post_init__(self) -> None:
         for folder in (self.goldens, self.outputs):
             if not folder.is_dir():
                 raise AscendError(f"{folder} is not a folder.")
+        # An unknown rule or threshold is refused once here, and not again for every row.
         standards.rule_for_sums(self.standard, np.dtype("float16"), self.thresholds)
 
     def fingerprint(self, row: Row) -> str:
-        """Changes with anything that could change the row's outcome."""
-        paths: list[Path | os.DirEntry[str] | None] = []
-        if not row.fault:
-            folder = ReplayFolder(self.goldens, row.name)
-            paths.append(folder.record_path)
-            with contextlib.suppress(OSError):
-                paths += os.scandir(folder.path)
-            for dump in self.dumps(row, list(range(_MOST_OUTPUTS))):
-                paths += [dump.path, dump.tiling]
-        marks = []
-        for path in filter(None, paths):
+        """Return a digest that changes with anything that could change the row's outcome."""
+        stamps = []
+        for path in self._files_read_for(row):
             with contextlib.suppress(OSError):
                 stat = path.stat()
-                marks.append((path.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-        described = ascii((self._described, row.line, row.fault, row.digest, sorted(marks)))
-        return hashlib.sha256(described.encode()).hexdigest()
+                stamps.append((path.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        text = ascii((self._digest, row.line, row.fault, row.digest, sorted(stamps)))
+        return hashlib.sha256(text.encode()).hexdigest()
 
     @functools.cached_property
-    def _described(self) -> str:
-        return hashlib.sha256(ascii(self).encode()).hexdigest()
+    def _digest(self) -> str:
+        """A digest of the settings. Stored journals depend on every character of its text."""
+        text = (
+            f"Validator(goldens={self.goldens!a}, outputs={self.outputs!a}, "
+            f"standard={self.standard!a}, thresholds={self.thresholds!a}, "
+            f"saturate={self.saturate!a}, soc={self.soc!a}, "
+            f"by_both_rules={self.by_both_rules!a}, tiling={self.tiling!a})"
+        )
+        return hashlib.sha256(text.encode()).hexdigest()
 
-    def dumps(self, row: Row, outputs: list[int]) -> list[Dump]:
-        return find_dumps(self.outputs, dump_names(row), outputs)
+    def _files_read_for(self, row: Row) -> list[Path | os.DirEntry[str]]:
+        """List the files on which the row's outcome depends. Some of them may not exist."""
+        if row.fault:
+            return []
+        folder = ReplayFolder(self.goldens, row.name)
+        paths: list[Path | os.DirEntry[str]] = [folder.record_path]
+        with contextlib.suppress(OSError):
+            paths += os.scandir(folder.path)
+        for dump in find_dumps(self.outputs, dump_names(row), list(range(_MAX_OUTPUTS))):
+            paths.append(dump.path)
+            if dump.tiling is not None:
+                paths.append(dump.tiling)
+        return paths
 
-    def judge(self, files: CaseFiles) -> CaseRecord:
-        from ascendjax.runs.tables.judge_case import examine
 
-        return examine(self, files)[0]
+def standard_name(standard: str | None) -> str | None:
+    """Return our own name for a rule that the user named, or None for the error bound."""
+    return None if standards.is_bound(standard) else standards.own_name(str(standard))
 
 
 def dump_names(row: Row) -> list[str]:
+    """Return the names under which the kit may have dumped a row's outputs, the usual one first."""
     return [name for name in (row.text("dump_file_prefix"), row.name) if name]

@@ -1,107 +1,199 @@
 """Writing one case's inputs and goldens, without ever losing a file of the user's."""
 
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
 
+from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.threads import map_in_threads
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
-from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles
-from ascendjax.runs.tables.provenance import Provenance, provenance_of
+from ascendjax.layout.view import TensorView
+from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles, Goldens
+from ascendjax.runs.tables.provenance import Provenance, find_provenance
 
-_MOST_ATTEMPTS, _SMALL_CASE_BYTES, _LARGE_CASE_BYTES = 32, 2**18, 2**25
+_MAX_ATTEMPTS = 32
+_MAX_BYTES_TO_REDRAW = 2**18
+_MIN_BYTES_FOR_THREADS = 2**25
 
 
-def write_case(files: CaseFiles, seed: int, changed: str | None) -> CaseRecord:
-    """The status is "written", or "kept" if the folder already holds this row at this seed."""
+class _CaseData(NamedTuple):
+    inputs: dict[str, TensorView]
+    goldens: Goldens
+
+
+def write_case(
+    files: CaseFiles, seed: int, changed: str | None, devices: Devices | None = None
+) -> CaseRecord:
+    """Write a case's folder, unless it already holds this row at this seed.
+
+    `changed` is as for `write_goldens`. The record's status is "written" or "kept".
+    """
     folder = files.folder
-    found = provenance_of(files, folder.names())
-    record = found.record
-    is_sound = found.is_for_this_row and not (found.missing or found.changed)
-    if record and is_sound and (record.seed == seed or record.adopted):
-        if record != folder.record():
+    provenance = find_provenance(files, folder.names())
+    if provenance.record is not None and _is_up_to_date(provenance, provenance.record, seed):
+        # An old record has just been given its checksums, which are worth keeping.
+        if provenance.record != folder.record():
             with writing(folder.path):
-                folder.write_record(record)
-        return _outcome(files, "kept", record)
+                folder.write_record(provenance.record)
+        return _case_record(files, "kept", provenance.record)
 
-    adopted = _inputs_to_adopt(files, found, changed)
-    contents, backend = _contents(files, seed, adopted)
-    is_large = sum(files.sizes.values()) > _LARGE_CASE_BYTES
-    digests = map_in_threads(hashlib.sha256, contents.values(), is_large)
-    sums = {name: digest.hexdigest() for name, digest in zip(contents, digests, strict=True)}
-    sums |= {name: checksum(folder.path / name) for name in adopted}
-    at_risk = [k for k in _users_files(found) if checksum(folder.path / k) != sums.get(k)]
-    if at_risk and (record is None or changed is None):
-        raise _refusal(files, found, at_risk)
+    adopted = _inputs_to_adopt(files, provenance, changed)
+    data = _make_data(files, seed, adopted, devices)
+    contents = _file_contents(files, data, adopted)
+    checksums = _checksums(files, contents, adopted)
+    _protect_users_files(files, provenance, checksums, changed)
+    record = Record(
+        row=files.row.digest,
+        seed=seed,
+        files=files.sizes,
+        data=files.data_digest,
+        checksums=checksums,
+        adopted=adopted,
+        backend=data.goldens.backend,
+    )
     with writing(folder.path):
-        new = Record(files.row.digest, seed, files.sizes, files.data_digest, sums, adopted, backend)
-        folder.write(new, contents, adopted)
-    return _outcome(files, "written", new)
+        folder.write(record, contents, adopted)
+    return _case_record(files, "written", record)
 
 
-def _users_files(found: Provenance) -> list[str]:
-    adopted = found.record.adopted if found.record else ()
-    return sorted({*found.changed, *adopted} - set(found.missing))
+def _is_up_to_date(provenance: Provenance, record: Record, seed: int) -> bool:
+    """Return whether the folder can stay as it is. With adopted inputs, any seed will do."""
+    if not provenance.is_for_this_row or provenance.missing or provenance.changed:
+        return False
+    return record.seed == seed or bool(record.adopted)
 
 
-def _inputs_to_adopt(files: CaseFiles, found: Provenance, changed: str | None) -> tuple[str, ...]:
-    inputs = [name for name in _users_files(found) if name.startswith("input")]
+def _users_files(provenance: Provenance) -> list[str]:
+    """Return the names of the files that may be the user's own: changed now, or adopted before."""
+    names = set(provenance.changed)
+    if provenance.record is not None:
+        names.update(provenance.record.adopted)
+    return sorted(names - set(provenance.missing))
+
+
+def _inputs_to_adopt(
+    files: CaseFiles, provenance: Provenance, changed: str | None
+) -> tuple[str, ...]:
+    """Return the names of the user's inputs that are to stay, in place of drawn ones."""
+    # An input that the row does not take is among these too, so that it can be refused.
+    names = [name for name in _users_files(provenance) if name.startswith("input")]
     if changed != "adopt":
-        # Inputs that were adopted before stay, for as long as they and the row do.
-        return tuple(k for k in inputs if found.is_for_this_row and k not in found.changed)
-    for name in inputs:
-        size = (files.folder.path / name).stat().st_size
+        # Inputs that were adopted before stay, as long as neither they nor the row have changed.
+        if not provenance.is_for_this_row:
+            return ()
+        return tuple(name for name in names if name not in provenance.changed)
+
+    for name in names:
+        path = files.folder.path / name
+        size = path.stat().st_size
         if size != files.sizes.get(name):
-            needs = listed(f"{k} of {files.sizes[k]} bytes" for k in files.slots)
-            raise AscendError(
-                f"cannot adopt {files.folder.path / name} of {size} bytes: the row takes {needs}."
-            )
-    return tuple(name for name in inputs if name in files.slots)
+            needed = listed(f"{each} of {files.sizes[each]} bytes" for each in files.inputs)
+            raise AscendError(f"cannot adopt {path} of {size} bytes: the row takes {needed}.")
+    return tuple(name for name in names if name in files.inputs)
 
 
-def _contents(
-    files: CaseFiles, seed: int, adopted: tuple[str, ...]
-) -> tuple[dict[str, memoryview], str]:
-    """Every file but the adopted ones, and the backend. A small case is redrawn to let it fail."""
-    may_redraw = not adopted and sum(files.sizes.values()) <= _SMALL_CASE_BYTES
-    # If no attempt will do, the data is the first one's.
-    for attempt in (*range(_MOST_ATTEMPTS), 0) if may_redraw else (0,):
+def _make_data(
+    files: CaseFiles, seed: int, adopted: tuple[str, ...], devices: Devices | None
+) -> _CaseData:
+    """Draw the inputs and compute the goldens.
+
+    A small case can come out as all zeros or NaN by chance, and would then catch no bug. It is
+    drawn again, and if no attempt does better, it keeps the data of the first.
+    """
+
+    def make(attempt: int) -> _CaseData:
         inputs = {
-            k: files.read(k) if k in adopted else files.draw(k, seed, attempt) for k in files.slots
+            name: files.read(name) if name in adopted else files.draw(name, seed, attempt)
+            for name in files.inputs
         }
-        goldens, backend = files.compute_goldens(files.case.arguments(list(inputs.values())))
-        if not (may_redraw and goldens) or _can_fail(next(iter(goldens.values()))):
-            break
-    tensors = {name: view.stored for name, view in inputs.items() if name not in adopted} | goldens
-    absent = {name: memoryview(b"") for name, size in files.sizes.items() if not size}
-    return absent | {name: bytes_of(tensor) for name, tensor in tensors.items()}, backend
+        arguments = files.case.arguments(list(inputs.values()))
+        return _CaseData(inputs, files.compute_goldens(arguments, devices))
+
+    first = make(attempt=0)
+    may_redraw = files.outputs and not adopted and files.total_bytes <= _MAX_BYTES_TO_REDRAW
+    if not may_redraw or _can_catch_a_bug(first.goldens):
+        return first
+    for attempt in range(1, _MAX_ATTEMPTS):
+        data = make(attempt)
+        if _can_catch_a_bug(data.goldens):
+            return data
+    return first
 
 
-def _can_fail(golden: np.ndarray) -> bool:
-    """Whether it holds a finite value other than zero. Nearly always, the first few do."""
-    parts = golden.reshape(-1)[:64], golden
-    return any(((p != 0) & (np.isfinite(p) if is_float(p.dtype) else True)).any() for p in parts)
+def _can_catch_a_bug(goldens: Goldens) -> bool:
+    """Return whether the first golden holds a finite value other than zero."""
+    golden = next(iter(goldens.tensors.values()))
+    # Nearly always the first few values do, and then the rest need no look.
+    return _has_finite_nonzero(golden.reshape(-1)[:64]) or _has_finite_nonzero(golden)
 
 
-def _refusal(files: CaseFiles, found: Provenance, names: list[str]) -> AscendError:
-    if found.record is None:
-        return AscendError(
-            f"{files.folder.path} holds {listed(names)}, which `golden` did not write. Move the "
+def _has_finite_nonzero(values: np.ndarray) -> bool:
+    counts = values != 0
+    if is_float(values.dtype):
+        counts &= np.isfinite(values)
+    return bool(counts.any())
+
+
+def _file_contents(
+    files: CaseFiles, data: _CaseData, adopted: tuple[str, ...]
+) -> dict[str, memoryview]:
+    """Return the bytes of every file that is to be written, by its name."""
+    contents = {name: memoryview(b"") for name, size in files.sizes.items() if size == 0}
+    for name, view in data.inputs.items():
+        if name not in adopted:
+            contents[name] = bytes_of(view.stored)
+    for name, golden in data.goldens.tensors.items():
+        contents[name] = bytes_of(golden)
+    return contents
+
+
+def _checksums(
+    files: CaseFiles, contents: dict[str, memoryview], adopted: tuple[str, ...]
+) -> dict[str, str]:
+    """Return the checksum of every file, as it will be once the folder is written."""
+    is_large = files.total_bytes > _MIN_BYTES_FOR_THREADS
+    digests = map_in_threads(hashlib.sha256, contents.values(), is_large)
+    checksums = {name: digest.hexdigest() for name, digest in zip(contents, digests, strict=True)}
+    for name in adopted:
+        checksums[name] = checksum(files.folder.path / name)
+    return checksums
+
+
+def _protect_users_files(
+    files: CaseFiles, provenance: Provenance, new_checksums: dict[str, str], changed: str | None
+) -> None:
+    """Refuse to replace a file that may be the user's with other bytes, unless that was asked."""
+    path = files.folder.path
+    at_risk = [
+        name
+        for name in _users_files(provenance)
+        if checksum(path / name) != new_checksums.get(name)
+    ]
+    if not at_risk:
+        return
+    if provenance.record is None:
+        raise AscendError(
+            f"{path} holds {listed(at_risk)}, which `golden` did not write. Move the "
             "folder; or leave only inputs in it, and give --changed adopt to compute their golden."
         )
-    what = "has changed" if set(names) & set(found.changed) else "is your own, and the row changed"
-    return AscendError(
-        f"{listed(names)} in {files.folder.path} {what}. Give --changed adopt to keep your inputs "
-        "and compute their golden, or --changed redraw to replace them."
-    )
+    if changed is None:
+        was_edited = any(name in provenance.changed for name in at_risk)
+        reason = "has changed" if was_edited else "is your own, and the row changed"
+        raise AscendError(
+            f"{listed(at_risk)} in {path} {reason}. Give --changed adopt to keep your inputs "
+            "and compute their golden, or --changed redraw to replace them."
+        )
 
 
-def _outcome(files: CaseFiles, status: str, record: Record) -> CaseRecord:
-    warnings = ["the golden is for inputs that were not drawn from the seed"] * bool(record.adopted)
+def _case_record(files: CaseFiles, status: str, record: Record) -> CaseRecord:
+    warnings = []
+    if record.adopted:
+        warnings.append("the golden is for inputs that were not drawn from the seed")
     if not files.outputs:
         warnings.append(NO_OUTPUT)
     if files.folder.path.name != files.folder.safe_name:

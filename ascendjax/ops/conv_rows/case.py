@@ -1,0 +1,167 @@
+"""The last step in reading any convolution's row: checking its limits and making its `Case`."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.core.args import Shape
+from ascendjax.core.chips import SocLike
+from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.mode import FLOAT32, GRANULE, MODES, CubeMode, cube_mode
+from ascendjax.io.tables.description import InputSpec, Unmodelled
+from ascendjax.io.tensors.convolution import require_quick
+from ascendjax.io.tensors.file import require_size
+from ascendjax.ops.record import Case, Input, Output
+from ascendjax.ops.reference_spec import OPERAND_ROLES, ReferenceSpec
+
+_EXACT_SUM_LIMIT = 2**23
+"""float32 holds every whole number up to twice this."""
+
+
+def hf32_mode_of(soc: SocLike) -> CubeMode:
+    """Return the mode in which a chip's cube multiplies float32 operands under HF32."""
+    return cube_mode("Conv3D", soc, FLOAT32.operand_dtype, hf32=True)
+
+
+def require_modelled_dtypes(specs: Iterable[InputSpec | None]) -> None:
+    """Skip a row that has an input of a type for which the cube has no mode."""
+    for spec in specs:
+        if spec is not None and spec.dtype not in MODES:
+            raise Unmodelled(f"a convolution of {spec.dtype} is not modelled")
+
+
+def require_known_attributes(attributes: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a row with an attribute that its operator does not have."""
+    unknown = [repr(name) for name in attributes if name not in known]
+    if unknown:
+        raise AscendError(f"unknown attribute {listed(unknown)}; use {listed(known)}")
+
+
+def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | None]) -> Case:
+    """Make the case of a row, each of whose outputs has a `reference_spec`.
+
+    A row that is too large, or whose bias has the wrong size, is refused.
+    """
+    by_parameter = {each.parameter: each for each in inputs if each is not None}
+    specs = []
+    sums_are_exact = True
+    max_nonfinite: dict[str, int] = {}
+    for output in outputs:
+        if output is None:
+            continue
+        spec = output.reference_spec
+        assert spec is not None
+        specs.append(spec)
+        require_quick(spec.problem)
+        require_size("the output", output.shape, output.dtype)
+
+        by_role = {role: by_parameter[name] for role, name in spec.parameters.items()}
+        shape, products = _size_of_sums(spec, by_role.values())
+        channels = shape[1]
+        if "bias" in by_role and by_role["bias"].shape != (channels,):
+            raise AscendError(f"the bias has shape {by_role['bias'].shape}, not {(channels,)}")
+        sums_are_exact &= _sums_are_exact(by_role, products)
+
+        # An input that feeds several outputs takes the lowest of their limits.
+        limits = _nonfinite_limits(spec, shape)
+        for role, name in spec.parameters.items():
+            max_nonfinite[name] = min(limits[role], max_nonfinite.get(name, limits[role]))
+
+    limited = [
+        None if each is None else each._replace(max_nonfinite=max_nonfinite.get(each.parameter))
+        for each in inputs
+    ]
+    if not specs:
+        return Case(inputs=limited, outputs=outputs)
+    golden_mode = specs[0].modes[0]
+    hf32_modes = [mode for spec in specs for mode in spec.modes if mode.is_hf32]
+    return Case(
+        inputs=limited,
+        outputs=outputs,
+        sums_are_exact=sums_are_exact,
+        has_other_hf32=any(mode != hf32_mode_of("A2") for mode in hf32_modes),
+        traits=_traits(specs[0].problem, golden_mode, has_bias="bias" in by_parameter),
+        dtype_name=golden_mode.name,
+    )
+
+
+def _size_of_sums(spec: ReferenceSpec, inputs: Iterable[Input]) -> tuple[Shape, int]:
+    """Return the logical shape of the result, and the most products in any of its sums."""
+    placeholders = {}
+    for each in inputs:
+        shape = each.storage.logical if each.storage else each.shape
+        placeholders[each.parameter] = np.broadcast_to(0, shape)
+    reference = spec.build(placeholders)
+    # One of the terms is the bias.
+    return reference.shape, reference.terms - 1
+
+
+def _nonfinite_limits(spec: ReferenceSpec, shape: Shape) -> dict[str, int]:
+    """Return how many NaNs each role's tensor may hold, and leave most of the result finite."""
+    if spec.result == "weight":
+        # A NaN reaches every weight of its own channel.
+        output_channels, input_channels = shape[:2]
+        return {"input": input_channels // 8, "output": output_channels // 8}
+    items, channels, *volume = shape
+    kernel = spec.problem.weight_shape[2:]
+    reached_positions = math.prod(map(min, kernel, volume))
+    positions = items * math.prod(volume)
+    data_role, _ = OPERAND_ROLES[spec.result]
+    # A NaN in the data reaches the positions under one kernel. Any other reaches a whole channel.
+    return {
+        data_role: positions // (4 * reached_positions),
+        "weight": channels // 8,
+        "bias": channels // 16,
+    }
+
+
+def _sums_are_exact(by_role: Mapping[str, Input], products: int) -> bool:
+    """Return whether the inputs are whole numbers so small that every float32 sum is exact."""
+    largest_products: float = products
+    largest_bias: float = 0
+    for role, each in by_role.items():
+        if each.values.distribution != "integer" or each.values.required:
+            return False
+        largest = max(-each.values.low, each.values.high)
+        if role == "bias":
+            largest_bias = largest
+        else:
+            largest_products *= largest
+    return largest_products + largest_bias < _EXACT_SUM_LIMIT
+
+
+def _traits(problem: Conv3DProblem, mode: CubeMode, has_bias: bool) -> tuple[str, ...]:
+    """List the features of a convolution on which a kernel's bugs tend to depend."""
+    _, output_channels, planes, height, width = problem.output_shape
+    applies = {
+        "a bias": has_bias,
+        "no bias": not has_bias,
+        "groups": problem.groups > 1,
+        "several items": problem.batch > 1,
+        "several output planes": planes > 1,
+        "padding": any(problem.padding),
+        "no padding": not any(problem.padding),
+        "uneven padding": any(axis.before != axis.after for axis in problem.axes),
+        "a stride": max(problem.stride) > 1,
+        "unequal strides": len(set(problem.stride)) > 1,
+        "a dilation": max(problem.dilation) > 1,
+        "unequal dilations": len(set(problem.dilation)) > 1,
+    }
+    blocked_sizes = (
+        ("Cin", problem.input_shape[1], mode.c0),
+        ("Cout", output_channels, GRANULE),
+        ("Ho x Wo", height * width, GRANULE),
+    )
+    for name, size, block in blocked_sizes:
+        applies[f"{name} a multiple of {block}"] = size % block == 0
+        applies[f"{name} not a multiple of {block}"] = size % block != 0
+        applies[f"{name} above {block}"] = size > block
+        applies[f"{name} above {2 * block}"] = size > 2 * block
+    for name, axis in zip("DHW", problem.axes, strict=True):
+        applies[f"padding along {name}"] = axis.before > 0 or axis.after > 0
+        applies[f"K{name} above 1"] = axis.kernel > 1
+        applies[f"a stride along {name}"] = axis.stride > 1
+        applies[f"a dilation along {name}"] = axis.dilation > 1
+    return tuple(trait for trait, is_true in applies.items() if is_true)

@@ -1,0 +1,161 @@
+"""Judging one output that the device dumped, and adding what can explain a failure."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+from ascendjax.conv.reference.on_devices import Devices
+from ascendjax.core.errors import AscendError, reason_of
+from ascendjax.io.runs.dumps import Dump
+from ascendjax.io.runs.replay_folder import Record
+from ascendjax.io.tables import cells
+from ascendjax.io.tilings.file import read_one
+from ascendjax.layout.view import TensorView
+from ascendjax.runs.tables.case_files import CaseFiles
+from ascendjax.runs.tables.settings import JudgeSettings
+from ascendjax.verification import standards
+from ascendjax.verification.departures import Departures, find_departures
+from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.pieces import against_golden, against_inputs
+
+_VENDORS_RULE = "mixed"
+"""The rule whose verdict a report shows beside that of the bound."""
+
+_BACKENDS_WITH_FLOAT64 = ("cpu", "gpu")
+
+
+class JudgedOutput(NamedTuple):
+    """The result of judging one dump."""
+
+    diagnosis: Diagnosis
+    """By the run's own rule, which decides whether the dump passes."""
+    verdicts: dict[str, bool]
+    """For a convolution, whether it passes each rule that was tried, by the rule's name."""
+    backend: str
+    """What computed any sums: "cpu", "gpu" or "tpu"."""
+
+
+def judge_output(
+    files: CaseFiles,
+    number: int,
+    actual: TensorView,
+    stored: Record | None,
+    settings: JudgeSettings,
+    devices: Devices | None,
+) -> JudgedOutput:
+    """Judge what the device gave for output `number`. `stored` is the folder's record."""
+    name = files.golden_names[number]
+    output = files.outputs[name]
+    if output.reference_spec is None:
+        rule = standards.resolve_standard(files.operation.standard, output.dtype, {})
+        return JudgedOutput(against_golden(actual, files.read(name), rule), {}, "cpu")
+
+    judge = _ConvolutionJudge(files, number, actual, stored, settings.saturate, devices)
+    diagnosis = judge.diagnose(settings.standard, settings.thresholds)
+    verdicts = {diagnosis.standard.name: diagnosis.passed}
+    if settings.by_both_rules:
+        if settings.standard is None:
+            verdicts[_VENDORS_RULE] = judge.passes_vendors_rule()
+        else:
+            verdicts[standards.BOUND] = judge.diagnose(None, {}).passed
+    return JudgedOutput(diagnosis, verdicts, judge.backend)
+
+
+def explain_output(
+    files: CaseFiles, diagnosis: Diagnosis, dump: Dump, settings: JudgeSettings
+) -> Diagnosis:
+    """Add to a diagnosis the tiling that the device ran, and whatever the operation can tell."""
+    spec = files.outputs[files.golden_names[dump.output]].reference_spec
+    # We can read the tiling of the forward convolution only.
+    if spec is not None and spec.result == "output":
+        diagnosis = _with_tiling(diagnosis, dump, settings)
+    return files.operation.diagnose(diagnosis, lambda: files.stored_arguments)
+
+
+def _with_tiling(diagnosis: Diagnosis, dump: Dump, settings: JudgeSettings) -> Diagnosis:
+    """Add the tiling that the user gave, or for a failure, the one that the device dumped."""
+    cores = settings.soc.cube_cores
+    if settings.tiling is not None:
+        return diagnosis.with_tiling(settings.tiling, cores)
+    if dump.tiling is None or diagnosis.passed:
+        return diagnosis
+    try:
+        dumped = read_one(dump.tiling, None)
+        return diagnosis.with_tiling(dumped.tiling, cores, dumped.split)
+    except (AscendError, OSError) as error:
+        remark = f"The dumped tiling could not be used: {reason_of(error)}"
+        return dataclasses.replace(diagnosis, remarks=(remark,))
+
+
+class _ConvolutionJudge:
+    """Judges one output of a convolution, by one rule after another, and shares their work.
+
+    Attributes:
+        backend: "cpu", until an accelerator has computed sums for it.
+    """
+
+    def __init__(
+        self,
+        files: CaseFiles,
+        number: int,
+        actual: TensorView,
+        stored: Record | None,
+        saturate: bool,
+        devices: Devices | None,
+    ) -> None:
+        name = files.golden_names[number]
+        spec = files.outputs[name].reference_spec
+        assert spec is not None
+        self.backend = "cpu"
+        self._files = files
+        self._number = number
+        self._actual = actual
+        self._saturate = saturate
+        self._devices = devices
+        self._spec = spec
+        self._reference = spec.build(files.stored_arguments)
+        self._golden = files.read(name)
+
+        # What the row says about the inputs' values holds only if they were drawn from it.
+        inputs_were_drawn = stored is not None and not stored.adopted
+        sums_are_exact = inputs_were_drawn and files.case.sums_are_exact
+        self._default_slack = 0 if sums_are_exact else standards.DEFAULT_SLACK
+        # The kit's goldens, a TPU's and our oldest are not the exactly rounded sums.
+        self._golden_is_exact = stored is not None and stored.backend in _BACKENDS_WITH_FLOAT64
+
+    def diagnose(self, standard: str | None, thresholds: standards.Thresholds) -> Diagnosis:
+        """Judge by a named rule, or by the error bound if `standard` is None."""
+        if standard == "close":
+            # The kit applies a row's own tolerances under this rule only.
+            thresholds = {**cells.tolerances(self._files.row, self._number), **thresholds}
+        dtype = self._actual.dtype
+        rule = standards.rule_for_sums(standard, dtype, thresholds, self._default_slack)
+        if isinstance(rule, standards.Standard):
+            diagnosis = against_golden(self._actual, self._golden, rule, saturate=self._saturate)
+        else:
+            diagnosis = self._diagnose_by_bound(slack=rule)
+        return dataclasses.replace(diagnosis, golden=self._golden, reference=self._reference)
+
+    def passes_vendors_rule(self) -> bool:
+        """Return the verdict of the vendor's rule, for which the differing elements are enough."""
+        if self._departures is None:
+            return self.diagnose(_VENDORS_RULE, {}).passed
+        rule = standards.resolve_standard(_VENDORS_RULE, self._actual.dtype, {})
+        return self._departures.passes(rule)
+
+    @functools.cached_property
+    def _departures(self) -> Departures | None:
+        """The elements that differ from the golden, or None if the full check is needed anyway."""
+        return find_departures(self._actual, self._golden, self._saturate)
+
+    def _diagnose_by_bound(self, slack: float) -> Diagnosis:
+        # An element that equals an exact golden passes. So if the few others do, that settles it.
+        if self._golden_is_exact and self._spec.result == "output" and self._departures:
+            passed = self._departures.pass_by_bound(self._reference, slack)
+            if passed:
+                return passed
+        reference = self._reference
+        if self._devices is not None:
+            reference = self._spec.build(self._files.stored_arguments, self._devices)
+        self.backend = reference.backend
+        return against_inputs(self._actual, reference, slack, self._saturate)
