@@ -32,8 +32,8 @@ from .layout.formats import DataFormat as DataFormat
 from .layout.transdata import trans_data as trans_data
 from .layout.transdata import trans_data_tmp_size as trans_data_tmp_size
 from .reg.packing import HighLowPart as HighLowPart
-from .runs.stacks.batch import validate_batch as validate_batch
-from .runs.stacks.batch_result import BatchResult as BatchResult
+from .runs.stacks.api import validate_batch as validate_batch
+from .runs.stacks.result import BatchResult as BatchResult
 from .runs.tables.api import validate_table as validate_table
 from .runs.tables.api import write_goldens as write_goldens
 from .runs.tables.explain_case import ExplainedCase as ExplainedCase

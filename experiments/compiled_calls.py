@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 import ascendjax as aj
 from ascendjax.conv.problem import storage_of
-from ascendjax.conv.reference import launches
+from ascendjax.cube.reference import on_devices
 from tests.operations import OPERATIONS
 
 Call = tuple[Any, ...]
@@ -119,8 +119,14 @@ def _large_layers() -> dict[str, Call]:
 
 def _launch(device: jax.Device, pool: int, tiles: int) -> Call:
     """The one kernel behind `golden --device`."""
-    one, three = Shaped((tiles,), np.int32), Shaped((tiles, 3), np.int32)
-    fields = launches.Tiles(*[one] * 8, *[three] * 3, launches.Reach(*[three] * 4))
+    number = Shaped((tiles,), np.int32)
+    fields = on_devices.Tiles(
+        a_rows=Shaped((tiles, on_devices.TILE_ROWS), np.int32),
+        b_rows=Shaped((tiles, on_devices.TILE_COLUMNS), np.int32),
+        a_first_step=number,
+        b_first_step=number,
+        depth=number,
+    )
     dtype = np.float32 if device.platform == "tpu" else np.float64
-    launch = functools.partial(launches.launch, mesh=Mesh(np.array([device]), ("tiles",)))
-    return launch, Shaped((pool,), dtype), fields
+    launch = functools.partial(on_devices.launch, mesh=Mesh(np.array([device]), ("tiles",)))
+    return launch, on_devices.Pools(Shaped((pool,), dtype), Shaped((pool,), np.int32)), fields

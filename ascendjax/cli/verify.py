@@ -117,6 +117,7 @@ def verify(
             standard=standard,
             thresholds=thresholds,
             saturate=saturate,
+            soc=soc,
         )
 
     result = jobs.run_job(
@@ -159,11 +160,11 @@ def _figures(result: "JobResult", cases: int | None) -> dict[str, object]:
 
 def _lines(result: "JobResult", cases: int | None) -> list[str]:
     """Return the report in words. Of a stack, only the first failure is shown in full."""
-    from ascendjax.runs.stacks.batch_result import tally
+    from ascendjax.runs.stacks.result import tally
 
     if cases is None:
         return result.diagnosis.lines()
-    lines = [tally(cases, result.failing, result.warnings, f" {result.diagnosis.standard}")]
+    lines = [tally(cases, result.failing, result.warnings, result.diagnosis.standard)]
     if result.failing:
         lines += [f"Case {result.case}:", *result.diagnosis.lines()]
     lines.append(f"In all, {result.finite_compared} finite values were compared.")

@@ -42,6 +42,8 @@ class CubeMode:
     """Under HF32, float32 operands are rounded to so many mantissa bits before they multiply."""
     adds_bias_after_rounding: bool = False
     """Whether the bias may be added to the rounded sum, where usually the sum starts from it."""
+    casts_bias: bool = False
+    """Whether a framework cast the layer's tensors to `operand_dtype`, the bias among them."""
 
     @property
     def name(self) -> str:
@@ -101,6 +103,11 @@ class CubeMode:
     def spans_float32(self) -> bool:
         """Whether operands have float32's range, so that their products can leave it."""
         return is_float(self.operand_dtype) and ml_dtypes.finfo(self.operand_dtype).nexp == 8
+
+    def reads_operands_like(self, other: "CubeMode") -> bool:
+        """Tell whether another mode rounds operands in the same way, whatever else it does."""
+        same_width = self.hf32_mantissa_bits == other.hf32_mantissa_bits
+        return same_width and self.operand_dtype == other.operand_dtype
 
     def round_operand(self, values: ArrayKind) -> ArrayKind:
         """Give the values that the cube multiplies, as `operand_dtype`. NaN stays NaN."""

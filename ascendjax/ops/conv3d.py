@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import jax
-import numpy as np
 
 from ascendjax.conv import gradient_api
 from ascendjax.conv.api import conv3d, conv3d_ncdhw
@@ -20,13 +19,15 @@ from ascendjax.core.errors import AscendError
 from ascendjax.core.words import described
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.view import TensorView
 from ascendjax.ops.conv_rows import framework, kernel
 from ascendjax.ops.conv_rows.generate import generate_row
 from ascendjax.ops.record import Arguments, Operation, Rule, TableOperation
 from ascendjax.ops.reference_spec import ReferenceSpec
-from ascendjax.verification.conv import screen_conv3d, verify_conv3d, verify_on_the_host
+from ascendjax.verification.conv import checked_call, verify_conv3d
+from ascendjax.verification.judge import verify_against_inputs
 from ascendjax.verification.result import Verification
-from ascendjax.verification.standards import BOUND, is_bound, rule_for_sums
+from ascendjax.verification.rules import BOUND, is_bound, rule_for_sums
 
 _GradientCall: TypeAlias = InputGradientCall | FilterGradientCall
 
@@ -42,7 +43,7 @@ def _screen_forward(
     operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
 ) -> jax.Array | None:
     (actual,) = actuals
-    return screen_conv3d(actual, **_verify_keywords(operation, arguments, rule))
+    return checked_call(actual, **_verify_keywords(operation, arguments, rule)).screen()
 
 
 def _verify_keywords(operation: Operation, arguments: Arguments, rule: Rule) -> Arguments:
@@ -89,18 +90,18 @@ def _judge_gradient(
     arguments: Arguments,
     rule: Rule,
 ) -> list[Verification]:
-    """Judge one gradient or transposed convolution on the host. `plan` checks its arguments."""
+    """Judge one gradient or transposed convolution. `plan` checks its arguments."""
     (actual,) = actuals
-    call = jax.tree.map(np.asarray, plan(**arguments))
+    call = plan(**arguments)
     reference = _gradient_spec(call).build(call._asdict())
-    storage = StoredTensor(DataFormat.NCDHW, (), reference.shape, reference.types[0])
+    storage = StoredTensor(DataFormat.NCDHW, (), reference.shape, reference.dtype)
     if actual.shape != storage.shape or actual.dtype != storage.dtype:
         raise AscendError(
             f"{operation.name}: the result is {described(actual)}, but should be "
             f"{storage.dtype}{list(storage.shape)}."
         )
     pass_rule = rule_for_sums(rule.standard, storage.dtype, rule.options)
-    return [verify_on_the_host(actual, storage, reference, pass_rule, saturate=False)]
+    return [verify_against_inputs(TensorView(actual, storage), reference, pass_rule)]
 
 
 def _gradient_spec(call: _GradientCall) -> ReferenceSpec:
@@ -129,7 +130,7 @@ def _gradient_operation(
         tensors=tensors,
         standard=BOUND,
         judge=functools.partial(_judge_gradient, plan),
-        judges_on_the_host=True,
+        judges_one_by_one=True,
         parse=functools.partial(kernel.parse_row, operator),
         generate=functools.partial(generate_row, operator),
         is_available_on=lambda product: product.conv3d,
@@ -143,6 +144,7 @@ CONV3D = TableOperation(
     tensors=("x", "weight", "bias"),
     standard=BOUND,
     judge=_judge_forward,
+    judges_one_by_one=True,
     screen=_screen_forward,
     parse=functools.partial(kernel.parse_row, kernel.FORWARD),
     generate=functools.partial(generate_row, kernel.FORWARD),
@@ -155,6 +157,7 @@ CONV3D_NCDHW = Operation(
     tensors=CONV3D.tensors,
     standard=BOUND,
     judge=_judge_forward,
+    judges_one_by_one=True,
     screen=_screen_forward,
 )
 

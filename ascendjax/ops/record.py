@@ -20,8 +20,6 @@ from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification
-from ascendjax.verification.screening import screen_bits
-from ascendjax.verification.standards import BITWISE
 
 Arguments: TypeAlias = dict[str, Any]
 """A call's tensors and keywords, under the names of the function's own parameters."""
@@ -141,22 +139,6 @@ def judge_by_function(
     ]
 
 
-def screen_by_function(
-    operation: "Operation", actuals: Sequence[Tensor], arguments: Arguments, rule: Rule
-) -> jax.Array | None:
-    """Check quickly whether one case has the very bits of the function's own result.
-
-    Return None for any call that is unusual or wrong, which leaves it to the full judge.
-    """
-    if rule.standard not in BITWISE or rule.options or len(actuals) > 1:
-        return None
-    (actual,) = actuals
-    golden = operation.function(**arguments)
-    if actual.shape != golden.shape or actual.dtype != golden.dtype or 0 in actual.shape:
-        return None
-    return screen_bits(actual, golden)
-
-
 def _keep_diagnosis(diagnosis: Diagnosis, read_arguments: Callable[[], Arguments]) -> Diagnosis:
     """Return the diagnosis as it is, for an operation whose inputs can add nothing to it."""
     return diagnosis
@@ -181,10 +163,10 @@ class Operation:
     """The default pass rule."""
     judge: Callable[..., list[Verification]] = judge_by_function
     """Gives one verdict for each output of one case."""
-    judges_on_the_host: bool = False
-    """Whether `judge` uses NumPy, and takes one case at a time. Else it must work under `vmap`."""
-    screen: Callable[..., jax.Array | None] = screen_by_function
-    """Passes cases more quickly than `judge` does, or gives None if it cannot for such a call."""
+    judges_one_by_one: bool = False
+    """Whether `judge` is called for each case by itself. Otherwise it must work under `vmap`."""
+    screen: Callable[..., jax.Array | None] | None = None
+    """For such an operation, a quick look under `vmap`, which gives None if a call has none."""
     diagnose: Callable[[Diagnosis, Callable[[], Arguments]], Diagnosis] = _keep_diagnosis
     """Adds to a diagnosis. It gets a function that reads the arguments, as it may not need them."""
 

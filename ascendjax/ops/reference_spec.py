@@ -5,16 +5,19 @@ gradient has the role of the tensor that it is the gradient for, so dL/dy is an 
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ascendjax.conv import contractions
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.reference import Reference
-from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.args import Shape
+from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.mode import CubeMode
+from ascendjax.cube.reference import Reference
+from ascendjax.cube.reference.on_devices import Devices
+from ascendjax.layout.view import TensorView
 
 OPERAND_ROLES = {
     "output": ("input", "weight"),
@@ -22,6 +25,12 @@ OPERAND_ROLES = {
     "weight": ("input", "output"),
 }
 """For the role of a result, the roles of the two tensors that are multiplied to give it."""
+
+_CONTRACTIONS: dict[str, Callable[[Conv3DProblem, CubeMode, Shape | None], Contraction]] = {
+    "output": contractions.forward_contraction,
+    "input": contractions.input_gradient_contraction,
+    "weight": contractions.filter_gradient_contraction,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,25 +50,42 @@ class ReferenceSpec:
     shape: Shape = ()
     """The result's shape, if it leaves out some of the problem's last outputs."""
 
-    def build(self, arguments: Mapping[str, Any], devices: Devices | None = None) -> Reference:
+    def contraction(self, output_shape: Shape | None = None) -> Contraction:
+        """Describe the sums. `output_shape` is that of the "output" tensor, if that is read."""
+        describe = _CONTRACTIONS[self.result]
+        if self.result == "output":
+            output_shape = self.shape
+        contraction = describe(self.problem, self.modes[0], output_shape)
+        if not self.output_dtypes:
+            return contraction
+        mode = dataclasses.replace(contraction.mode, output_dtype=self.output_dtypes[0])
+        return dataclasses.replace(contraction, mode=mode)
+
+    def build(
+        self, arguments: Mapping[str, Any], devices: Devices | None = None, saturate: bool = False
+    ) -> Reference:
         """Return the reference for these tensors. It multiplies on `devices`, or on the host."""
         tensors = {role: arguments[name] for role, name in self.parameters.items()}
         if self.result == "weight" and "input" not in tensors:
             # The weight's gradient for an input of ones is the bias's gradient.
             one = np.ones((), self.problem.dtype)
             tensors["input"] = np.broadcast_to(one, self.problem.input_shape)
-        first, second = OPERAND_ROLES[self.result]
+        a, b = (_as_view(tensors[role]) for role in OPERAND_ROLES[self.result])
+        output_shape = tensors["output"].shape if "output" in tensors else None
         return Reference(
-            left=tensors[first],
-            right=tensors[second],
+            self.contraction(output_shape),
+            a=a,
+            b=b,
             bias=tensors.get("bias"),
-            problem=self.problem,
-            wanted=self.result,
-            precisions=self.modes,
-            types=self.output_dtypes,
-            shape=self.shape,
+            saturate=saturate,
+            other_modes=self.modes[1:],
+            other_dtypes=self.output_dtypes[1:],
             devices=devices,
         )
+
+
+def _as_view(tensor: TensorView | np.ndarray) -> TensorView:
+    return tensor if isinstance(tensor, TensorView) else TensorView(tensor)
 
 
 def shape_for_role(problem: Conv3DProblem, role: str) -> Shape:

@@ -17,10 +17,10 @@ from ascendjax.layout.pitch import without_row_gaps
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.transdata import padded_buffer_shape
 from ascendjax.layout.view import TensorView
-from ascendjax.verification.evidence import Evidence
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.result import Verification, verification_of
-from ascendjax.verification.standards import BITWISE, Standard, resolve_standard
+from ascendjax.verification.judge import judge_whole
+from ascendjax.verification.result import Evidence, Verification
+from ascendjax.verification.rules import Standard, resolve_standard
 
 _Shaped = Tensor | TensorView
 
@@ -66,80 +66,87 @@ def verify(
     They lie within axis 0=2. The first:
       (2,): nan, expected 3.0
     """
-    actual, golden = as_tensor(actual, "verify: actual"), as_tensor(golden, "verify: golden")
+    actual = as_tensor(actual, "verify: actual")
+    golden = as_tensor(golden, "verify: golden")
     control = None if control is None else as_tensor(control, "verify: control")
     rule = resolve_standard(standard, actual.dtype, thresholds)
+
     if row_pitch is not None:
         if data_format is not None:
             raise AscendError("verify: row_pitch is for plain rows; drop it, or data_format.")
-        rows, shape = golden.shape if shape is None else as_ints(shape, "verify: shape"), None
+        rows = golden.shape if shape is None else as_ints(shape, "verify: shape")
         actual = without_row_gaps(actual, rows, row_pitch, "verify: actual")
         if golden.shape != rows:
             golden = without_row_gaps(golden, rows, row_pitch, "verify: golden")
         if control is not None and control.shape != rows:
             control = without_row_gaps(control, rows, row_pitch, "verify: control")
+        # The shape has served its purpose, and needs no format.
+        shape = None
     check_comparable(rule, actual, golden, control)
+
     storage = None
     if data_format is not None:
-        storage = _storage(
-            actual, as_enum(DataFormat, data_format, "verify: data_format"), shape, c0
-        )
+        data_format = as_enum(DataFormat, data_format, "verify: data_format")
+        storage = _storage(actual, data_format, shape, c0)
     elif shape is not None or c0 is not None:
         raise AscendError("verify: shape and c0 belong with data_format; add it.")
-    return _verify_on_device(actual, golden, control, rule, storage)
+    return _verify(actual, golden, control, rule, storage)
 
 
-def judge_against_golden(
+@jax.jit
+def _verify(
     actual: Tensor,
     golden: Tensor,
     control: Tensor | None,
     standard: Standard,
     storage: StoredTensor | None,
 ) -> Verification:
-    """On checked arguments. NumPy arrays are judged on the host."""
+    """Judge checked tensors, which are all in the same format."""
     if storage is not None:
         golden = storage.load(golden)
         control = None if control is None else storage.load(control)
-    return verification_of(Evidence(actual, storage, Golden(golden, standard, control)))
-
-
-_verify_on_device = jax.jit(judge_against_golden)
+    return judge_whole(Evidence(actual, storage, Golden(golden, standard, control)))
 
 
 def check_comparable(
     rule: Standard, actual: _Shaped, golden: _Shaped, control: _Shaped | None
 ) -> None:
-    if (control is None) == (rule.name == "cross_check"):
+    """Refuse tensors whose shapes or types a standard cannot compare."""
+    has_control = control is not None
+    needs_control = rule.name == "cross_check"
+    if has_control != needs_control:
         raise AscendError("verify: the standard cross_check and a control result go together.")
     if 0 in actual.shape:
         raise AscendError(f"verify: actual has shape {actual.shape}, so there is nothing to judge.")
     for name, other in (("golden", golden), ("control", control)):
-        if other is not None and other.shape != actual.shape:
+        if other is None:
+            continue
+        if other.shape != actual.shape:
             raise AscendError(f"verify: actual has shape {actual.shape} and {name} {other.shape}.")
-        if other is not None and rule.name not in BITWISE and not _suits_a_tolerance(other.dtype):
-            raise AscendError(
-                f"verify: {rule.name} works in float32, which cannot hold {other.dtype}; use exact."
-            )
-    if rule.name in BITWISE and actual.dtype != golden.dtype:
+        if rule.is_tolerance:
+            _require_float32_holds(rule, other.dtype, widest_float_bytes=8)
+    if rule.is_tolerance:
+        _require_float32_holds(rule, actual.dtype, widest_float_bytes=4)
+    elif actual.dtype != golden.dtype:
         raise AscendError(
             f"verify: {rule.name} compares bits, but actual is {actual.dtype} and golden "
             f"{golden.dtype}."
         )
-    if rule.name not in BITWISE and (
-        actual.dtype.itemsize == 8 or not _suits_a_tolerance(actual.dtype)
-    ):
+
+
+def _require_float32_holds(rule: Standard, dtype: np.dtype, widest_float_bytes: int) -> None:
+    """Refuse a type that a tolerance would have to round. Only a golden may be float64."""
+    widest_bytes = widest_float_bytes if is_float(dtype) else 2
+    if dtype.itemsize > widest_bytes:
         raise AscendError(
-            f"verify: {rule.name} works in float32, which cannot hold {actual.dtype}; use exact."
+            f"verify: {rule.name} works in float32, which cannot hold {dtype}; use exact."
         )
-
-
-def _suits_a_tolerance(dtype: np.dtype) -> bool:
-    return is_float(dtype) or dtype.itemsize <= 2
 
 
 def _storage(
     tensor: Tensor, data_format: DataFormat, shape: Sequence[int] | None, c0: int | None
 ) -> StoredTensor:
+    """Work out how a tensor is stored, and which of its leading axes are a batch."""
     c0 = default_c0(tensor.dtype) if c0 is None else as_int(c0, "verify: c0", low=1)
     if shape is None:
         shape = logical_shape("verify", tensor.shape, data_format)

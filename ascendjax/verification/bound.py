@@ -1,8 +1,11 @@
-"""The bound: how far a correct float32 accumulation may stray from the true sum."""
+"""The bound applied to data: for each output, the values that a correct kernel can give.
+
+`rules.Bound` says how far a float32 sum may stray. A result is right if it is the rounding of any
+value within that distance. Rounding keeps order, so it is enough to round the two ends.
+"""
 
 import dataclasses
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
@@ -11,30 +14,35 @@ import jax
 import ml_dtypes
 import numpy as np
 
-from ascendjax.conv.reference import Reference, Sums
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import narrowed
 from ascendjax.core.words import Tensor
 from ascendjax.cube.mode import saturated
+from ascendjax.cube.reference import Reference, Sums
 from ascendjax.verification.measurement import Figures, Measurement, Outcome, count, total
-from ascendjax.verification.standards import BOUND, Standard
+from ascendjax.verification.rules import Bound, Standard
 
-_UNIT_ROUNDOFF = 2.0**-24
 _SMALLEST_NORMAL = 2.0**-126
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Range(NamedTuple):
-    """Outputs that are right, as ranks. It holds none where `low` is above `high`."""
+    """For each output, the `ranks` of the lowest and the highest right value.
+
+    Where `low` is above `high`, it holds nothing.
+    """
 
     low: AnyArray
     high: AnyArray
+
+    def holds(self, actual_ranks: AnyArray) -> AnyArray:
+        return (self.low <= actual_ranks) & (actual_ranks <= self.high)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Bounds:
-    """For each output, the values that a correct kernel can give."""
+    """The `Expectation` that each output lies in one of some ranges."""
 
     values: AnyArray
     """The true sums."""
@@ -44,34 +52,36 @@ class Bounds:
     standard: Standard
     saturate: bool = dataclasses.field(metadata={"static": True})
 
-    blames_afterwards = False
+    marks_afterwards = False
 
     def accepts(self, actual: AnyArray) -> AnyArray:
-        got = ranks(actual)
-        within = ((low <= got) & (got <= high) for low, high in self.ranges)
-        return functools.reduce(operator.or_, within)
+        """Tell which outputs are right."""
+        actual_ranks = ranks(actual)
+        return functools.reduce(operator.or_, (each.holds(actual_ranks) for each in self.ranges))
 
     def would_accept(self, actual: AnyArray, values: AnyArray) -> AnyArray:
-        """If the sums were `values`, which is how a guess at a fault is tested."""
-        low, high = _range(
-            values - self.allowed, values + self.allowed, actual.dtype, self.saturate
-        )
-        return (low <= ranks(actual)) & (ranks(actual) <= high)
+        """Tell which outputs would be right if the sums were `values`. This tests a guess."""
+        low = values - self.allowed
+        high = values + self.allowed
+        return rounded_range(low, high, actual.dtype, self.saturate).holds(ranks(actual))
 
     def measure(self, actual: Tensor, outcome: Outcome | None = None) -> Measurement:
         actual = cast(AnyArray, actual)
-        xp, limits = array_module(actual, self.values), ml_dtypes.finfo(actual.dtype)
-        wrong, got = ~self.accepts(actual), actual.astype(self.values.dtype)
-        is_finite = xp.isfinite(got) & (absolute(self.values) <= float(limits.max))
-        error = xp.where(is_finite, absolute(got - self.values), 0)
-        step = xp.maximum(absolute(got), float(limits.smallest_normal)) * float(limits.eps)
+        xp = array_module(actual, self.values)
+        limits = ml_dtypes.finfo(actual.dtype)
+        wrong = ~self.accepts(actual)
+
+        widened = actual.astype(self.values.dtype)
+        is_finite = xp.isfinite(widened) & (absolute(self.values) <= float(limits.max))
+        error = xp.where(is_finite, absolute(widened - self.values), 0)
+        step = xp.maximum(absolute(widened), float(limits.smallest_normal)) * float(limits.eps)
+        allowance = step / 2 + self.allowed
         figures = {
             "wrong": count(wrong),
             "finite_compared": count(is_finite),
             "nan_or_inf_mismatches": count(wrong & ~is_finite),
             "max_abs_error": error.max(),
-            # Of the bound and the output's own rounding together.
-            "max_share_of_bound": xp.where(error > 0, error / (step / 2 + self.allowed), 0).max(),
+            "max_share_of_bound": xp.where(error > 0, error / allowance, 0).max(),
         }
         return Measurement(figures, wrong)
 
@@ -79,88 +89,110 @@ class Bounds:
         return {"wrong": count(~self.accepts(np.zeros((), like.dtype)))}
 
     def conclude(self, pieces: Figures, size: int) -> Outcome:
-        figures = {k: v.max() if k.startswith("max_") else total(v) for k, v in pieces.items()}
+        figures = {}
+        for name, values in pieces.items():
+            is_count = values.dtype.kind == "i"
+            figures[name] = total(values) if is_count else values.max()
         return Outcome(figures["wrong"] == 0, figures)
 
 
-def bounds_of(
-    sums: Sums, reference: Reference, slack: float, saturate: bool, dtype: np.dtype
-) -> Bounds:
-    """Rounding errors of either sign grow as the root of their number, far below the worst case.
+def bounds_of(sums: Sums, reference: Reference, bound: Bound, dtype: np.dtype) -> Bounds:
+    """Work out the right values for some of a reference's sums. `dtype` is the result's."""
+    xp = array_module(sums.sizes)
+    terms = reference.contraction.terms
+    share = 0.0
+    flushed = 0.0
+    if bound.slack:
+        rounds_products = any(mode.rounds_products for mode in reference.modes)
+        # A small slack must not fail a result for the reference's own error.
+        share = max(bound.share(terms, rounds_products), sums.own_error)
+        # The device may flush each subnormal product to zero.
+        flushed = terms * _SMALLEST_NORMAL
 
-    A slack of 0 is for sums that are exact in any order. Otherwise the reference's own error always
-    fits, and subnormal products may be flushed to zero. `dtype` is the result's.
-    """
-    terms, xp = reference.terms, array_module(sums.sizes)
-    # Each float32 product errs by a roundoff of its own size, so all of them by one of the sizes.
-    roundoffs = slack * terms**0.5 + any(p.rounds_products for p in reference.precisions)
-    share = max(roundoffs * _UNIT_ROUNDOFF, sums.own_error) if slack else 0.0
-    flushed = terms * _SMALLEST_NORMAL if slack else 0.0
     with np.errstate(all="ignore"):
-        # In float16 the sizes are spoilt only where the sum is, which then needs no allowance.
+        # In float16, the sizes are not finite only where the sum is not, which needs no allowance.
         spread = share * xp.where(xp.isfinite(sums.sizes), sums.sizes, 0)
         ranges = []
-        for values, rounding in itertools.product(
-            sums.readings, _roundings(sums, reference, saturate)
-        ):
-            low, high = sums.grown(values - spread) - flushed, sums.grown(values + spread) + flushed
-            ranges.append(_range(rounding(low), rounding(high), dtype, saturate))
-        specials = _overflows(sums, share) if sums.may_overflow else []
-        if sums.may_be_nan is not None:
-            specials.append((np.nan, sums.may_be_nan))
-        for special, is_possible in specials:
-            rank = int(_range(np.array(special), np.array(special), dtype, saturate).low)
-            low = xp.full_like(is_possible, rank, f"i{dtype.itemsize}")
-            ranges.append(Range(low, xp.where(is_possible, low, low - 1)))
-        standard = Standard(BOUND, (("slack", slack), ("K", terms - 1)))
-        allowed = sums.grown(spread) + flushed
-        return Bounds(sums.grown(sums.readings[0]), allowed, tuple(ranges), standard, saturate)
+        for values in sums.readings:
+            low = sums.unscaled(values - spread) - flushed
+            high = sums.unscaled(values + spread) + flushed
+            for rounding in _roundings(sums, reference):
+                ends = (rounding(low), rounding(high))
+                ranges.append(rounded_range(*ends, dtype, reference.saturate))
+        for special, is_possible in _special_results(sums, share):
+            ranges.append(_just(special, is_possible, dtype, reference.saturate))
+        return Bounds(
+            values=sums.unscaled(sums.readings[0]),
+            allowed=sums.unscaled(spread) + flushed,
+            ranges=tuple(ranges),
+            standard=bound.described(terms),
+            saturate=reference.saturate,
+        )
 
 
-def _roundings(
-    sums: Sums, reference: Reference, saturate: bool
-) -> Iterator[Callable[[AnyArray], AnyArray]]:
-    """Each way in which the device may round a sum. None puts a larger sum below a smaller one."""
+def _roundings(sums: Sums, reference: Reference) -> Iterator[Callable[[AnyArray], AnyArray]]:
+    """Give each way in which the device may round a sum. Every one of them keeps order."""
 
     def once(dtype: np.dtype, values: AnyArray) -> AnyArray:
-        rounded = narrowed(values, dtype)
-        return saturated(rounded) if saturate else rounded
+        return _rounded(values, dtype, reference.saturate)
 
     def twice(dtype: np.dtype, bias: AnyArray, values: AnyArray) -> AnyArray:
-        return once(dtype, once(dtype, values - bias).astype(np.float32) + bias)
+        without_bias = once(dtype, values - bias)
+        return once(dtype, without_bias.astype(np.float32) + bias)
 
-    for dtype in reference.types:
+    for dtype in (reference.dtype, *reference.other_dtypes):
         yield functools.partial(once, dtype)
         if sums.late_bias is not None:
             yield functools.partial(twice, dtype, sums.late_bias)
 
 
-def _overflows(sums: Sums, share: float) -> list[tuple[float, AnyArray]]:
-    """Where the terms of one sign pass float32's limit, the order of addition decides."""
-    xp = array_module(sums.sizes)
-    possible: list[tuple[float, AnyArray]] = []
-    for values in sums.readings:
-        signed = xp.where(xp.isfinite(values), values, sums.sizes)
-        rises = sums.grown((sums.sizes + signed) / 2 * (1 + share)) > _LARGEST
-        signed = xp.where(xp.isfinite(values), values, -sums.sizes)
-        falls = sums.grown((sums.sizes - signed) / 2 * (1 + share)) > _LARGEST
-        possible += [
-            (np.inf, rises & (values > -np.inf)),
-            (-np.inf, falls & (values < np.inf)),
-            (np.nan, (rises | (values == np.inf)) & (falls | (values == -np.inf))),
-        ]
-    return possible
+def _special_results(sums: Sums, share: float) -> Iterator[tuple[float, AnyArray]]:
+    """Give pairs of a value that is not finite, and the outputs for which it is right too."""
+    if sums.may_overflow:
+        for values in sums.readings:
+            yield from _overflows(values, sums, share)
+    if sums.nan_allowed is not None:
+        yield np.nan, sums.nan_allowed
 
 
-def _range(low: AnyArray, high: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
-    """What the sums from `low` to `high` round to. So infinity is right just where it should be."""
-    rounded = (narrowed(end, dtype) for end in (low, high))
-    return Range._make(ranks(saturated(end) if saturate else end) for end in rounded)
+def _overflows(values: AnyArray, sums: Sums, share: float) -> Iterator[tuple[float, AnyArray]]:
+    """Allow for sums whose terms of one sign pass float32's limit. The order then decides."""
+    xp = array_module(values)
+    is_finite = xp.isfinite(values)
+    # Where the sum is not finite, all of the finite terms could have either sign.
+    positive_terms = (sums.sizes + xp.where(is_finite, values, sums.sizes)) / 2
+    negative_terms = (sums.sizes - xp.where(is_finite, values, -sums.sizes)) / 2
+    may_rise = sums.unscaled(positive_terms * (1 + share)) > _LARGEST
+    may_fall = sums.unscaled(negative_terms * (1 + share)) > _LARGEST
+    yield np.inf, may_rise & (values > -np.inf)
+    yield -np.inf, may_fall & (values < np.inf)
+    yield np.nan, (may_rise | (values == np.inf)) & (may_fall | (values == -np.inf))
+
+
+def _just(value: float, is_possible: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
+    """Give the range that holds one value where that is possible, and nothing elsewhere."""
+    xp = array_module(is_possible)
+    rank = int(ranks(_rounded(np.array(value), dtype, saturate)))
+    low = xp.full_like(is_possible, rank, f"i{dtype.itemsize}")
+    return Range(low, xp.where(is_possible, low, low - 1))
+
+
+def rounded_range(low: AnyArray, high: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
+    """Give what the sums from `low` to `high` round to, which may be infinity."""
+    return Range(ranks(_rounded(low, dtype, saturate)), ranks(_rounded(high, dtype, saturate)))
+
+
+def _rounded(values: AnyArray, dtype: np.dtype, saturate: bool) -> AnyArray:
+    rounded = narrowed(values, dtype)
+    return saturated(rounded) if saturate else rounded
 
 
 def ranks(values: AnyArray) -> AnyArray:
-    """Integers that order as the floats do, subnormals included. NaN is one above infinity."""
-    xp, signed = array_module(values), np.dtype(f"i{values.dtype.itemsize}")
-    bits, infinity = values.view(signed), int(np.array(np.inf, values.dtype).view(signed))
-    size = bits & np.iinfo(signed).max
-    return xp.where(size > infinity, signed.type(infinity + 1), xp.where(bits < 0, -size, size))
+    """Give integers that order as the floats do, subnormals included. NaN is one above infinity."""
+    xp = array_module(values)
+    signed = np.dtype(f"i{values.dtype.itemsize}")
+    bits = values.view(signed)
+    magnitude = bits & np.iinfo(signed).max
+    infinity = int(np.array(np.inf, values.dtype).view(signed))
+    of_numbers = xp.where(bits < 0, -magnitude, magnitude)
+    return xp.where(magnitude > infinity, signed.type(infinity + 1), of_numbers)

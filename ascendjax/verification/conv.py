@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
-import numpy as np
 
-from ascendjax.conv.api import conv3d_ncdhw
-from ascendjax.conv.operands import Operands, operands_of
-from ascendjax.conv.problem import Conv3DProblem, storage_of
-from ascendjax.conv.reference import Reference
+from ascendjax.conv.contractions import ForwardContraction, forward_contraction
+from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.operands import operands_of
+from ascendjax.conv.problem import Conv3DProblem, mode_of, storage_of
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.rules import structure_rules
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_static
 from ascendjax.core.args import as_enum
 from ascendjax.core.arith import AnyArray
-from ascendjax.core.batches import is_traced
-from ascendjax.core.bits import narrowed
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
 from ascendjax.cube.mode import saturated
+from ascendjax.cube.reference import Reference
 from ascendjax.layout.convert import FormatLike
 from ascendjax.layout.formats import DataFormat
-from ascendjax.layout.stored import StoredTensor
-from ascendjax.verification.bound import bounds_of
-from ascendjax.verification.evidence import Evidence, Inputs
+from ascendjax.layout.view import TensorView
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.pieces import expectations
-from ascendjax.verification.result import Verification, verification_of
-from ascendjax.verification.screening import screen_sums
-from ascendjax.verification.standards import (
-    DEFAULT_SLACK,
-    Standard,
-    rule_for_sums,
-)
-from ascendjax.verification.verdict import Expectation
+from ascendjax.verification.judge import judge_whole, verify_against_inputs
+from ascendjax.verification.result import Evidence, Verification
+from ascendjax.verification.rules import DEFAULT_SLACK, Bound, Rule, rule_for_sums
+from ascendjax.verification.shortcuts import screen_sums, screened_verdict
 
 _API = "verify_conv3d"
 
@@ -70,37 +61,73 @@ def verify_conv3d(
         tiling: locates errors by core block and tile; it need not be legal. If none is known, give
             the `Conv3DProblem`.
         bias: the convolution's, if it has one.
-        soc: the chip, for its number of cores.
+        soc: the chip, for its number of cores and its width of HF32.
         saturate: whether the device turns infinities into the finite limits and NaN into 0.
         data_format: "NDC1HWC0", with FRACTAL_Z_3D weights, or "NCDHW" for all three tensors.
         slack: scales the bound.
-        standard: one of `verify`'s rules, in place of the bound. The golden is then `conv3d`'s
-            result under the tiling, if that obeys R1 to R7, and else the rounded reference sums.
+        standard: one of `verify`'s rules, in place of the bound. The golden is then the true
+            sums, rounded once. With a tiling that obeys R1 to R7, a result also passes if it
+            passes against `conv3d`'s own. Under `jit`, the true golden takes dozens of passes.
         hf32: whether float32 ran as HF32. By default as in the problem, else not.
         **thresholds: overrides for that rule's own.
 
     Returns:
         The verdict as `.passed`, with `.figures`, the `.wrong` elements and `.explain()`.
     """
-    actual, operands, storages, t = _checked(actual, x, weight, tiling, bias, data_format, hf32)
-    if slack != DEFAULT_SLACK:
-        thresholds["slack"] = slack
-    rule = rule_for_sums(standard, actual.dtype, thresholds)
-    if isinstance(rule, Standard) and t is not None and sets_the_order(t, operands.problem):
-        golden = tiled_golden(operands, storages, t, bool(saturate))
-        evidence = Evidence(actual, storages["output"], Golden(golden, rule))
-        result = _verify_on_device(evidence)
-    elif is_traced((actual, operands)) or jax.default_backend() != "cpu":
-        result = _in_jax(actual, operands, storages, rule, bool(saturate))
-    else:
-        reference = _reference(jax.tree.map(np.asarray, operands), storages)
-        result = verify_on_the_host(actual, storages["output"], reference, rule, bool(saturate))
-    evidence = dataclasses.replace(result.evidence, inputs=Inputs(operands, storages))
-    result = dataclasses.replace(result, evidence=evidence)
-    return result if t is None else result.with_tiling(t, soc)
+    call = checked_call(
+        actual,
+        x,
+        weight,
+        tiling,
+        bias,
+        soc=soc,
+        saturate=saturate,
+        data_format=data_format,
+        slack=slack,
+        standard=standard,
+        hf32=hf32,
+        **thresholds,
+    )
+    return call.verify()
 
 
-def screen_conv3d(
+class CheckedCall(NamedTuple):
+    """The arguments of `verify_conv3d`, which are known to agree with each other."""
+
+    actual: TensorView
+    reference: Reference
+    rule: Rule
+    tiling: Tiling | None
+    soc: SocLike
+
+    def verify(self) -> Verification:
+        """Run the full check."""
+        golden = tiled_golden(self.reference, self.tiling, self.rule)
+        result = verify_against_inputs(self.actual, self.reference, self.rule, golden)
+        if self.tiling is None:
+            return result
+        return result.with_tiling(self.tiling, self.soc)
+
+    def screen(self) -> jax.Array | None:
+        """Take a quick look under `vmap`, as `shortcuts` explains. Give None if there is none."""
+        rule = self.rule
+        if isinstance(rule, Bound):
+
+            def screen(actual: TensorView, reference: Reference) -> jax.Array:
+                return screen_sums(actual.whole(), reference, rule)
+
+            if jax.default_backend() == "cpu":
+                # One case at a time fits a CPU's cache.
+                return jax.custom_batching.sequential_vmap(screen)(self.actual, self.reference)
+            return screen(self.actual, self.reference)
+        golden = tiled_golden(self.reference, self.tiling, rule)
+        if golden is None:
+            return None
+        evidence = Evidence(self.actual.stored, self.actual.storage, Golden(golden, rule))
+        return screened_verdict(judge_whole(evidence))
+
+
+def checked_call(
     actual: ArrayLike,
     x: ArrayLike,
     weight: ArrayLike,
@@ -110,127 +137,78 @@ def screen_conv3d(
     soc: SocLike = "A2",
     saturate: bool = False,
     data_format: FormatLike = "NDC1HWC0",
+    slack: float = DEFAULT_SLACK,
     standard: str | None = None,
     hf32: bool | None = None,
     **thresholds: float | str,
-) -> jax.Array | None:
-    """`screen_sums`, for the arguments of `verify_conv3d`."""
-    actual, operands, storages, _ = _checked(actual, x, weight, tiling, bias, data_format, hf32)
-    slack = rule_for_sums(standard, actual.dtype, thresholds)
-    if isinstance(slack, Standard):
-        return None
-
-    def screen(actual: AnyArray, operands: Operands) -> jax.Array | None:
-        return screen_sums(storages["output"].load(actual), _reference(operands, storages), slack)
-
-    # One case at a time fits a CPU's cache.
-    in_turn = jax.custom_batching.sequential_vmap(screen)
-    return (in_turn if jax.default_backend() == "cpu" else screen)(actual, operands)
-
-
-def _checked(
-    actual: ArrayLike,
-    x: ArrayLike,
-    weight: ArrayLike,
-    tiling: TConv3DApiTiling | Conv3DProblem,
-    bias: ArrayLike | None,
-    data_format: FormatLike,
-    hf32: bool | None,
-) -> tuple[AnyArray, Operands, dict[str, StoredTensor], Tiling | None]:
+) -> CheckedCall:
+    """Check the arguments of `verify_conv3d`."""
     actual = as_array(actual, f"{_API}: the output")
-    x, weight = as_array(x, f"{_API}: the input"), as_array(weight, f"{_API}: the weight")
+    x = as_array(x, f"{_API}: the input")
+    weight = as_array(weight, f"{_API}: the weight")
     layout = as_enum(DataFormat, data_format, f"{_API}: data_format")
     if layout not in (DataFormat.NCDHW, DataFormat.NDC1HWC0):
         raise AscendError(f"{_API}: data_format={layout.name} must be NDC1HWC0 or NCDHW.")
+
     if isinstance(tiling, Conv3DProblem):
-        problem, t = tiling, None
+        problem = tiling
+        static_tiling = None
         if problem.bias and bias is None:
             raise AscendError(f"{_API}: the problem has bias=True; give the bias.")
         if hf32 not in (None, problem.hf32):
             raise AscendError(f"{_API}: hf32={hf32} contradicts the problem's; drop it.")
     else:
-        t = as_static(_API, tiling)
-        problem = problem_of(
-            t, x.shape[0] if x.ndim else 1, x.dtype, bias is not None, hf32 or False
-        )
-    tensors = {"input": x, "weight": weight, "output": actual}
-    storages = {name: _storage(name, tensor, problem, layout) for name, tensor in tensors.items()}
-    operands = operands_of(_API, x, weight, bias, problem)
-    return actual, operands, storages, t
+        static_tiling = as_static(_API, tiling)
+        batch = x.shape[0] if x.ndim else 1
+        problem = problem_of(static_tiling, batch, x.dtype, bias is not None, hf32 or False)
+
+    input_view = _view("input", x, problem, layout)
+    weight_view = _view("weight", weight, problem, layout)
+    output_view = _view("output", actual, problem, layout)
+    reference = Reference(
+        forward_contraction(problem, mode_of(problem, soc)),
+        a=input_view,
+        b=weight_view,
+        bias=operands_of(_API, x, weight, bias, problem).bias,
+        saturate=bool(saturate),
+    )
+    if slack != DEFAULT_SLACK:
+        thresholds["slack"] = slack
+    rule = rule_for_sums(standard, actual.dtype, thresholds)
+    return CheckedCall(output_view, reference, rule, static_tiling, soc)
 
 
-def _storage(
-    name: str, tensor: AnyArray, problem: Conv3DProblem, layout: DataFormat
-) -> StoredTensor:
-    stored = storage_of(problem, name, blocked=layout is DataFormat.NDC1HWC0)
-    if tensor.shape not in stored.shapes or tensor.dtype != problem.dtype:
+def _view(name: str, tensor: AnyArray, problem: Conv3DProblem, layout: DataFormat) -> TensorView:
+    """Check the shape and type of the "input", the "weight" or the "output"."""
+    storage = storage_of(problem, name, blocked=layout is DataFormat.NDC1HWC0)
+    if tensor.shape not in storage.shapes or tensor.dtype != storage.dtype:
         raise AscendError(
             f"{_API}: the {name} is {described(tensor)}, but should be "
-            f"{problem.dtype}{list(stored.shape)} in {stored.data_format.name}."
+            f"{storage.dtype}{list(storage.shape)} in {storage.data_format.name}."
         )
-    return stored
+    return TensorView(tensor, storage)
 
 
-def _reference(operands: Operands, storages: dict[str, StoredTensor]) -> Reference:
-    x, weight = storages["input"].load(operands.x), storages["weight"].load(operands.weight)
-    return Reference(x, weight, operands.bias, operands.problem)
+def sets_the_order(tiling: Tiling, problem: Conv3DProblem) -> bool:
+    """Tell whether `conv3d` can run a tiling, and so give a golden in its order of addition."""
+    return all(rule.holds for rule in structure_rules(tiling, problem.precision))
 
 
-def sets_the_order(t: Tiling, problem: Conv3DProblem) -> bool:
-    """Whether `conv3d` can run the tiling, and so give a golden in its order of addition."""
-    return all(rule.holds for rule in structure_rules(t, problem.precision))
+def tiled_golden(reference: Reference, tiling: Tiling | None, rule: Rule) -> jax.Array | None:
+    """Give `conv3d`'s own result in NCDHW, if there is a tiling to run and the rule has use for it.
+
+    The bound has none, since it admits every order of addition.
+    """
+    contraction = reference.contraction
+    if tiling is None or isinstance(rule, Bound) or not isinstance(contraction, ForwardContraction):
+        return None
+    if not sets_the_order(tiling, contraction.problem):
+        return None
+    plan = ConvPlan(contraction.problem, contraction.mode, tiling, PLAIN, PLAIN)
+    return _run_tiling(plan, reference)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def tiled_golden(
-    operands: Operands, storages: dict[str, StoredTensor], t: Tiling, saturate: bool
-) -> jax.Array:
-    x, weight = storages["input"].load(operands.x), storages["weight"].load(operands.weight)
-    bias, problem = operands.bias, operands.problem
-    steps = {
-        name: getattr(problem, name) for name in ("stride", "padding", "dilation", "groups", "hf32")
-    }
-    return conv3d_ncdhw(x, weight, bias, **steps, tiling=t, saturate=saturate)
-
-
-_verify_on_device = jax.jit(verification_of)
-
-
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _in_jax(
-    actual: jax.Array,
-    operands: Operands,
-    storages: dict[str, StoredTensor],
-    rule: Standard | float,
-    saturate: bool,
-) -> Verification:
-    reference = _reference(operands, storages)
-    sums = reference.traced()
-    expected: Expectation
-    if isinstance(rule, Standard):
-        golden = narrowed(sums.grown(sums.readings[0]), actual.dtype)
-        expected = Golden(saturated(golden) if saturate else golden, rule)
-    else:
-        expected = bounds_of(sums, reference, rule, saturate, actual.dtype)
-    bias = None if operands.bias is None else reference.start
-    return verification_of(Evidence(actual, storages["output"], expected, bias))
-
-
-def verify_on_the_host(
-    actual: AnyArray,
-    storage: StoredTensor,
-    reference: Reference,
-    rule: Standard | float,
-    saturate: bool,
-) -> Verification:
-    """A CPU has float64, which is quicker than short runs and needs no compiling."""
-    shape, expected = reference.shape, None
-    for box, piece in expectations(reference, rule, saturate, actual.dtype):
-        expected = expected or jax.tree.map(lambda part: np.empty(shape, part.dtype), piece)
-        for whole, part in zip(jax.tree.leaves(expected), jax.tree.leaves(piece), strict=True):
-            whole[box] = part
-    assert expected is not None
-    bias = None if reference.bias is None else reference.start
-    result = verification_of(Evidence(np.asarray(actual), storage, expected, bias))
-    passed, figures, wrong = jax.device_put((result.passed, result.figures, result.wrong))
-    return Verification(passed, figures, wrong, result.evidence)
+@functools.partial(jax.jit, static_argnames="plan")
+def _run_tiling(plan: ConvPlan, reference: Reference) -> jax.Array:
+    out = differentiable_conv(plan, reference.a.whole(), reference.b.whole(), reference.start)
+    return saturated(out) if reference.saturate else out

@@ -1,8 +1,9 @@
-"""A golden, with the named rule by which a result is held to it."""
+"""A golden, with the standard by which a result is held to it."""
 
 import dataclasses
 import functools
 import operator
+from typing import NamedTuple
 
 import jax
 import ml_dtypes
@@ -20,86 +21,103 @@ from ascendjax.verification.measurement import (
     count,
     count_nonzero,
     total,
-    zeros_like,
 )
-from ascendjax.verification.pass_rules import TOLERANCE_RULES, ToleranceRule
-from ascendjax.verification.standards import Standard
+from ascendjax.verification.rules import Standard
+from ascendjax.verification.tolerances import TOLERANCES, Piece, Tolerance
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Golden:
+    """The `Expectation` that a result matches given values, bit for bit or within a tolerance."""
+
     values: Tensor
     standard: Standard
     control: Tensor | None = None
+    """Another implementation's result, for `cross_check`."""
 
     @property
-    def _rule(self) -> ToleranceRule | None:
-        """None where bits are compared."""
-        if (kind := TOLERANCE_RULES.get(self.standard.name)) is None:
-            return None
-        return kind(dict(self.standard.thresholds) | {"cap_ulps": self.standard.cap_ulps})
+    def _tolerance(self) -> Tolerance:
+        limits = dict(self.standard.thresholds, cap_ulps=self.standard.cap_ulps)
+        return TOLERANCES[self.standard.name](limits)
 
     @property
-    def blames_afterwards(self) -> bool:
-        return self._rule is not None and self._rule.blames_afterwards
+    def marks_afterwards(self) -> bool:
+        return self.standard.is_tolerance and self._tolerance.marks_afterwards
 
     def measure(self, actual: Tensor, outcome: Outcome | None = None) -> Measurement:
-        if (rule := self._rule) is None:
+        if not self.standard.is_tolerance:
             return self._measure_bits(actual)
-        errors, control = differences_between(actual, self.values), None
-        if self.control is not None:
-            control = differences_between(self.control, self.values)
-            to_control = differences_between(actual, self.control)
-            # A finite value that differs from the control's does not match it.
-            matches_control = ~to_control.is_special_mismatch & (to_control.error == 0)
-            errors, control = errors.beside(control, matches_control), control.beside(errors, True)
-        figures, wrong = rule.measure(errors, control, outcome)
-        wrong |= errors.is_special_mismatch
-        common = {
-            "wrong": count(wrong),
-            "finite": count(errors.is_finite),
-            "specials": count(errors.is_special_mismatch),
-            "largest_bits": errors.largest_bits,
-        }
-        return Measurement(common | figures, wrong)
+        piece = self._piece(actual, outcome)
+        figures, wrong = self._tolerance.measure(piece)
+        wrong |= piece.errors.is_special_mismatch
+        figures["wrong"] = count(wrong)
+        figures["finite"] = count(piece.errors.is_finite)
+        figures["specials"] = count(piece.errors.is_special_mismatch)
+        figures["largest_error_bits"] = piece.errors.largest_error_bits
+        return Measurement(figures, wrong)
+
+    def _piece(self, actual: Tensor, outcome: Outcome | None) -> Piece:
+        errors = differences_between(actual, self.values)
+        if self.control is None:
+            return Piece(errors, None, outcome)
+        # Where any of the three is not finite, the result must match the golden or the control.
+        control = differences_between(self.control, self.values)
+        to_control = differences_between(actual, self.control)
+        matches_control = ~to_control.is_special_mismatch & (to_control.error == 0)
+        return Piece(
+            errors=errors.where_also_finite(control, is_excused=matches_control),
+            control=control.where_also_finite(errors, is_excused=True),
+            outcome=outcome,
+        )
 
     def _measure_bits(self, actual: Tensor) -> Measurement:
         differences = map(operator.ne, bit_patterns(actual), bit_patterns(self.values))
         wrong = functools.reduce(operator.or_, differences)
         finite = array_module(wrong).asarray(wrong.size)
         if is_float(actual.dtype):
-            (a_is_finite, a_is_nan), (g_is_finite, g_is_nan) = map(
-                float_kinds, (actual, self.values)
-            )
-            finite = count(a_is_finite & g_is_finite)
+            of_actual = _float_kinds(actual)
+            of_golden = _float_kinds(self.values)
+            finite = count(of_actual.is_finite & of_golden.is_finite)
             if self.standard.name == "binary":
-                wrong &= ~(a_is_nan & g_is_nan)
+                wrong &= ~(of_actual.is_nan & of_golden.is_nan)
         return Measurement({"wrong": count(wrong), "finite": finite}, wrong)
 
     def measure_zeros(self, like: Tensor) -> Figures:
-        """The figures of a result that is all zeros."""
-        if self._rule is None:
+        if not self.standard.is_tolerance:
             nonzero = count_nonzero(self.values)
             return {"wrong": nonzero, "finite": nonzero}
-        return self.measure(zeros_like(like)).figures
+        zeros = jax.tree.map(lambda part: array_module(part).zeros_like(part), like)
+        return self.measure(zeros).figures
 
     def conclude(self, pieces: Figures, size: int) -> Outcome:
         figures = {"wrong": total(pieces["wrong"]), "finite_compared": total(pieces["finite"])}
-        if (rule := self._rule) is None:
+        if not self.standard.is_tolerance:
             return Outcome(figures["wrong"] == 0, figures)
-        passed, own = rule.conclude(pieces, size)
-        specials, largest = total(pieces["specials"]), pieces["largest_bits"].max().view(np.float32)
-        figures |= {"nan_or_inf_mismatches": specials, "max_abs_error": largest}
-        return Outcome(passed & (rule.excuses_specials | (specials == 0)), figures | own)
+        tolerance = self._tolerance
+        passed, own_figures = tolerance.conclude(pieces, size)
+        mismatches = total(pieces["specials"])
+        if not tolerance.excuses_specials:
+            passed = passed & (mismatches == 0)
+        figures["nan_or_inf_mismatches"] = mismatches
+        figures["max_abs_error"] = pieces["largest_error_bits"].max().view(np.float32)
+        return Outcome(passed, figures | own_figures)
 
 
-def float_kinds(x: Tensor) -> tuple[AnyArray, AnyArray]:
-    """Which floats are finite, and which are NaN. On the bits, which is quicker for 16 of them."""
+class _FloatKinds(NamedTuple):
+    is_finite: AnyArray
+    is_nan: AnyArray
+
+
+def _float_kinds(x: Tensor) -> _FloatKinds:
+    """Tell which floats are finite and which are NaN. For 16 bits, that is quicker on the bits."""
     if isinstance(x, Words64):
         size = (x.high & 0x7FFF_FFFF) | (x.low != 0).astype(np.uint32)
-        return size < 0x7FF0_0000, size > 0x7FF0_0000
-    if x.dtype.itemsize != 2:
-        return array_module(x).isfinite(x), array_module(x).isnan(x)
-    size, infinity = x.view(np.uint16) & 0x7FFF, 0x8000 - 2 ** ml_dtypes.finfo(x.dtype).nmant
-    return size < infinity, size > infinity
+        infinity = 0x7FF0_0000
+    elif x.dtype.itemsize == 2:
+        size = x.view(np.uint16) & 0x7FFF
+        infinity = 0x8000 - 2 ** ml_dtypes.finfo(x.dtype).nmant
+    else:
+        xp = array_module(x)
+        return _FloatKinds(xp.isfinite(x), xp.isnan(x))
+    return _FloatKinds(is_finite=size < infinity, is_nan=size > infinity)

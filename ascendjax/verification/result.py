@@ -1,4 +1,4 @@
-"""The outcome of a verification."""
+"""`Verification`: a verdict, with the evidence from which it can be explained later."""
 
 from __future__ import annotations
 
@@ -15,15 +15,37 @@ from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import TensorLike, Words64
+from ascendjax.core.words import Tensor, TensorLike, Words64
+from ascendjax.cube.reference import Reference
+from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
 from ascendjax.vector.comparison import compare
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.errors import ErrorMap
 from ascendjax.verification.diagnosis.explanation import require_same_output
-from ascendjax.verification.evidence import Evidence
-from ascendjax.verification.measurement import Outcome
-from ascendjax.verification.verdict import judge, warnings_of
+from ascendjax.verification.measurement import Expectation, Outcome
+from ascendjax.verification.rules import Standard
+
+
+class Evidence(eqx.Module):
+    """The tensors that were judged."""
+
+    stored: Tensor
+    """The result, as it was given."""
+    storage: StoredTensor | None
+    """Its format, if one was given."""
+    expected: Expectation
+    reference: Reference | None = None
+    """The inputs, if the result was judged by them."""
+
+    @property
+    def actual(self) -> Tensor:
+        """The result in logical order."""
+        return self.stored if self.storage is None else self.storage.load(self.stored)
+
+    @property
+    def standard(self) -> Standard:
+        return self.expected.standard
 
 
 class Verification(Batched, eqx.Module):
@@ -52,13 +74,13 @@ class Verification(Batched, eqx.Module):
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """Its thresholds."""
+        """The thresholds with which it was applied."""
         return dict(self.evidence.standard.thresholds)
 
     @property
     def warnings(self) -> list[str]:
         """Why a pass says little: nothing finite was compared, or all zeros would also pass."""
-        return warnings_of(self.passed, self.figures)
+        return outcome_of(self).warnings
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -74,9 +96,11 @@ class Verification(Batched, eqx.Module):
             return f"<Verification: {self._tally()}>"
         verdict = "passed" if self.passed else "FAILED"
         wrong = f"{self.figures['wrong']} of {self.wrong.size} elements wrong"
-        return f"<Verification: {verdict} {self.standard}, {'; '.join([wrong, *self.warnings])}>"
+        details = "; ".join([wrong, *self.warnings])
+        return f"<Verification: {verdict} {self.standard}, {details}>"
 
     def _tally(self) -> str:
+        """Say how many cases of a batch pass."""
         passing = np.count_nonzero(self.passed)
         notes = "".join(f" Warning: in some, {text}." for text in self.warnings)
         return f"{passing} of {np.size(self.passed)} cases pass {self.evidence.standard}.{notes}"
@@ -91,9 +115,9 @@ class Verification(Batched, eqx.Module):
         Returns:
             The same verdict, whose explanation names blocks and tiles.
         """
-        t = as_static("with_tiling", tiling)
-        require_same_output(self.wrong.shape, t)
-        return dataclasses.replace(self, tiling=t, cube_cores=get_soc(soc).cube_cores)
+        tiling = as_static("with_tiling", tiling)
+        require_same_output(self.wrong.shape, tiling)
+        return dataclasses.replace(self, tiling=tiling, cube_cores=get_soc(soc).cube_cores)
 
     def causes(self, *, sources: tuple[TensorLike, TensorLike] | None = None) -> dict[str, str]:
         """Find the faults that explain the data.
@@ -121,16 +145,26 @@ class Verification(Batched, eqx.Module):
         failing = np.argwhere(~np.asarray(self.passed)).tolist()
         if not failing:
             return self._tally()
-        return f"{self._tally()}\nCase {failing[0]}: {self[tuple(failing[0])].explain()}"
+        first = failing[0]
+        return f"{self._tally()}\nCase {first}: {self[tuple(first)].explain()}"
+
+
+def outcome_of(result: Verification) -> Outcome:
+    """Give the verdict and the figures alone."""
+    return Outcome(result.passed, result.figures)
 
 
 def equal_bits(sources: Sequence[TensorLike] | None) -> np.ndarray | None:
-    """What Compare gives for its two sources under EQ."""
-    return None if sources is None else np.asarray(compare(sources[0], sources[1], "EQ", soc="350"))
+    """Give the mask that Compare computes for its two sources under EQ."""
+    if sources is None:
+        return None
+    first, second = sources
+    # This chip takes every type that any chip can compare.
+    return np.asarray(compare(first, second, "EQ", soc="350"))
 
 
 def diagnose(result: Verification, equal_bits: np.ndarray | None = None) -> Diagnosis:
-    """Of one case. It works on the host, so a new shape compiles nothing."""
+    """Prepare the diagnosis of one case. It works on the host, so a new shape compiles nothing."""
     if np.ndim(result.passed):
         raise AscendError("Verification: this is a batch; pick one case, as in result[0].")
     result = jax.tree.map(np.asarray, result, is_leaf=lambda node: isinstance(node, Words64))
@@ -138,18 +172,12 @@ def diagnose(result: Verification, equal_bits: np.ndarray | None = None) -> Diag
     errors = ErrorMap(TensorView(np.asarray(evidence.stored), evidence.storage))
     errors.add(whole_box(errors.shape), result.wrong, evidence.expected)
     return Diagnosis(
-        Outcome(result.passed, result.figures),
-        evidence.standard,
-        errors,
+        outcome=outcome_of(result),
+        standard=evidence.standard,
+        errors=errors,
         golden=TensorView(np.asarray(evidence.expected.values)),
-        bias=None if evidence.bias is None else np.asarray(evidence.bias),
         equal_bits=equal_bits,
         tiling=result.tiling,
         cube_cores=result.cube_cores,
-        reference=None if evidence.inputs is None else evidence.inputs.on_the_host(),
+        reference=evidence.reference,
     )
-
-
-def verification_of(evidence: Evidence) -> Verification:
-    passed, wrong, figures = judge(evidence.actual, evidence.expected)
-    return Verification(passed, figures | evidence.padding_figures(), wrong, evidence)

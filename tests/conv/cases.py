@@ -6,6 +6,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 import ascendjax as aj
+from ascendjax.conv import contractions
+from ascendjax.cube.reference import Reference
+from ascendjax.layout.view import TensorView
 from tests.reference import conv, layouts
 
 
@@ -100,6 +103,20 @@ def exact(problem, x, weight, bias):
     if problem.hf32:
         x, weight = conv.hf32(x), conv.hf32(weight)
     return conv.conv3d(x, weight, bias, problem.stride, problem.padding, problem.dilation)
+
+
+CONTRACTIONS = {
+    "output": contractions.forward_contraction,
+    "input": contractions.input_gradient_contraction,
+    "weight": contractions.filter_gradient_contraction,
+}
+
+
+def reference_of(problem, a, b, bias=None, result="output", **options):
+    """The package's own reference for the "output", or for the "input" or "weight" gradient."""
+    contraction = CONTRACTIONS[result](problem, problem.precision)
+    views = [each if isinstance(each, TensorView) else TensorView(each) for each in (a, b)]
+    return Reference(contraction, *views, bias, **options)
 
 
 def golden(problem, x, weight, bias):

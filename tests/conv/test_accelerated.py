@@ -9,8 +9,7 @@ from hypothesis import given, settings
 
 import ascendjax as aj
 from ascendjax.conv.engines import library
-from ascendjax.conv.reference import Reference
-from tests.conv.cases import exact, integer_data, tiled_problems
+from tests.conv.cases import exact, integer_data, reference_of, tiled_problems
 
 PLATFORM = {"gpu": "cuda", "tpu": "tpu"}.get(jax.default_backend(), "other")
 GROUPED = [
@@ -36,7 +35,7 @@ def check_all_three_tensors(problem):
             library.third_tensor, problem=problem, wanted=wanted, platform=PLATFORM
         )
         sums = np.asarray(jax.jit(third)(*tensors))
-        for box, expected in Reference(*tensors, None, problem, wanted).pieces():
+        for box, expected in reference_of(problem, *tensors, result=wanted).pieces():
             np.testing.assert_array_equal(sums[box], expected.readings[0])
 
 

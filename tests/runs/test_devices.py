@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.reference.launches import Launcher
+from ascendjax.cube.reference.on_devices import Launcher
 from ascendjax.io.tables.rows import write_table
 from ascendjax.ops.record import GeneratorOptions
 from ascendjax.runs.tables.generate import generate_rows, generated_columns

@@ -6,22 +6,22 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.reference import Reference, host
+from ascendjax.cube.reference import bulk
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.verification import pieces
+from ascendjax.verification import driver, judge
 from ascendjax.verification.diagnosis import errors
 from ascendjax.verification.result import diagnose
-from ascendjax.verification.standards import NAMES, resolve_standard
-from tests.conv.cases import blocked, golden, integer_data, random_case
+from ascendjax.verification.rules import NAMES, Bound, resolve_standard
+from tests.conv.cases import blocked, golden, integer_data, random_case, reference_of
 from tests.reference import layouts
 
 
 @pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("rule", NAMES)
 def test_every_rule(monkeypatch, rule, is_compiled):
-    monkeypatch.setattr(pieces, "PIECE", 500)
-    monkeypatch.setattr(pieces, "_WORTH_COMPILING", 0 if is_compiled else 2**24)
+    monkeypatch.setattr(judge, "PIECE", 500)
+    monkeypatch.setattr(driver, "_WORTH_COMPILING", 0 if is_compiled else 2**24)
     rng, shape = np.random.default_rng(0), (2, 20, 3, 4, 5)
     right = (rng.standard_normal(shape) * 4.0 ** np.arange(3)[:, None, None]).astype("float16")
     actual = np.where(rng.random(shape) < 0.05, 2 * right, right)
@@ -36,7 +36,7 @@ def test_every_rule(monkeypatch, rule, is_compiled):
     storage = StoredTensor(aj.DataFormat.NDC1HWC0, (), shape, right.dtype)
     a, g, c = (TensorView(tensor, storage) for tensor in stored)
     standard = resolve_standard(rule, right.dtype, {})
-    in_pieces = pieces.against_golden(a, g, standard, None if control is None else c)
+    in_pieces = judge.against_golden(a, g, standard, None if control is None else c)
     assert (in_pieces.passed, whole.passed) == (False, False)
     assert in_pieces.figures == pytest.approx(whole.figures, rel=1e-4)
     assert in_pieces.lines()[2:] == whole.lines()[2:]
@@ -50,12 +50,11 @@ def test_a_convolution(monkeypatch, seed):
     actual[-1, -1, 0, -1] = 7
     whole = aj.verify_conv3d(actual, *blocked(x, weight), tiling, bias)
 
-    for name, value in {"_MOST_DEPTH": 100, "_MOST_WEIGHTS": 900, "_MOST_OUTPUTS": 40}.items():
-        monkeypatch.setattr(host, name, value)
+    monkeypatch.setattr(bulk, "HOST_LIMITS", bulk.Limits(a=20_000, b=900, out=40, k=100))
     monkeypatch.setattr(errors, "_SAMPLED", 200)
     storage = StoredTensor(aj.DataFormat.NDC1HWC0, (), problem.output_shape, problem.dtype)
-    reference = Reference(x, weight, bias, problem)
-    found = pieces.against_inputs(TensorView(actual, storage), reference, 4.0, False)
+    reference = reference_of(problem, x, weight, bias)
+    found = judge.against_inputs(TensorView(actual, storage), reference, Bound())
     assert "\n".join(found.with_tiling(tiling, 24).lines()) == whole.explain()
 
 
@@ -64,7 +63,7 @@ def test_memory_does_not_grow_with_the_result():
         right = np.arange(size, dtype="int32")
         views = TensorView(right + 1), TensorView(right)
         tracemalloc.start()
-        assert pieces.against_golden(*views, resolve_standard("exact", right.dtype, {})).lines()
+        assert judge.against_golden(*views, resolve_standard("exact", right.dtype, {})).lines()
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.verification.api import judge_against_golden
 from ascendjax.verification.differences import float32_bits
-from ascendjax.verification.standards import resolve_standard
+from ascendjax.verification.driver import judge_at_once
+from ascendjax.verification.golden import Golden
+from ascendjax.verification.rules import resolve_standard
 from tests.reference import layouts
 from tests.support import BF16, random_bits, refused
 
@@ -77,9 +78,8 @@ def test_figures_match_float64_under_vmap_and_on_the_host(x64):
             one = lambda a, g, c, rule=rule: aj.verify(a, g, rule, control=c)
             result = jax.jit(jax.vmap(one))(actual, aj.Words64(golden), other)
         standard = resolve_standard(rule, actual.dtype, {})
-        on_host = judge_against_golden(
-            actual[0], golden[0], None if other is None else other[0], standard, None
-        )
+        expected = Golden(golden[0], standard, None if other is None else other[0])
+        on_host, _ = judge_at_once(actual[0], expected)
         for name, value in figures.items():
             np.testing.assert_allclose(result.figures[name], value, rtol=2e-3)
             np.testing.assert_allclose(on_host.figures[name], value[0], rtol=2e-3)

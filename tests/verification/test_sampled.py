@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from ascendjax.conv.reference import Reference
-from ascendjax.verification.sampled import sampled_error
-from tests.conv.cases import exact, random_case
+from ascendjax.verification.shortcuts import sampled_error
+from tests.conv.cases import exact, random_case, reference_of
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -16,7 +15,7 @@ def test_a_rounded_result_passes_and_two_steps_off_fails(seed):
     right = exact(problem, x, weight, bias).astype(problem.dtype)
     wrong = (right.view("uint16") + 2).view(problem.dtype)
     good, bad = (
-        sampled_error(y, Reference(x, weight, bias, problem), samples=300, seed=0)
+        sampled_error(y, reference_of(problem, x, weight, bias), samples=300, seed=0)
         for y in (right, wrong)
     )
     assert good.passed

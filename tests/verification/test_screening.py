@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.reference import Reference
-from ascendjax.verification.screening import screen_sums
-from tests.conv.cases import exact
+from ascendjax.verification.rules import Bound
+from ascendjax.verification.shortcuts import screen_sums
+from tests.conv.cases import exact, reference_of
 from tests.support import random_bits
 
 PROBLEMS = [
     aj.Conv3DProblem((2, 20, 3, 6, 5), (7, 20, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), bias=True),
     aj.Conv3DProblem((1, 3, 3, 7, 9), (5, 3, 3, 3, 3), 2, (0, 1, 2), dtype="bfloat16"),
     aj.Conv3DProblem((1, 70, 2, 24, 24), (4, 70, 2, 3, 3), 1, 1, (1, 1, 2), "float32", bias=True),
+    aj.Conv3DProblem((1, 6, 3, 5, 5), (12, 1, 3, 3, 3), padding=1, bias=True, groups=6),
 ]
 DATA = {
     "centred": lambda rng, shape: rng.standard_normal(shape),
@@ -38,7 +39,9 @@ def case(problem, kind, seed):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype.name)
 @pytest.mark.slow
 def test_it_agrees_with_the_full_check(problem):
-    screen = jax.jit(lambda out, *tensors: screen_sums(out, Reference(*tensors, problem), 4.0))
+    screen = jax.jit(
+        lambda out, *tensors: screen_sums(out, reference_of(problem, *tensors), Bound())
+    )
     for kind in DATA:
         for seed, steps in enumerate([0, 1, 2, 30, 300, 3000]):
             out, x, weight, bias = case(problem, kind, seed)
@@ -66,7 +69,7 @@ def test_a_screened_batch_reports_what_single_cases_do():
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 1, 4, 4), (1, 5, 2, 3, 3)])
-def test_screened_bits_report_what_the_full_check_does(shape):
+def test_a_stack_reports_what_its_halves_do(shape):
     x = random_bits((70, *shape[:3], 16), "float16")
     x[3], x[4], x[5, ..., 1:] = 0, np.nan, 0
     formats = {"src_format": "NCDHW", "dst_format": "NDC1HWC0", "shape": shape}

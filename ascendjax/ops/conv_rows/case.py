@@ -3,12 +3,11 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import numpy as np
-
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.args import Shape
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.mode import FLOAT32, GRANULE, MODES, CubeMode, cube_mode
 from ascendjax.io.tables.description import InputSpec, Unmodelled
 from ascendjax.io.tensors.convolution import require_quick
@@ -58,11 +57,13 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
         require_size("the output", output.shape, output.dtype)
 
         by_role = {role: by_parameter[name] for role, name in spec.parameters.items()}
-        shape, products = _size_of_sums(spec, by_role.values())
+        contraction = _contraction_of(spec, by_role)
+        shape = contraction.out.shape
         channels = shape[1]
         if "bias" in by_role and by_role["bias"].shape != (channels,):
             raise AscendError(f"the bias has shape {by_role['bias'].shape}, not {(channels,)}")
-        sums_are_exact &= _sums_are_exact(by_role, products)
+        # One of the terms is the bias.
+        sums_are_exact &= _sums_are_exact(by_role, products=contraction.terms - 1)
 
         # An input that feeds several outputs takes the lowest of their limits.
         limits = _nonfinite_limits(spec, shape)
@@ -87,15 +88,12 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
     )
 
 
-def _size_of_sums(spec: ReferenceSpec, inputs: Iterable[Input]) -> tuple[Shape, int]:
-    """Return the logical shape of the result, and the most products in any of its sums."""
-    placeholders = {}
-    for each in inputs:
-        shape = each.storage.logical if each.storage else each.shape
-        placeholders[each.parameter] = np.broadcast_to(0, shape)
-    reference = spec.build(placeholders)
-    # One of the terms is the bias.
-    return reference.shape, reference.terms - 1
+def _contraction_of(spec: ReferenceSpec, by_role: Mapping[str, Input]) -> Contraction:
+    """Return the sums that a row describes, for which the shapes of its inputs are enough."""
+    gradient = by_role.get("output")
+    if gradient is None:
+        return spec.contraction()
+    return spec.contraction(gradient.storage.logical if gradient.storage else gradient.shape)
 
 
 def _nonfinite_limits(spec: ReferenceSpec, shape: Shape) -> dict[str, int]:

@@ -9,17 +9,19 @@ import jax
 import numpy as np
 
 from ascendjax.conv.api import conv3d
-from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.reference import Reference
+from ascendjax.conv.contractions import forward_contraction
+from ascendjax.conv.problem import Conv3DProblem, mode_of
 from ascendjax.conv.tiling.check import TilingCheck, check_tiling
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.cube.reference import Reference
 from ascendjax.io.atomic import require_writable
 from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import write_tensor
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.convert import convert_format
-from ascendjax.verification.sampled import SampledError, sampled_error
+from ascendjax.layout.view import TensorView
+from ascendjax.verification.shortcuts import SampledError, sampled_error
 
 
 class Conv3DRun(NamedTuple):
@@ -91,7 +93,7 @@ def run_conv3d(
 
     @jax.jit
     def convolve(x: jax.Array, weight: jax.Array, bias: jax.Array | None) -> jax.Array:
-        return conv3d(x, weight, tiling, bias, saturate=saturate, hf32=problem.hf32)
+        return conv3d(x, weight, tiling, bias, saturate=saturate, hf32=problem.hf32, soc=soc)
 
     announce("Compiling")
     started = time.perf_counter()
@@ -107,8 +109,9 @@ def run_conv3d(
     result = np.asarray(
         convert_format(blocked_result, "NDC1HWC0", "NCDHW", shape=problem.output_shape)
     )
-    reference = Reference(x, weight, bias, problem)
-    error = sampled_error(result, reference, samples=samples, seed=seed, saturate=saturate)
+    contraction = forward_contraction(problem, mode_of(problem, soc))
+    reference = Reference(contraction, TensorView(x), TensorView(weight), bias, saturate)
+    error = sampled_error(result, reference, samples=samples, seed=seed)
     if out is not None:
         write_tensor(out, blocked_result if files.device_layout else result)
     return Conv3DRun(

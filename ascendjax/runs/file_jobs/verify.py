@@ -16,16 +16,15 @@ import ml_dtypes
 import numpy as np
 from jax.tree_util import Partial
 
-from ascendjax.conv.operands import Operands
-from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.reference import Reference
+from ascendjax.conv.contractions import forward_contraction
+from ascendjax.conv.problem import Conv3DProblem, mode_of
 from ascendjax.conv.tiling.check import require_same_problem
-from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import Shape, as_enum
 from ascendjax.core.boxes import whole_box
-from ascendjax.core.chips import get_soc
+from ascendjax.core.chips import Soc, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
+from ascendjax.cube.reference import Reference
 from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch, view_peer
@@ -35,20 +34,18 @@ from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.pitch import without_row_gaps
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.runs.stacks.batch_result import BatchResult
-from ascendjax.runs.stacks.stacks import judge_stacks
-from ascendjax.verification import pieces, standards
+from ascendjax.runs.stacks.chunks import judge_in_chunks
+from ascendjax.runs.stacks.result import BatchResult
+from ascendjax.verification import rules
 from ascendjax.verification.api import check_comparable
-from ascendjax.verification.conv import sets_the_order, tiled_golden
+from ascendjax.verification.conv import tiled_golden
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.evidence import Evidence
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.result import Verification, equal_bits, verification_of
+from ascendjax.verification.judge import PIECE, against_golden, against_inputs, judge_whole
+from ascendjax.verification.result import Evidence, Verification, equal_bits
 
 Track: TypeAlias = Callable[[range], Iterable[int]]
 """Goes through a range, and may show its progress."""
-
-_FLOAT32_ROUNDOFF = 2.0**-24
 
 
 class GoldenFiles(NamedTuple):
@@ -108,7 +105,7 @@ def job_against_golden(
     stored: StoredTiling | None,
     stack: Shape,
     standard: str | None,
-    thresholds: standards.Thresholds,
+    thresholds: rules.Thresholds,
 ) -> Job:
     """Prepare to compare a result with a golden. A tiling, if `stored`, gives the default shape."""
     files = {"actual": open_tensor(paths.actual), "golden": open_tensor(paths.golden)}
@@ -118,7 +115,7 @@ def job_against_golden(
     dtypes = dict.fromkeys(files, dtype)
     if paths.golden_dtype or files["golden"].dtype:
         dtypes["golden"] = agreed_dtype(paths.golden_dtype, files["golden"])
-    rule = standards.resolve_standard(standard, dtype, thresholds)
+    rule = rules.resolve_standard(standard, dtype, thresholds)
 
     if stored is not None:
         options = options._replace(
@@ -134,14 +131,14 @@ def job_against_golden(
 
     def diagnose(case: int) -> Diagnosis:
         one = {name: view.case(case) if stack else view for name, view in views.items()}
-        return pieces.against_golden(one["actual"], one["golden"], rule, one.get("control"))
+        return against_golden(one["actual"], one["golden"], rule, one.get("control"))
 
     def judge_at_once(track: Track) -> BatchResult:
         storages = [view.case(0).storage for view in views.values()]
         judge = Partial(_judge_traced_case, rule, storages)
-        return judge_stacks(judge, [view.stored for view in views.values()], track=track)
+        return judge_in_chunks(judge, [view.stored for view in views.values()], track=track)
 
-    if stack and views["actual"].size // stack[0] <= pieces.PIECE:
+    if stack and views["actual"].size // stack[0] <= PIECE:
         return Job(stack, diagnose, judge_at_once)
     return Job(stack, diagnose)
 
@@ -234,7 +231,7 @@ def _snap_to_print_precision(printed: TensorView, other: np.ndarray) -> TensorVi
 
 
 def _judge_traced_case(
-    rule: standards.Standard,
+    rule: rules.Standard,
     storages: list[StoredTensor | None],
     actual: Tensor,
     *golden_and_control: Tensor,
@@ -245,7 +242,7 @@ def _judge_traced_case(
         tensor if storage is None else storage.load(tensor)
         for tensor, storage in zip(golden_and_control, other_storages, strict=True)
     )
-    return [verification_of(Evidence(actual, actual_storage, Golden(golden, rule, *control)))]
+    return [judge_whole(Evidence(actual, actual_storage, Golden(golden, rule, *control)))]
 
 
 def job_against_inputs(
@@ -255,24 +252,39 @@ def job_against_inputs(
     stored: StoredTiling | None,
     stack: Shape,
     standard: str | None,
-    thresholds: standards.Thresholds,
+    thresholds: rules.Thresholds,
     saturate: bool,
+    soc: str | None = None,
 ) -> Job:
     """Prepare to judge a convolution's output by its inputs. `stored` is the tiling that it ran."""
     if stored is not None:
         require_same_problem("verify", stored.tiling, problem)
-    rule = standards.rule_for_sums(standard, problem.dtype, thresholds)
+    contraction = forward_contraction(problem, mode_of(problem, _chip(soc, stored)))
+    rule = rules.rule_for_sums(standard, contraction.mode.output_dtype, thresholds)
     stacks = _read_convolution(files, problem, stack)
-    if not isinstance(rule, standards.Standard):
-        printed = [name for name in stacks if name != "output" and files.files[name].is_printed]
-        rule += sum(_slack_for_printing(stacks[name], problem) for name in printed)
+    for name, tensor in stacks.items():
+        if isinstance(rule, rules.Bound) and name != "output" and files.files[name].is_printed:
+            rule = rule.widened(_share_lost_in_printing(tensor), contraction.terms)
     tiling = None if stored is None else stored.tiling
 
     def diagnose(case: int) -> Diagnosis:
         tensors = {name: tensor[case] if stack else tensor for name, tensor in stacks.items()}
-        return _diagnose_convolution(files, tensors, problem, tiling, rule, saturate)
+        actual, x, weight = (
+            TensorView(tensors[name], files.stored(name, problem))
+            for name in ("output", "input", "weight")
+        )
+        reference = Reference(contraction, x, weight, tensors.get("bias"), saturate)
+        if files.files["output"].is_printed:
+            actual = _snap_to_print_precision(actual, _whole_golden(reference))
+        return against_inputs(actual, reference, rule, tiled_golden(reference, tiling, rule))
 
     return Job(stack, diagnose)
+
+
+def _chip(soc: str | None, stored: StoredTiling | None) -> Soc:
+    """Return the chip that the user named, or else the one in the tiling's file, or else A2."""
+    setting = {} if stored is None else stored.setting
+    return get_soc(soc or setting.get("soc", "A2"))
 
 
 def _read_convolution(
@@ -293,53 +305,22 @@ def _read_convolution(
     return tensors
 
 
-def _slack_for_printing(operand: np.ndarray, problem: Conv3DProblem) -> float:
-    """Return the extra slack that covers the digits which a printed operand has lost.
+def _share_lost_in_printing(operand: np.ndarray) -> float:
+    """Return what a printed operand has lost with its last digits, as a share of its values.
 
-    It takes the loss to be spread evenly over the operand's values.
+    It takes the loss to be spread evenly over them.
     """
     sizes = np.abs(operand[np.isfinite(operand)]).astype(float)
     # A large value is read back exactly, as its type's steps are coarser than the printed digits.
     is_inexact = sizes * float(ml_dtypes.finfo(operand.dtype).eps) < 4 * RESOLUTION
-    relative_loss = RESOLUTION * is_inexact.sum() / max(sizes.sum(), RESOLUTION)
-    # Each unit of slack allows a relative error of sqrt(terms) roundoffs.
-    terms = math.prod(problem.weight_shape[1:]) + 1
-    return float(relative_loss / _FLOAT32_ROUNDOFF / math.sqrt(terms))
+    return float(RESOLUTION * is_inexact.sum() / max(sizes.sum(), RESOLUTION))
 
 
-def _diagnose_convolution(
-    files: ConvFiles,
-    tensors: Mapping[str, np.ndarray],
-    problem: Conv3DProblem,
-    tiling: Tiling | None,
-    rule: standards.Standard | float,
-    saturate: bool,
-) -> Diagnosis:
-    """Judge one case of a convolution, by a named rule or by the bound with that slack."""
-    storages = {name: files.stored(name, problem) for name in ("input", "weight")}
-    x = TensorView(tensors["input"], storages["input"])
-    weight = TensorView(tensors["weight"], storages["weight"])
-    bias = tensors.get("bias")
-    reference = Reference(x, weight, bias, problem)
-
-    actual = TensorView(tensors["output"], files.stored("output", problem))
-    if files.files["output"].is_printed:
-        exact = np.empty(problem.output_shape, problem.dtype)
-        for box, piece in reference.golden(saturate):
-            exact[box] = piece
-        actual = _snap_to_print_precision(actual, exact)
-
-    if (
-        isinstance(rule, standards.Standard)
-        and tiling is not None
-        and sets_the_order(tiling, problem)
-    ):
-        # A named rule compares with the sums as this tiling adds them.
-        operands = Operands(tensors["input"], tensors["weight"], bias, problem)
-        golden = np.asarray(tiled_golden(operands, storages, tiling, saturate))
-        diagnosis = pieces.against_golden(actual, TensorView(golden), rule)
-        return dataclasses.replace(diagnosis, reference=reference)
-    return pieces.against_inputs(actual, reference, rule, saturate)
+def _whole_golden(reference: Reference) -> np.ndarray:
+    golden = np.empty(reference.shape, reference.dtype)
+    for box, piece in reference.golden():
+        golden[box] = piece
+    return golden
 
 
 def run_job(
@@ -379,7 +360,7 @@ def run_job(
 
     diagnosis = result.diagnosis
     if stored is not None:
-        chip = get_soc(soc or stored.setting.get("soc", "A2"))
+        chip = _chip(soc, stored)
         diagnosis = diagnosis.with_tiling(stored.tiling, chip.cube_cores, stored.split)
     if sources is not None:
         # Each byte of Compare's result stands for eight lanes.
@@ -422,7 +403,7 @@ def _result_of_eq(
     dtype = agreed_dtype(dtype_name, *files, option="--source-dtype")
     src0, src1 = (file.read(dtype).ravel()[first_lane : first_lane + lanes] for file in files)
     parts = []
-    for start in range(0, lanes, pieces.PIECE):
-        piece = slice(start, start + pieces.PIECE)
+    for start in range(0, lanes, PIECE):
+        piece = slice(start, start + PIECE)
         parts.append(cast(np.ndarray, equal_bits((src0[piece], src1[piece]))))
     return np.hstack(parts)

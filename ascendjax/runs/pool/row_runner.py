@@ -15,8 +15,7 @@ from ascendjax.io.tables.rows import Row
 if TYPE_CHECKING:
     import jax
 
-    from ascendjax.conv.reference.launches import Launcher
-    from ascendjax.conv.reference.on_devices import Devices
+    from ascendjax.cube.reference.on_devices import Devices, Launcher
 
 DeviceChoice: TypeAlias = "str | Sequence[jax.Device]"
 

@@ -8,9 +8,8 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from ascendjax.conv.reference.launches import Correlation, Launcher
-from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.reference.on_devices import Devices, Launcher, MatrixProduct
 
 _Result = TypeVar("_Result")
 
@@ -20,7 +19,7 @@ _PACKAGE_FOR_PLATFORM = {"gpu": "ascendjax[cuda]", "tpu": "jax[tpu]"}
 class _Request(NamedTuple):
     """The sums that one task is waiting for."""
 
-    work: Correlation
+    work: MatrixProduct
     answer: Future[np.ndarray]
 
 
@@ -54,7 +53,7 @@ def run_with_shared_launches(
     # In each round, every running task puts in one item: a request, or None when it has ended.
     inbox: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
 
-    def compute(work: Correlation) -> np.ndarray:
+    def compute(work: MatrixProduct) -> np.ndarray:
         answer: Future[np.ndarray] = Future()
         inbox.put(_Request(work, answer))
         return answer.result()

@@ -1,1 +1,4 @@
-"""Judging a stack of cases that share one shape: `validate_batch`."""
+"""Judging a *stack*: many cases of one operation and one shape, along a first axis.
+
+`api` works out what judges one case, `chunks` goes through the stack, and `result` reports.
+"""

@@ -30,7 +30,7 @@ from ascendjax.runs.tables.result import RunResult
 from ascendjax.runs.tables.settings import JudgeSettings, standard_name
 
 if TYPE_CHECKING:
-    from ascendjax.conv.reference.on_devices import Devices
+    from ascendjax.cube.reference.on_devices import Devices
     from ascendjax.runs.tables.case_files import CaseFiles
 
 _GOLDEN_STATUSES = ("written", "kept", "error", "skipped")

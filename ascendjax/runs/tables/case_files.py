@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.arith import round_up
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.replay_folder import Record, ReplayFolder, checksum, golden_name, input_name
 from ascendjax.io.tables.cells import require_enabled
 from ascendjax.io.tables.description import CaseDescription, Unmodelled

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
 from ascendjax.io.runs.replay_folder import Record

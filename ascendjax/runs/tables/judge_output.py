@@ -4,8 +4,8 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.errors import AscendError, reason_of
+from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.dumps import Dump
 from ascendjax.io.runs.replay_folder import Record
 from ascendjax.io.tables import cells
@@ -13,10 +13,10 @@ from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
 from ascendjax.runs.tables.case_files import CaseFiles
 from ascendjax.runs.tables.settings import JudgeSettings
-from ascendjax.verification import standards
-from ascendjax.verification.departures import Departures, find_departures
+from ascendjax.verification import rules
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.pieces import against_golden, against_inputs
+from ascendjax.verification.judge import against_golden, against_inputs
+from ascendjax.verification.shortcuts import Departures, find_departures
 
 _VENDORS_RULE = "mixed"
 """The rule whose verdict a report shows beside that of the bound."""
@@ -47,7 +47,7 @@ def judge_output(
     name = files.golden_names[number]
     output = files.outputs[name]
     if output.reference_spec is None:
-        rule = standards.resolve_standard(files.operation.standard, output.dtype, {})
+        rule = rules.resolve_standard(files.operation.standard, output.dtype, {})
         return JudgedOutput(against_golden(actual, files.read(name), rule), {}, "cpu")
 
     judge = _ConvolutionJudge(files, number, actual, stored, settings.saturate, devices)
@@ -57,7 +57,7 @@ def judge_output(
         if settings.standard is None:
             verdicts[_VENDORS_RULE] = judge.passes_vendors_rule()
         else:
-            verdicts[standards.BOUND] = judge.diagnose(None, {}).passed
+            verdicts[rules.BOUND] = judge.diagnose(None, {}).passed
     return JudgedOutput(diagnosis, verdicts, judge.backend)
 
 
@@ -113,34 +113,34 @@ class _ConvolutionJudge:
         self._saturate = saturate
         self._devices = devices
         self._spec = spec
-        self._reference = spec.build(files.stored_arguments)
+        self._reference = spec.build(files.stored_arguments, saturate=saturate)
         self._golden = files.read(name)
 
         # What the row says about the inputs' values holds only if they were drawn from it.
         inputs_were_drawn = stored is not None and not stored.adopted
         sums_are_exact = inputs_were_drawn and files.case.sums_are_exact
-        self._default_slack = 0 if sums_are_exact else standards.DEFAULT_SLACK
+        self._default_slack = 0 if sums_are_exact else rules.DEFAULT_SLACK
         # The kit's goldens, a TPU's and our oldest are not the exactly rounded sums.
         self._golden_is_exact = stored is not None and stored.backend in _BACKENDS_WITH_FLOAT64
 
-    def diagnose(self, standard: str | None, thresholds: standards.Thresholds) -> Diagnosis:
+    def diagnose(self, standard: str | None, thresholds: rules.Thresholds) -> Diagnosis:
         """Judge by a named rule, or by the error bound if `standard` is None."""
         if standard == "close":
             # The kit applies a row's own tolerances under this rule only.
             thresholds = {**cells.tolerances(self._files.row, self._number), **thresholds}
         dtype = self._actual.dtype
-        rule = standards.rule_for_sums(standard, dtype, thresholds, self._default_slack)
-        if isinstance(rule, standards.Standard):
+        rule = rules.rule_for_sums(standard, dtype, thresholds, self._default_slack)
+        if isinstance(rule, rules.Standard):
             diagnosis = against_golden(self._actual, self._golden, rule, saturate=self._saturate)
         else:
-            diagnosis = self._diagnose_by_bound(slack=rule)
+            diagnosis = self._diagnose_by_bound(rule)
         return dataclasses.replace(diagnosis, golden=self._golden, reference=self._reference)
 
     def passes_vendors_rule(self) -> bool:
         """Return the verdict of the vendor's rule, for which the differing elements are enough."""
         if self._departures is None:
             return self.diagnose(_VENDORS_RULE, {}).passed
-        rule = standards.resolve_standard(_VENDORS_RULE, self._actual.dtype, {})
+        rule = rules.resolve_standard(_VENDORS_RULE, self._actual.dtype, {})
         return self._departures.passes(rule)
 
     @functools.cached_property
@@ -148,14 +148,14 @@ class _ConvolutionJudge:
         """The elements that differ from the golden, or None if the full check is needed anyway."""
         return find_departures(self._actual, self._golden, self._saturate)
 
-    def _diagnose_by_bound(self, slack: float) -> Diagnosis:
+    def _diagnose_by_bound(self, bound: rules.Bound) -> Diagnosis:
         # An element that equals an exact golden passes. So if the few others do, that settles it.
         if self._golden_is_exact and self._spec.result == "output" and self._departures:
-            passed = self._departures.pass_by_bound(self._reference, slack)
+            passed = self._departures.pass_by_bound(self._reference, bound)
             if passed:
                 return passed
         reference = self._reference
         if self._devices is not None:
-            reference = self._spec.build(self._files.stored_arguments, self._devices)
+            reference = dataclasses.replace(reference, devices=self._devices)
         self.backend = reference.backend
-        return against_inputs(self._actual, reference, slack, self._saturate)
+        return against_inputs(self._actual, reference, bound)

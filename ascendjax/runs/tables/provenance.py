@@ -2,12 +2,12 @@
 
 import dataclasses
 import hashlib
-import math
 from typing import NamedTuple
 
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
 from ascendjax.runs.tables.case_files import CaseFiles
-from ascendjax.verification.pieces import against_inputs
+from ascendjax.verification.judge import against_inputs
+from ascendjax.verification.rules import Bound
 
 _CLOCK_TOLERANCE_SECONDS = 2
 
@@ -110,8 +110,8 @@ def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
     for name, output in files.outputs.items():
         assert output.reference_spec is not None
         reference = output.reference_spec.build(arguments)
-        # Those goldens were float32 sums, so the bound gets the slack of the worst case.
-        slack = math.sqrt(reference.terms) + 1
-        if not against_inputs(stored[name], reference, slack, saturate=False).passed:
+        # Those goldens were float32 sums, in an order that may have lost the most.
+        bound = Bound.worst_case(reference.contraction.terms)
+        if not against_inputs(stored[name], reference, bound).passed:
             return False
     return True

@@ -17,7 +17,7 @@ from ascendjax.core.errors import AscendError
 from ascendjax.io.runs.dumps import find_dumps
 from ascendjax.io.runs.replay_folder import ReplayFolder
 from ascendjax.io.tables.rows import Row
-from ascendjax.verification import standards
+from ascendjax.verification import rules
 
 if TYPE_CHECKING:
     from ascendjax.conv.tiling.struct import Tiling
@@ -49,7 +49,7 @@ class JudgeSettings:
             if not folder.is_dir():
                 raise AscendError(f"{folder} is not a folder.")
         # An unknown rule or threshold is refused once here, and not again for every row.
-        standards.rule_for_sums(self.standard, np.dtype("float16"), self.thresholds)
+        rules.rule_for_sums(self.standard, np.dtype("float16"), self.thresholds)
 
     def fingerprint(self, row: Row) -> str:
         """Return a digest that changes with anything that could change the row's outcome."""
@@ -89,7 +89,7 @@ class JudgeSettings:
 
 def standard_name(standard: str | None) -> str | None:
     """Return our own name for a rule that the user named, or None for the error bound."""
-    return None if standards.is_bound(standard) else standards.own_name(str(standard))
+    return None if rules.is_bound(standard) else rules.own_name(str(standard))
 
 
 def dump_names(row: Row) -> list[str]:

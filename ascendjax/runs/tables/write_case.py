@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.reference.on_devices import Devices
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.threads import map_in_threads
+from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum

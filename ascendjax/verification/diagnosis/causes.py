@@ -13,8 +13,8 @@ from ascendjax.layout.view import TensorView
 from ascendjax.reg.register import REGISTER_BYTES
 from ascendjax.verification.bound import Bounds
 from ascendjax.verification.diagnosis.errors import ErrorMap
+from ascendjax.verification.driver import judge_at_once
 from ascendjax.verification.measurement import bit_patterns
-from ascendjax.verification.verdict import judge
 
 Causes = Iterator[tuple[str, str]]
 
@@ -31,8 +31,11 @@ def layout_cause(errors: ErrorMap) -> Causes:
         if math.prod(other.shape) != stored.size:
             continue
         view = TensorView(stored, other)
-        mends_most = judge(view.take(first_try.points), first_try.expected).wrong.mean() < 0.5
-        if mends_most and judge(view.take(sample.points), sample.expected).passed:
+        _, still_wrong = judge_at_once(view.take(first_try.points), first_try.expected)
+        if still_wrong.mean() >= 0.5:
+            continue
+        outcome, _ = judge_at_once(view.take(sample.points), sample.expected)
+        if outcome.passed:
             yield "layout", f"The result is right if read with {name}: its layout is wrong."
             return
 

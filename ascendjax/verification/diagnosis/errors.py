@@ -14,8 +14,8 @@ from ascendjax.core.boxes import Box, box_shape, overlap
 from ascendjax.core.dtypes import is_float
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.standards import BITWISE
-from ascendjax.verification.verdict import Expectation
+from ascendjax.verification.measurement import Expectation
+from ascendjax.verification.rules import BITWISE
 
 FIRST_KEPT = 5
 _NOISE = 2.0**-14

@@ -5,12 +5,12 @@ import functools
 
 import numpy as np
 
-from ascendjax.conv.reference import Reference
 from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import Shape
 from ascendjax.core.bits import narrowed
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.reference import Reference
 from ascendjax.layout.formats import LAYOUTS
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.diagnosis.causes import (
@@ -27,8 +27,7 @@ from ascendjax.verification.diagnosis.probe import Cause
 from ascendjax.verification.diagnosis.recomputing import Recomputation
 from ascendjax.verification.diagnosis.values import rounding_mode, saturation
 from ascendjax.verification.measurement import Outcome
-from ascendjax.verification.standards import BITWISE, BOUND, Standard
-from ascendjax.verification.verdict import warnings_of
+from ascendjax.verification.rules import BITWISE, BOUND, Standard
 
 _PADDING = {
     "nonzero_pad_lanes": "pad lanes are not zero; the cube would multiply them",
@@ -52,7 +51,6 @@ class Diagnosis:
     standard: Standard
     errors: ErrorMap
     golden: TensorView | None = None
-    bias: np.ndarray | None = None
     equal_bits: np.ndarray | None = None
     """What Compare gives for the same sources under EQ."""
     tiling: Tiling | None = None
@@ -81,7 +79,7 @@ class Diagnosis:
 
     @property
     def warnings(self) -> list[str]:
-        return warnings_of(*self.outcome)
+        return self.outcome.warnings
 
     @functools.cached_property
     def _first(self) -> Sample:
@@ -139,8 +137,8 @@ class Diagnosis:
     def _plain_causes(self) -> Causes:
         errors = self.faults
         yield from layout_cause(errors)
-        if self.bias is not None:
-            yield from bias_causes(errors, self.bias)
+        if self.reference is not None and self.reference.bias is not None:
+            yield from bias_causes(errors, np.asarray(self.reference.start))
         are_bits = self.standard.name in BITWISE and errors.actual.dtype.kind in "iu"
         found = []
         if are_bits and self.golden is not None and errors.shape:

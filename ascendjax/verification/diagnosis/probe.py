@@ -4,19 +4,23 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import ml_dtypes
 import numpy as np
 
-from ascendjax.conv.reference import Reference
+from ascendjax.conv.contractions import ForwardContraction, forward_contraction
+from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import ceil_div
+from ascendjax.cube.contraction import Contraction, Coordinates
 from ascendjax.cube.mode import CubeMode
+from ascendjax.cube.reference import Reference
+from ascendjax.cube.reference.gathering import values_at
+from ascendjax.cube.reference.points import coordinates_on_the_cube
 from ascendjax.layout.formats import DataFormat
-from ascendjax.layout.groups import GroupedWeight, merge_groups
+from ascendjax.layout.groups import GroupedWeight
 from ascendjax.layout.view import TensorView
-from ascendjax.verification.standards import DEFAULT_SLACK
+from ascendjax.verification.rules import Bound
 
 MARGIN_BITS = 10
 """A fit counts only if chance would give it once in 2**10 tries, among all that were tried."""
@@ -39,23 +43,34 @@ class Probe:
     """Each array has a row for each of `points`, which are (item, channel, d, h, w)."""
 
     reference: Reference
-    precision: CubeMode
+    mode: CubeMode
     output: TensorView
     points: np.ndarray
     tiling: Tiling | None = None
 
-    @functools.cached_property
+    @property
+    def problem(self) -> Conv3DProblem:
+        return cast(ForwardContraction, self.reference.contraction).problem
+
+    @property
     def tensors(self) -> list[TensorView]:
         """The input and the weight."""
-        return self.reference.views()
+        return [self.reference.a, self.reference.b]
+
+    @functools.cached_property
+    def _contraction(self) -> Contraction:
+        """The layer in this probe's mode, whose C0 decides the lanes."""
+        return forward_contraction(self.problem, self.mode, self.reference.shape)
+
+    @functools.cached_property
+    def _coordinates(self) -> Coordinates:
+        return coordinates_on_the_cube(self._contraction, self.points)
 
     @functools.cached_property
     def lanes(self) -> np.ndarray:
         """The input channels of each output's merged group, in whole blocks."""
-        problem, c0 = self.reference.problem, self.precision.c0
-        merged = merge_groups(problem.input_shape[1], problem.weight_shape[0], problem.groups, c0)
-        first = self.points[:, 1:2] // merged.outputs * merged.inputs
-        return first + np.arange(ceil_div(merged.inputs, c0) * c0)
+        channels = self._contraction.a.indices(self._coordinates)[1]
+        return channels[:, 0, 0, 0]
 
     @functools.cached_property
     def raw_inputs(self) -> np.ndarray:
@@ -101,7 +116,7 @@ class Probe:
     def allowed(self) -> np.ndarray:
         """What the order of addition may add, as the bound has it."""
         sizes = dot(np.abs(self.inputs), np.abs(self.weights)) + np.abs(self.bias)
-        share = (DEFAULT_SLACK * self.reference.terms**0.5 + 1) * 2.0**-24
+        share = Bound().share(self.reference.contraction.terms, rounds_products=True)
         return share * np.maximum(sizes, np.abs(self.residual))
 
     @functools.cached_property
@@ -110,34 +125,23 @@ class Probe:
 
     def half_step(self, values: np.ndarray) -> np.ndarray:
         """The most that rounding to the result's type may have moved them."""
-        limits = ml_dtypes.finfo(self.reference.types[0])
+        limits = ml_dtypes.finfo(self.reference.dtype)
         exponents = np.frexp(np.maximum(np.abs(values), float(limits.smallest_normal)))[1]
         return np.ldexp(float(limits.eps), exponents - 2)
 
     def multiplied(self, values: np.ndarray) -> np.ndarray:
-        return self.precision.round_operand(values).astype(float)
+        return self.mode.round_operand(values).astype(float)
 
     def inputs_of(self, x: TensorView) -> np.ndarray:
-        item, _, *outputs = self.points.T[:, :, None, None, None, None]
-        taps = np.indices((*self.reference.problem.weight_shape[2:], 1), sparse=True)
-        index = [item, self.lanes[:, None, None, None]]
-        for axis, at, tap in zip(self.reference.problem.axes, outputs, taps, strict=False):
-            index.append(axis.source(at, 0) + tap * axis.dilation)
-        return values_at(x, index)
+        return values_at(x, self._contraction.a.indices(self._coordinates))
 
     def weights_of(self, weight: TensorView) -> np.ndarray:
         """Each output's own, under `raw_inputs`. They are zero in the lanes of other groups."""
-        (outputs, ci, *kernel), channels = weight.shape, self.points[:, 1]
-        group = channels // (outputs // self.reference.problem.groups)
-        own = self.lanes - (group * ci)[:, None]
-        taps = np.indices((*kernel, 1), sparse=True)[:3]
-        return values_at(
-            weight, [channels.reshape(-1, 1, 1, 1, 1), own[:, None, None, None], *taps]
-        )
+        return values_at(weight, self._contraction.b.indices(self._coordinates))
 
     def stored_weights(self, weight: TensorView) -> np.ndarray:
         """The same, but with whatever a weight in FRACTAL_Z_3D holds in the other lanes."""
-        storage, c0 = weight.storage, self.precision.c0
+        storage, c0 = weight.storage, self.mode.c0
         if not storage or (storage.data_format, storage.lanes) != (DataFormat.FRACTAL_Z_3D, c0):
             return self.weights_of(weight)
         outputs = GroupedWeight(weight.shape, storage.groups, c0).merging.outputs
@@ -150,23 +154,23 @@ class Probe:
 
     def along_k(self, values: np.ndarray) -> np.ndarray:
         """(point, K), in the cube's order (kd, c1, kh, kw, c0)."""
-        blocks = values.reshape(*values.shape[:4], -1, self.precision.c0)
+        blocks = values.reshape(*values.shape[:4], -1, self.mode.c0)
         return np.moveaxis(blocks, 4, 2).reshape(len(values), -1)
 
     @functools.cached_property
     def step_sums(self) -> np.ndarray:
         """(point, step), where a step is the C0 products of one (kd, c1, kh, kw)."""
         products = self.along_k(self.inputs * self.weights)
-        return products.reshape(len(products), -1, self.precision.c0).sum(axis=2)
+        return products.reshape(len(products), -1, self.mode.c0).sum(axis=2)
 
     def step_label(self, step: int) -> tuple[int, ...]:
-        kd, kh, kw = self.reference.problem.weight_shape[2:]
-        shape = kd, self.lanes.shape[1] // self.precision.c0, kh, kw
+        kd, kh, kw = self.problem.weight_shape[2:]
+        shape = kd, self.lanes.shape[1] // self.mode.c0, kh, kw
         return tuple(map(int, np.unravel_index(step, shape)))
 
     def beyond_noise(self) -> "Probe":
         """Just the finite outputs that the bound rejects, the clearest first."""
-        largest = float(ml_dtypes.finfo(self.reference.types[0]).max)
+        largest = float(ml_dtypes.finfo(self.reference.dtype).max)
         clarity = np.where(np.abs(self.actual) < largest, np.abs(self.residual) / self.tolerance, 0)
         order = np.argsort(-np.nan_to_num(clarity, nan=0, posinf=0), kind="stable")
         kept = order[(clarity[order] > 1) & np.isfinite(clarity[order])]
@@ -199,13 +203,6 @@ class Probe:
 
     def cause(self, code: str, text: str, k: int | None = None, /, **details: object) -> Cause:
         return Cause(code, text, details, tuple(self.points[0].tolist()), k)
-
-
-def values_at(tensor: TensorView, index: Sequence[np.ndarray]) -> np.ndarray:
-    """With zeros outside the tensor."""
-    clipped = [at.clip(0, size - 1) for at, size in zip(index, tensor.shape, strict=True)]
-    is_inside = functools.reduce(np.logical_and, map(np.equal, index, clipped))
-    return np.where(is_inside, tensor.at(clipped), np.zeros((), tensor.dtype))
 
 
 def dot(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:

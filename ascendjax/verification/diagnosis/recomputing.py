@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from ascendjax.conv.reference import Reference
+from ascendjax.conv.contractions import ForwardContraction
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.cube.mode import GRANULE, CubeMode
+from ascendjax.cube.reference import Reference
 from ascendjax.verification.diagnosis.errors import ErrorMap
 from ascendjax.verification.diagnosis.hypotheses import EVERYWHERE, NEAR_BY, Hypothesis
 from ascendjax.verification.diagnosis.hypotheses.lanes import spoilt_by_pad_lanes
@@ -26,16 +27,18 @@ class Recomputation:
 
     @staticmethod
     def can_try(reference: Reference) -> bool:
-        _, ci, *kernel = reference.problem.weight_shape
-        return reference.wanted == "output" and max(ci, GRANULE) * math.prod(kernel) <= _LONGEST_K
+        if not isinstance(reference.contraction, ForwardContraction):
+            return False
+        _, ci, *kernel = reference.contraction.problem.weight_shape
+        return max(ci, GRANULE) * math.prod(kernel) <= _LONGEST_K
 
     def cause_of_nans(self) -> Cause | None:
         if not np.isnan(self.errors.actual.take(self.spread)).all():
             return None
-        return spoilt_by_pad_lanes(self._probe(self.spread, self.reference.precisions[0]))
+        return spoilt_by_pad_lanes(self._probe(self.spread, self.reference.modes[0]))
 
     def cause(self) -> Cause | None:
-        for precision in self.reference.precisions:
+        for precision in self.reference.modes:
             probe = self._probe(self.spread, precision).beyond_noise()
             if not probe.points.size:
                 return None
@@ -50,7 +53,7 @@ class Recomputation:
         """One cause must fit several places, or the only ones that there are."""
         found, seeds = list[Cause](), spread.points[:_MOST_PLACES].tolist()
         for tried, seed in enumerate(seeds, start=1):
-            probe = self._probe(self._neighbours(seed, spread.precision), spread.precision)
+            probe = self._probe(self._neighbours(seed, spread.mode), spread.mode)
             found += filter(None, [_first(NEAR_BY, probe.beyond_noise())])
             if len(found) == _ENOUGH_PLACES or (tried > _ENOUGH_PLACES and not found):
                 break
@@ -63,7 +66,7 @@ class Recomputation:
         first = next(cause for cause in found if cause.code in codes)
         if first.code == "stale_accumulator" or first.point is None:
             return first
-        place = name_of_place(first.point, self.tiling, spread.precision)
+        place = name_of_place(first.point, self.tiling, spread.mode)
         return first._replace(
             text=f"{first.text} That is in {place}; other tiles have other steps."
         )

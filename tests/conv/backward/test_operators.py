@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.conv.reference import Reference, host
-from tests.conv.cases import exact, integer_data, operator_problem, random_problem
+from tests.conv.cases import integer_data, operator_problem, random_problem
 from tests.conv.test_operator import seeds
 from tests.reference import conv
 
@@ -39,30 +38,6 @@ def test_all_three_are_exact_on_whole_numbers(seed):
     twice = np.float32(of_x.astype(p.dtype)) + np.float32(bias)[:, None, None, None]
     got = aj.conv3d_transpose(grad, weight, bias, output_padding=extra, **keywords)
     np.testing.assert_array_equal(got, twice.astype(p.dtype), strict=True)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_the_references_sums_in_pieces_of_any_size(monkeypatch, seed):
-    p, _, (x, weight, grad), (of_x, of_weight) = case(seed)
-    limits = {
-        "_MOST_DEPTH": 40,
-        "_MOST_WEIGHTS": 4000,
-        "_MOST_OUTPUTS": 100,
-        "_MOST_PATCH_VALUES": 3000,
-    }
-    for name, value in (
-        (limits | {"_FEWEST_ROWS": 20, "_FEWEST_CHANNELS": 3}).items() if seed % 3 else ()
-    ):
-        monkeypatch.setattr(host, name, value)
-    for reference, expected in (
-        (Reference(x, weight, None, p), exact(p, x, weight, None)),
-        (Reference(grad, weight, None, p, "input"), of_x),
-        (Reference(x, grad, None, p, "weight"), of_weight),
-    ):
-        got = np.full(expected.shape, np.nan)
-        for box, sums in reference.pieces():
-            got[box] = sums.readings[0]
-        np.testing.assert_array_equal(got, expected)
 
 
 def test_hf32_rounds_both_operands_of_both_gradients():

@@ -71,8 +71,7 @@ def stale_accumulator(probe: Probe) -> Cause | None:
     plane, channel, position = (own[0] + best[1]).tolist()
     source = (plane // do, channel, plane % do, *divmod(position, wo))
     here, there = (
-        name_of_place(at, probe.tiling, probe.precision)
-        for at in (probe.points[0].tolist(), source)
+        name_of_place(at, probe.tiling, probe.mode) for at in (probe.points[0].tolist(), source)
     )
     text = f"L0C was not cleared: {here} started from the sums of {there}."
     return probe.cause(

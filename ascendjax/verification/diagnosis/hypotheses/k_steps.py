@@ -16,15 +16,13 @@ def k_missing(probe: Probe) -> Cause | None:
     if (run := _run_that_adds(probe, -1)) is None:
         return None
     text = f"The device left out {_describe(probe, run)}."
-    return probe.cause("k_missing", text, run.start * probe.precision.c0, **_details(probe, run))
+    return probe.cause("k_missing", text, run.start * probe.mode.c0, **_details(probe, run))
 
 
 def wrong_k_step(probe: Probe) -> Cause | None:
     if (run := _run_that_adds(probe, 1)) is not None:
         text = f"The device added {_describe(probe, run)} twice."
-        return probe.cause(
-            "wrong_k_step", text, run.start * probe.precision.c0, **_details(probe, run)
-        )
+        return probe.cause("wrong_k_step", text, run.start * probe.mode.c0, **_details(probe, run))
     steps = probe.step_sums.shape[1]
     lengths = list(range(ceil_div(steps, _MOST_CUBE_STEPS), min(steps, _LONGEST_CUBE_STEP + 1)))
     for length in sorted(lengths, key=lambda length: length != _cube_step(probe)):
@@ -34,7 +32,7 @@ def wrong_k_step(probe: Probe) -> Cause | None:
 
 
 def _cube_step(probe: Probe) -> int:
-    return max(probe.tiling.kL0 // probe.precision.c0, 1) if probe.tiling else 1
+    return max(probe.tiling.kL0 // probe.mode.c0, 1) if probe.tiling else 1
 
 
 def _run_that_adds(probe: Probe, sign: int) -> range | None:
@@ -67,7 +65,7 @@ _LAGS = [
 
 def _mispaired(probe: Probe, length: int) -> Cause | None:
     """If the cube's steps are `length` blocks long."""
-    steps, c0 = probe.step_sums.shape[1], probe.precision.c0
+    steps, c0 = probe.step_sums.shape[1], probe.mode.c0
     count = ceil_div(steps, length)
     partners = _lagging_partners(count)
 
@@ -115,13 +113,13 @@ def _lagging_partners(count: int) -> np.ndarray:
 
 
 def _describe(probe: Probe, run: range) -> str:
-    first, last, c0 = probe.step_label(run[0]), probe.step_label(run[-1]), probe.precision.c0
+    first, last, c0 = probe.step_label(run[0]), probe.step_label(run[-1]), probe.mode.c0
     labels = f"{first} to {last}" if len(run) > 1 else str(first)
     return f"K {run.start * c0}..{run.stop * c0 - 1}, (kd, c1, kh, kw) = {labels}"
 
 
 def _details(probe: Probe, run: range) -> dict[str, object]:
-    c0 = probe.precision.c0
+    c0 = probe.mode.c0
     return {
         "k": [run.start * c0, run.stop * c0],
         "first_step": list(probe.step_label(run[0])),

@@ -17,7 +17,7 @@ def pad_lanes(probe: Probe) -> Cause | None:
     stored, dirty = _as_stored(probe)
     if dirty and probe.first_fitting([dot(*stored)]) == 0:
         return _cause(probe, dirty)
-    is_pad = (probe.lanes >= probe.reference.problem.input_shape[1])[:, None, None, None]
+    is_pad = (probe.lanes >= probe.problem.input_shape[1])[:, None, None, None]
     if not is_pad.any():
         return None
     items, _, *volume = probe.tensors[0].shape

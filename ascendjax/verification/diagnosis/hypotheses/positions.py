@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ascendjax.conv.axis import Axis
-from ascendjax.verification.diagnosis.probe import Cause, Probe, dot, values_at
+from ascendjax.cube.reference.gathering import values_at
+from ascendjax.verification.diagnosis.probe import Cause, Probe, dot
 
 _MOST_PRODUCTS = 2**21
 _Axes = Sequence[Axis]
 
 
 def padding_shifted(probe: Probe) -> Cause | None:
-    problem = probe.reference.problem
+    problem = probe.problem
 
     def others(axis: Axis) -> list[Axis]:
         near = range(axis.before - 2, axis.before + 3)
@@ -38,7 +39,7 @@ def padding_shifted(probe: Probe) -> Cause | None:
 
 
 def strides_swapped(probe: Probe) -> Cause | None:
-    problem = probe.reference.problem
+    problem = probe.problem
     own = problem.stride, problem.dilation
     strides, dilations = (list(itertools.permutations(steps)) for steps in own)
     pairs = [(s, own[1]) for s in strides] + [(own[0], d) for d in dilations]

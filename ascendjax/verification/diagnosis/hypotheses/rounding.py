@@ -23,7 +23,7 @@ def truncation(probe: Probe) -> Cause | None:
     )
     if is_cut.all() and len(lost) >= MARGIN_BITS:
         return probe.cause("truncation", "The results were rounded toward zero, not to nearest.")
-    if probe.reference.problem.dtype == np.float32:
+    if probe.problem.dtype == np.float32:
         operands = (
             each.astype(np.float32).view(np.uint32) >> 12 << 12
             for each in (probe.raw_inputs, probe.raw_weights)
@@ -37,7 +37,7 @@ def truncation(probe: Probe) -> Cause | None:
 
 
 def precision_mode(probe: Probe) -> Cause | None:
-    if probe.reference.problem.dtype != np.float32:
+    if probe.problem.dtype != np.float32:
         return None
     modes = {
         "float32": FLOAT32,
@@ -56,23 +56,19 @@ def precision_mode(probe: Probe) -> Cause | None:
         return None
     used, wanted = (
         list(modes)[found // 2],
-        next(k for k, v in modes.items() if v == probe.precision),
+        next(k for k, v in modes.items() if v.reads_operands_like(probe.mode)),
     )
     return probe.cause("precision_mode", f"The cube ran in {used}, not {wanted}.", mode=used)
 
 
 def narrow_accumulator(probe: Probe) -> Cause | None:
-    steps, own = probe.step_sums.shape[1], probe.reference.types[0]
+    steps, own = probe.step_sums.shape[1], probe.reference.dtype
     sizes = np.abs(probe.step_sums).sum(axis=1) + np.abs(probe.bias)
     if len(probe.points) < MARGIN_BITS or (np.abs(probe.residual) > steps * 2.0**-7 * sizes).any():
         return None
     types = [own] if own.itemsize == 2 else [FLOAT16.dtype, BFLOAT16.dtype]
     types += [FLOAT16.dtype] * (own == BFLOAT16.dtype)
-    unit = (
-        steps
-        // probe.reference.problem.weight_shape[2]
-        // (probe.lanes.shape[1] // probe.precision.c0)
-    )
+    unit = steps // probe.problem.weight_shape[2] // (probe.lanes.shape[1] // probe.mode.c0)
     periods = {*range(1, min(steps, _LONGEST_PERIOD) + 1), *range(unit, steps + 1, unit)}
     shares = {
         (period, dtype): _share_reproduced(probe, period, dtype)
@@ -83,7 +79,7 @@ def narrow_accumulator(probe: Probe) -> Cause | None:
     period, dtype = max(shares, key=shares.__getitem__)
     # With few outputs, one of so many tries would fit most of them by chance.
     if shares[period, dtype] >= (_AGREEING if len(probe.points) >= 3 * MARGIN_BITS else 0.95):
-        every = period * probe.precision.c0
+        every = period * probe.mode.c0
         text = f"Partial sums were rounded to {dtype}, after every {every} of K."
         return probe.cause("narrow_accumulator", text, every - 1, dtype=dtype.name, every=every)
     for dtype in types if own == np.float32 else ():

@@ -67,9 +67,9 @@ def weight_layout(probe: Probe) -> Cause | None:
 
 def _misreadings(weight: np.ndarray, probe: Probe) -> Iterator[tuple[str, str, TensorView]]:
     """The format that the bytes had, the one that they were taken for, and what they then say."""
-    groups = probe.reference.problem.groups
+    groups = probe.problem.groups
     storage = StoredTensor(
-        DataFormat.FRACTAL_Z_3D, (), weight.shape, weight.dtype, probe.precision.c0, groups=groups
+        DataFormat.FRACTAL_Z_3D, (), weight.shape, weight.dtype, probe.mode.c0, groups=groups
     )
     fractal = storage.store(weight)
     for order in _PLAIN_ORDERS:

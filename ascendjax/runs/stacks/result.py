@@ -1,4 +1,4 @@
-"""What `validate_batch` gives."""
+"""`BatchResult`: the verdicts on a stack of cases."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,6 +7,9 @@ import numpy as np
 
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification, diagnose
+from ascendjax.verification.rules import Standard
+
+_MOST_SHOWN = 10
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -18,7 +21,8 @@ class BatchResult:
         failing: the indices of those that failed.
         elements: a row (case, *logical index) for each of their wrong elements, up to a million.
             With several outputs, a row is (case, output, flat index).
-        case: judges one case again, in full. With several outputs, it gives the first that fails.
+        case: gives the full `Verification` of the case with an index. With several outputs, it
+            gives that of the first output that fails.
         finite_compared: how many finite values were compared, in all.
         warnings: each way in which a pass can say little, with the number of such cases.
     """
@@ -30,6 +34,7 @@ class BatchResult:
     finite_compared: int
     warnings: dict[str, int]
     _diagnose: Callable[[Diagnosis, int], Diagnosis] = lambda diagnosis, index: diagnosis
+    """Adds what the operation can tell to the diagnosis of the case with an index."""
 
     @property
     def passed(self) -> bool:
@@ -40,10 +45,7 @@ class BatchResult:
         return self.passed
 
     def __repr__(self) -> str:
-        return f"<BatchResult: {self._tally('')}>"
-
-    def _tally(self, rule: str) -> str:
-        return tally(self.cases, self.failing, self.warnings, rule)
+        return f"<BatchResult: {tally(self.cases, self.failing, self.warnings)}>"
 
     def summary(self) -> str:
         """Put the result in one line.
@@ -51,7 +53,7 @@ class BatchResult:
         Returns:
             How many cases pass which rule, and the first few that fail.
         """
-        return self._tally(f" {self.case(0).evidence.standard}")
+        return tally(self.cases, self.failing, self.warnings, self.case(0).evidence.standard)
 
     def explain(self) -> str:
         """Put the result in words.
@@ -63,14 +65,24 @@ class BatchResult:
         if self.passed:
             return f"{self.summary()}\n{compared}"
         index = int(self.failing[0])
-        lines = "\n".join(self._diagnose(diagnose(self.case(index)), index).lines())
+        diagnosis = self._diagnose(diagnose(self.case(index)), index)
+        lines = "\n".join(diagnosis.lines())
         return f"{self.summary()}\nCase {index}: {lines}\n{compared}"
 
 
 def tally(
-    cases: int, failing: Sequence[int] | np.ndarray, warnings: dict[str, int], rule: str
+    cases: int,
+    failing: Sequence[int] | np.ndarray,
+    warnings: dict[str, int],
+    standard: Standard | None = None,
 ) -> str:
-    shown = ", ".join(map(str, failing[:10])) + (", ..." if len(failing) > 10 else "")
-    line = f"{cases - len(failing)} of {cases} cases pass{rule}."
-    line += "".join(f" Warning: in {count}, {text}." for text, count in warnings.items())
-    return f"{line} Failing: {shown}." if shown else line
+    """Say in one line how many cases pass, with any warnings, and name the first that fail."""
+    rule = "" if standard is None else f" {standard}"
+    sentences = [f"{cases - len(failing)} of {cases} cases pass{rule}."]
+    sentences += [f"Warning: in {count}, {text}." for text, count in warnings.items()]
+    if len(failing):
+        shown = [str(index) for index in failing[:_MOST_SHOWN]]
+        if len(failing) > _MOST_SHOWN:
+            shown.append("...")
+        sentences.append(f"Failing: {', '.join(shown)}.")
+    return " ".join(sentences)

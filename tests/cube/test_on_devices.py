@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ascendjax as aj
-from ascendjax.conv.reference import Reference, on_devices
-from ascendjax.conv.reference.launches import Launcher
-from tests.conv.cases import tiled_problems
-from tests.support import assert_same_bits
+from ascendjax.cube.reference import bulk, on_devices
+from ascendjax.cube.reference.on_devices import Launcher
+from tests.conv.cases import reference_of, tiled_problems
 
 FORMS = {
     "output": ("input", "weight"),
@@ -30,11 +29,10 @@ def devices(dtype="float64"):
     return on_devices.Devices(launcher, lambda work: launcher([work])[0])
 
 
-def reference_of(problem, wanted, draw):
+def drawn_reference(problem, wanted, draw):
     shapes = (getattr(problem, f"{name}_shape") for name in FORMS[wanted])
-    return Reference(
-        *(draw(shape).astype(problem.dtype) for shape in shapes), None, problem, wanted
-    )
+    a, b = (draw(shape).astype(problem.dtype) for shape in shapes)
+    return reference_of(problem, a, b, result=wanted)
 
 
 def whole_numbers(shape):
@@ -60,23 +58,22 @@ def assert_same_golden(reference, dtype="float64"):
 @settings(max_examples=30)
 @given(tiled_problems, st.sampled_from(list(FORMS)), st.sampled_from(["float64", "float32"]))
 def test_every_form_equals_the_hosts(case, wanted, dtype):
-    moved = assert_same_golden(reference_of(case[0], wanted, whole_numbers), dtype)
-    assert isinstance(moved._engine(), on_devices.DeviceSums)
+    moved = assert_same_golden(drawn_reference(case[0], wanted, whole_numbers), dtype)
+    assert isinstance(moved._engine(moved.a, moved.b), on_devices.DeviceSums)
 
 
 @pytest.mark.parametrize("problem", GROUPED, ids=["depthwise", "two groups"])
 @pytest.mark.parametrize("wanted", FORMS)
 def test_groups_whole_and_in_small_slabs(problem, wanted, monkeypatch):
-    assert_same_golden(reference_of(problem, wanted, whole_numbers))
-    for name, most in {"_MOST_SUMS": 700, "_MOST_SLAB_VALUES": 900, "_MOST_COLUMNS": 24}.items():
-        monkeypatch.setattr(on_devices, name, most)
-    assert_same_golden(reference_of(problem, wanted, whole_numbers))
+    assert_same_golden(drawn_reference(problem, wanted, whole_numbers))
+    monkeypatch.setattr(on_devices, "DEVICE_LIMITS", bulk.Limits(a=9000, b=2000, out=700, k=100))
+    assert_same_golden(drawn_reference(problem, wanted, whole_numbers))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_a_long_one_signed_sum_keeps_within_its_stated_error(dtype):
     problem = aj.Conv3DProblem((1, 700, 3, 3, 3), (5, 700, 3, 3, 3), dtype="float32")
-    host = reference_of(problem, "output", np.random.default_rng(0).random)
+    host = drawn_reference(problem, "output", np.random.default_rng(0).random)
     ((_, true),), ((_, sums),) = (
         each.pieces() for each in (host, dataclasses.replace(host, devices=devices(dtype)))
     )
@@ -89,15 +86,8 @@ def test_a_long_one_signed_sum_keeps_within_its_stated_error(dtype):
 @pytest.mark.parametrize("value", [np.inf, np.nan, 1e-40, 3e38])
 def test_extreme_values_give_the_hosts_golden(wanted, dtype, value):
     problem = aj.Conv3DProblem((1, 2, 1, 5, 5), (2, 2, 1, 3, 3), 2, 1, dtype="float32")
-    for side in ("left", "right"):
-        reference = reference_of(problem, wanted, np.ones)
-        getattr(reference, side)[...] = 0
-        getattr(reference, side)[0, 0, 0, 1, 1] = value
+    for side in ("a", "b"):
+        reference = drawn_reference(problem, wanted, np.ones)
+        getattr(reference, side).stored[...] = 0
+        getattr(reference, side).stored[0, 0, 0, 1, 1] = value
         assert_same_golden(reference, dtype)
-
-
-def test_single_outputs_equal_the_whole():
-    reference = reference_of(GROUPED[1], "output", whole_numbers)
-    points = np.random.default_rng(0).integers(0, reference.shape, (50, 5))
-    whole = joined(reference, ((box, sums.readings[0]) for box, sums in reference.pieces()))
-    assert_same_bits(reference.at(points).readings[0], whole[*points.T])

@@ -1,0 +1,389 @@
+"""`Reference`: a contraction with its operands, from which all sums and goldens come."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ascendjax.core.args import Shape
+from ascendjax.core.arith import AnyArray, array_module, varying_zeros
+from ascendjax.core.batches import any_in_batch
+from ascendjax.core.bits import float32_pattern, narrowed
+from ascendjax.core.boxes import Box
+from ascendjax.core.threads import map_in_threads
+from ascendjax.cube.contraction import Contraction, Region
+from ascendjax.cube.mode import CubeMode, saturated
+from ascendjax.cube.reference.bulk import GatheredSums, ScatteredSums
+from ascendjax.cube.reference.gathering import Widening
+from ascendjax.cube.reference.on_devices import Devices, DeviceSums
+from ascendjax.cube.reference.points import PointSums
+from ascendjax.cube.reference.stray_nans import flagged_columns, spread_over_merged_groups
+from ascendjax.cube.reference.sums import Sums
+from ascendjax.cube.reference.traced import compensated_sums, traced_sums
+from ascendjax.cube.reference.traced_golden import traced_golden
+from ascendjax.layout.view import TensorView
+
+_SMALLEST_NORMAL = 2.0**-126
+_INFINITY_BITS = 0x7F80_0000
+_SCANNED_AT_ONCE = 2**22
+_MODERATE = 2.0**45
+"""With operands within this factor of 1, no product or sum leaves float32's normal range."""
+_FEWEST_PRODUCTS_FOR_THREADS = 2**27
+
+_Piece = TypeVar("_Piece")
+_ForOutputs: TypeAlias = Callable[[AnyArray], AnyArray]
+"""From one value for each column of the result, gives the values for the outputs at hand."""
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """The inputs of one contraction, and the ways to compute what a device should make of them.
+
+    The methods whose names begin with `traced` work on JAX arrays, and so under `jit`. The others
+    work on NumPy arrays, in bounded memory.
+    """
+
+    contraction: Contraction
+    a: TensorView
+    b: TensorView
+    bias: AnyArray | None = None
+    saturate: bool = dataclasses.field(default=False, metadata=_STATIC)
+    """Whether the device turns infinities into the finite limits, and NaN into 0."""
+    other_modes: tuple[CubeMode, ...] = ()
+    """The other modes in which the device may have read its operands."""
+    other_dtypes: tuple[np.dtype, ...] = dataclasses.field(default=(), metadata=_STATIC)
+    """The other types to which it may have rounded the sums on their way out."""
+    devices: Devices | None = dataclasses.field(default=None, metadata=_STATIC)
+    """The accelerators on which `pieces` and `golden` multiply, in place of the host."""
+
+    @property
+    def shape(self) -> Shape:
+        """The result's logical shape."""
+        return self.contraction.out.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The golden's type."""
+        return self.contraction.mode.output_dtype
+
+    @property
+    def modes(self) -> tuple[CubeMode, ...]:
+        """Every mode in which the device may have run. The golden follows the first."""
+        return (self.contraction.mode, *self.other_modes)
+
+    @property
+    def start(self) -> AnyArray:
+        """The value from which each column's sums start: the bias, or else zero."""
+        c = self.contraction
+        dtype = c.mode.accumulator_dtype
+        if self.bias is None:
+            return array_module(self.a.stored).zeros(self.shape[c.column_dimension], dtype)
+        bias = self.bias.astype(dtype)
+        if c.mode.casts_bias:
+            return c.mode.round_operand(bias).astype(dtype)
+        return bias
+
+    @property
+    def backend(self) -> str:
+        """What multiplies for `pieces` and `golden`: "cpu", "gpu" or "tpu"."""
+        if self._usable_devices is None:
+            return "cpu"
+        return self._usable_devices.launcher.platform
+
+    def golden(self) -> Iterator[tuple[Box, np.ndarray]]:
+        """Give the true sums, rounded once, a piece at a time."""
+        engine = self._engine(self.a, self.b)
+        widen = _Reading(self.contraction.mode, _exactly)
+        start = np.asarray(self.start)
+
+        def piece(region: Region, box: Box) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                sums = engine.sums(region, widen)
+                # This matters with no bias too: the accumulator's +0 turns a sum of -0 into +0.
+                sums += self._for_box(box, start)
+            if self.contraction.mode.adds_exactly:
+                # Through int64, a sum wraps around as it does in the accumulator.
+                return sums.astype(np.int64).astype(self.dtype)
+            golden = narrowed(sums, self.dtype)
+            return saturated(golden) if self.saturate else golden
+
+        return self._over_regions(engine, piece)
+
+    def pieces(self) -> Iterator[tuple[Box, Sums]]:
+        """Give every sum in float64, a piece at a time."""
+        engine = self._engine(self.a, self.b)
+        stray_operands = self._stray_nan_operands
+        stray_engine = self._engine(*stray_operands) if stray_operands else None
+        devices = self._usable_devices
+
+        def piece(region: Region, box: Box) -> Sums:
+            strays = stray_engine.sums(region, _exactly) if stray_engine else None
+            sum_products = functools.partial(engine.sums, region)
+            sums = self._host_sums(sum_products, strays, functools.partial(self._for_box, box))
+            if devices is None:
+                return sums
+            return sums._replace(own_error=devices.launcher.own_error(self.contraction.terms))
+
+        return self._over_regions(engine, piece)
+
+    def at(self, points: np.ndarray) -> Sums:
+        """Give the sums in float64 at each row of `points`, which holds an output's indices."""
+        c = self.contraction
+        strays = None
+        if self._stray_nan_operands is not None:
+            strays = PointSums(c, *self._stray_nan_operands, points).sums(_exactly)
+        columns = points[:, c.column_dimension]
+        sum_products = PointSums(c, self.a, self.b, points).sums
+        return self._host_sums(sum_products, strays, lambda values: values[columns])
+
+    def traced_operands(self) -> tuple[jax.Array, jax.Array]:
+        """Give `a` and `b` in logical order, as the cube multiplies them."""
+        mode = self.contraction.mode
+        a = mode.round_operand(jnp.asarray(self.a.whole()))
+        b = mode.round_operand(jnp.asarray(self.b.whole()))
+        return a, b
+
+    def traced_golden(self) -> jax.Array:
+        """Give the true sums, rounded once, in JAX."""
+        a, b = self.traced_operands()
+        golden = traced_golden(self.contraction, a, b, self.start, self.dtype)
+        return saturated(golden) if self.saturate else golden
+
+    def traced_sums(self) -> Sums:
+        """Give every sum in float32, in JAX."""
+        assert not self.other_modes, "only tables have other modes, and they run on the host"
+        c = self.contraction
+        a, b = self.traced_operands()
+        sums = self._with_biases(traced_sums(c, a, b, self.start), c.along_columns)
+        strays = _traced_stray_nans(c, a) if c.merged_groups > 1 else None
+        columns = None
+        if c.skips_padding:
+            columns = c.along_columns(flagged_columns(c, ~jnp.isfinite(b)))
+        return _with_nans_allowed(sums, strays, columns)
+
+    def _for_box(self, box: Box, values: AnyArray) -> AnyArray:
+        """Select, from one value for each column, those that broadcast against a box."""
+        c = self.contraction
+        return c.along_columns(values[box[c.column_dimension]])
+
+    def _engine(self, a: TensorView, b: TensorView) -> GatheredSums | ScatteredSums:
+        """Choose what multiplies. The choice, and so the regions, hold for any `a` and `b`."""
+        if self._usable_devices is not None:
+            return DeviceSums(self.contraction, a, b, self._usable_devices)
+        if self.contraction.skips_padding:
+            return ScatteredSums(self.contraction, a, b)
+        return GatheredSums(self.contraction, a, b)
+
+    def _over_regions(
+        self, engine: GatheredSums | ScatteredSums, piece: Callable[[Region, Box], _Piece]
+    ) -> Iterator[tuple[Box, _Piece]]:
+        def with_box(region: Region) -> tuple[Box, _Piece]:
+            box = self.contraction.out.box(region)
+            return box, piece(region, box)
+
+        products = self.contraction.terms * math.prod(self.shape)
+        wants_threads = products > _FEWEST_PRODUCTS_FOR_THREADS and self._usable_devices is None
+        return map_in_threads(with_box, engine.regions(), wants_threads)
+
+    def _host_sums(
+        self,
+        sum_products: Callable[[Widening], np.ndarray],
+        strays: np.ndarray | None,
+        for_outputs: _ForOutputs,
+    ) -> Sums:
+        """Put together all that is known about some outputs. `strays` counts their stray NaNs."""
+        c = self.contraction
+        start = np.asarray(for_outputs(self.start))
+        with np.errstate(invalid="ignore"):
+            readings = tuple(sum_products(each) + each.widen(start) for each in self._readings)
+            sizes = sum_products(_Reading(c.mode, _finite_sizes)) + _finite_sizes(start)
+        sums = Sums(readings, sizes, c.terms * 2.0**-53, may_overflow=self._may_overflow)
+        columns = None
+        if self._stray_nan_columns is not None:
+            columns = for_outputs(self._stray_nan_columns)
+        return _with_nans_allowed(self._with_biases(sums, for_outputs), strays, columns)
+
+    def _with_biases(self, sums: Sums, for_outputs: _ForOutputs) -> Sums:
+        """Allow for the other ways in which a device may add the bias."""
+        if self.bias is None:
+            return sums
+        xp = array_module(self.bias)
+        start = for_outputs(self.start)
+        if self.contraction.mode.adds_bias_after_rounding:
+            sums = sums._replace(late_bias=xp.where(xp.isfinite(start), start, 0))
+        other_bias = self._other_bias(self.bias.astype(np.float32))
+        if other_bias is None:
+            return sums
+        with np.errstate(invalid="ignore"):
+            change = for_outputs(other_bias) - start
+        change = xp.where(xp.isfinite(change), change, 0)
+        if sums.scale is not None:
+            change = change / sums.scale / sums.scale
+        changed = tuple(reading + change for reading in sums.readings)
+        return sums._replace(readings=sums.readings + changed)
+
+    def _other_bias(self, bias: AnyArray) -> AnyArray | None:
+        """Give the bias as other paths read it. Some shorten it with the operands, and some not."""
+        if self.contraction.mode.casts_bias:
+            return bias
+        for mode in self.modes:
+            if mode.is_hf32:
+                return mode.round_operand(bias)
+        return None
+
+    @functools.cached_property
+    def _extremes(self) -> tuple["_Extremes", "_Extremes"]:
+        """The range of `a`, and that of `b`."""
+        return _extremes(self.a), _extremes(self.b)
+
+    @functools.cached_property
+    def _readings(self) -> list["_Reading"]:
+        """The ways to read the operands that give different sums on this data."""
+        readings = [_Reading(mode, _exactly) for mode in self.modes]
+        if not self.contraction.mode.spans_float32:
+            return readings
+        if min(each.smallest for each in self._extremes) < _SMALLEST_NORMAL:
+            readings += [_Reading(mode, _flushed) for mode in self.modes]
+        return readings
+
+    @functools.cached_property
+    def _may_overflow(self) -> bool:
+        """Whether a partial sum could leave float32's range."""
+        if not self.contraction.mode.spans_float32:
+            return False
+        of_a, of_b = self._extremes
+        of_start = _extremes(TensorView(np.asarray(self.start)))
+        return self.contraction.terms * of_a.largest * of_b.largest + of_start.largest > 2.0**126
+
+    @functools.cached_property
+    def _usable_devices(self) -> Devices | None:
+        """The devices, unless they would give another result than the host on this data."""
+        if self.devices is None:
+            return None
+        of_a, of_b = self._extremes
+        # They multiply the padding too, which would turn an infinity in `b` into NaN.
+        if self.contraction.skips_padding and of_b.has_nonfinite:
+            return None
+        if self.devices.launcher.dtype == np.float64:
+            return self.devices
+        is_moderate = of_a.is_moderate and of_b.is_moderate
+        return self.devices if is_moderate else None
+
+    @functools.cached_property
+    def _stray_nan_operands(self) -> tuple[TensorView, TensorView] | None:
+        """The operands whose sums count the NaNs that stray between merged groups, if any can."""
+        c = self.contraction
+        flags = _nonfinite_flags(self.a, c.mode) if c.merged_groups > 1 else None
+        if flags is None:
+            return None
+        spread = np.asarray(spread_over_merged_groups(c, flags))
+        return TensorView(spread), TensorView(np.broadcast_to(True, c.b.shape))
+
+    @functools.cached_property
+    def _stray_nan_columns(self) -> AnyArray | None:
+        """The columns in which the padding may have met a NaN or an infinity, if any has."""
+        c = self.contraction
+        flags = _nonfinite_flags(self.b, c.mode) if c.skips_padding else None
+        return None if flags is None else flagged_columns(c, flags)
+
+
+def _with_nans_allowed(sums: Sums, strays: AnyArray | None, columns: AnyArray | None) -> Sums:
+    """Allow NaN where the count of stray NaNs is above zero, and in the flagged columns."""
+    if strays is None and columns is None:
+        return sums
+    allowed = array_module(sums.sizes).zeros(sums.sizes.shape, bool)
+    if strays is not None:
+        allowed |= strays > 0
+    if columns is not None:
+        allowed |= columns
+    return sums._replace(nan_allowed=allowed)
+
+
+def _traced_stray_nans(c: Contraction, a: jax.Array) -> jax.Array:
+    """Count, for each output, the NaNs that stray into it from the other groups of its merge."""
+    flags = ~jnp.isfinite(a)
+
+    def count() -> jax.Array:
+        spread = jnp.float32(spread_over_merged_groups(c, flags))
+        return compensated_sums(c, spread, jnp.ones(c.b.shape, np.float32)).sums
+
+    zeros = varying_zeros((a,), c.out.shape, np.float32)
+    return lax.cond(any_in_batch(flags.any()), count, lambda: zeros)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """One way to read an operand. It can be compared, so an engine can keep what it has read."""
+
+    mode: CubeMode
+    widen: Widening
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self.widen(self.mode.round_operand(values))
+
+
+def _exactly(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float64, order="C")
+
+
+def _flushed(values: np.ndarray) -> np.ndarray:
+    values = _exactly(values)
+    return np.where(np.abs(values) < _SMALLEST_NORMAL, 0, values)
+
+
+def _finite_sizes(values: np.ndarray) -> np.ndarray:
+    sizes = np.abs(_exactly(values))
+    sizes[~np.isfinite(sizes)] = 0
+    return sizes
+
+
+def _nonfinite_flags(tensor: TensorView, mode: CubeMode) -> np.ndarray | None:
+    """Mark the elements that the cube reads as NaN or infinite. Give None if there are none."""
+    flags = None
+    for box in tensor.boxes(_SCANNED_AT_ONCE):
+        is_finite = np.isfinite(mode.round_operand(tensor[box]))
+        if is_finite.all():
+            continue
+        if flags is None:
+            flags = np.zeros(tensor.shape, bool)
+        flags[box] = ~is_finite
+    return flags
+
+
+class _Extremes(NamedTuple):
+    """The range of a tensor's absolute values that are finite and not zero."""
+
+    smallest: float
+    largest: float
+    has_nonfinite: bool
+
+    @property
+    def is_moderate(self) -> bool:
+        return self.smallest >= 1 / _MODERATE and self.largest <= _MODERATE
+
+
+def _extremes(tensor: TensorView) -> _Extremes:
+    """Find a tensor's range. It works on the bits, which order as the absolute values do."""
+    smallest = _INFINITY_BITS
+    largest = 0
+    has_nonfinite = False
+    for box in tensor.boxes(_SCANNED_AT_ONCE):
+        sizes = np.asarray(float32_pattern(tensor[box])) & 0x7FFF_FFFF
+        # Zeros wrap around when 1 is taken off, and so are never the least.
+        smallest = min(smallest, int((sizes - 1).min()) + 1)
+        top = int(sizes.max())
+        if top >= _INFINITY_BITS:
+            has_nonfinite = True
+            top = int(sizes.max(where=sizes < _INFINITY_BITS, initial=0))
+        largest = max(largest, top)
+    low, high = np.array([smallest, largest], np.uint32).view(np.float32).tolist()
+    return _Extremes(low, high, has_nonfinite)

@@ -1,0 +1,246 @@
+"""A contraction's sums in JAX, where there is no float64, with an error far below the bound's.
+
+One long float32 sum could err by K roundings, where the bound allows a few times sqrt(K). So K is
+taken in runs of about sqrt(K) products, and the runs are added without loss. Operands are widened
+to float32 first, because an accelerator's 16-bit products truncate as they add.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ascendjax.core.arith import AnyArray, Truth, ceil_div, counting, round_up, varying_zeros
+from ascendjax.core.batches import any_in_batch
+from ascendjax.core.bits import float32_pattern
+from ascendjax.cube.contraction import Contraction
+from ascendjax.cube.reference.gathering import traced_slab
+from ascendjax.cube.reference.sums import Sums
+
+_State = TypeVar("_State")
+
+_SIGN_BIT = np.uint32(2**31)
+_INFINITY_BITS = 0x7F80_0000
+_SMALLEST_NORMAL_BITS = 0x0080_0000
+_LARGE = 2.0**126
+"""A sum of absolute values above this may have overflowed on the way."""
+_SHRINK = 2.0**-76
+"""With both operands scaled by this, 2**23 of the largest products fit float32."""
+_LIFT = 2.0**64
+"""This factor makes a subnormal normal, and still leaves any product with it in range."""
+_PADDING_MARK = 2.0
+"""Stands for padding among values that are otherwise 0, 1, -1, infinite or NaN."""
+
+
+def traced_sums(c: Contraction, a: AnyArray, b: AnyArray, start: AnyArray) -> Sums:
+    """Give every sum, for operands that the mode has rounded. `start` is the bias, or zeros."""
+    own_error = error_of_compensated_sums(c)
+    start = c.along_columns(jnp.float32(start))
+    if c.mode.spans_float32:
+        return _over_the_whole_range(c, _Operand(a), _Operand(b), start, own_error)
+    if not c.skips_padding:
+        sums, sizes = compensated_sums(c, jnp.float32(a), jnp.float32(b))
+        return Sums((sums + start,), sizes + jnp.abs(start), own_error)
+    # An infinity in `b` must not meet the padding, so it is kept out of the matrix products.
+    sums, sizes = compensated_sums(c, _Operand(a).normal(), _Operand(b).normal())
+    sums += nonfinite_sums(c, a, b)
+    return Sums((sums + start,), sizes + jnp.abs(start), own_error)
+
+
+def over_runs(
+    c: Contraction,
+    a: jax.Array,
+    b: jax.Array,
+    run_length: int,
+    add_run: Callable[[_State, jax.Array, jax.Array], _State],
+    state: _State,
+    padding: float = 0.0,
+) -> _State:
+    """Go through K in runs, calling `state = add_run(state, b_part, a_part)` for each.
+
+    The parts are (group, N, run) and (group, run, M). The last run is filled up with zeros.
+    """
+    depth = c.size(c.k)
+    runs = ceil_div(depth, run_length)
+    filling = runs * run_length - depth
+    slab = traced_slab(a, c.a, c.whole, padding=padding)
+    rows = slab.row_starts(c.groups, c.m, jnp)
+    steps = jnp.pad(slab.offsets(c.k, jnp), (0, filling))
+    matrices = c.b.split(b, c.whole, c.groups + c.n + c.k).reshape(-1, c.size(c.n), depth)
+    matrices = jnp.pad(matrices, [(0, 0), (0, 0), (0, filling)])
+
+    def one_run(state: _State, first: jax.Array) -> tuple[_State, None]:
+        own_steps = lax.dynamic_slice_in_dim(steps, first, run_length)
+        index = rows[:, None] + own_steps[None, :, None]
+        a_part = jnp.asarray(slab.values).at[index].get(mode="promise_in_bounds")
+        is_in_k = first + counting(run_length) < depth
+        a_part = jnp.where(is_in_k[None, :, None], a_part, 0)
+        b_part = lax.dynamic_slice_in_dim(matrices, first, run_length, axis=2)
+        return add_run(state, b_part, a_part), None
+
+    return lax.scan(one_run, state, counting(runs) * run_length)[0]
+
+
+def zero_matrices(c: Contraction, operands: tuple[AnyArray, ...], dtype: type) -> jax.Array:
+    """Give zeros of the shape (group, N, M), in which `over_runs` multiplies."""
+    return varying_zeros(operands, (c.size(c.groups), c.size(c.n), c.size(c.m)), dtype)
+
+
+def as_result(c: Contraction, matrices: jax.Array) -> jax.Array:
+    """Bring an array of (group, N, M) into the result's shape."""
+    return c.out.join(matrices, c.whole, c.groups + c.n + c.m)
+
+
+def _run_length(c: Contraction) -> int:
+    # Padding that is skipped adds exact zeros, so only the true terms count.
+    products = c.terms - 1
+    return min(round_up(math.isqrt(products), 8), products)
+
+
+def error_of_compensated_sums(c: Contraction) -> float:
+    """Give the most by which such a sum may be off, as a share of its terms' absolute values."""
+    # Beside the additions in a run, a product, the last addition and the bias may each round.
+    return (_run_length(c) + 2) * 2.0**-24
+
+
+class SumsAndSizes(NamedTuple):
+    """The sums of some products, and the sums of their absolute values."""
+
+    sums: jax.Array
+    sizes: jax.Array
+
+
+def compensated_sums(c: Contraction, a: jax.Array, b: jax.Array) -> SumsAndSizes:
+    """Sum float32 operands in runs, and add back what the additions between the runs lose."""
+
+    def add_run(
+        totals: tuple[jax.Array, ...], b_part: jax.Array, a_part: jax.Array
+    ) -> tuple[jax.Array, ...]:
+        sums, lost, sizes = totals
+        sums, rounding = two_sum(sums, jnp.matmul(b_part, a_part, precision="highest"))
+        sizes += jnp.matmul(jnp.abs(b_part), jnp.abs(a_part), precision="highest")
+        return sums, lost + rounding, sizes
+
+    totals: tuple[jax.Array, ...] = (zero_matrices(c, (a, b), np.float32),) * 3
+    sums, lost, sizes = over_runs(c, a, b, _run_length(c), add_run, totals)
+    sums = jnp.where(jnp.isfinite(sums), sums + lost, sums)
+    return SumsAndSizes(as_result(c, sums), as_result(c, sizes))
+
+
+def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Give the rounded sum, and exactly what the rounding lost. The method is Knuth's."""
+    total = a + b
+    b_part = total - a
+    a_part = total - b_part
+    return total, (a - a_part) + (b - b_part)
+
+
+def nonfinite_sums(c: Contraction, a: AnyArray, b: AnyArray, flush: Truth = False) -> jax.Array:
+    """Give the sums that a NaN or an infinite operand decides, and 0 for all others.
+
+    With `flush`, subnormal operands count as zeros, which make NaN of an infinity.
+    """
+    signs_of_a = _Operand(a).signs(flush)
+    signs_of_b = _Operand(b).signs(flush)
+    zeros = zero_matrices(c, (a, b), np.float32)
+
+    def add_run(sums: jax.Array, b_part: jax.Array, a_part: jax.Array) -> jax.Array:
+        if not c.skips_padding:
+            return sums + jnp.matmul(b_part, a_part, precision="highest")
+        products = b_part[:, :, :, None] * a_part[:, None]
+        return sums + jnp.where(a_part[:, None] == _PADDING_MARK, 0, products).sum(axis=2)
+
+    def compute() -> jax.Array:
+        padding = _PADDING_MARK if c.skips_padding else 0.0
+        sums = over_runs(c, signs_of_a, signs_of_b, _run_length(c), add_run, zeros, padding)
+        return jnp.where(jnp.isfinite(sums), 0, sums)
+
+    are_finite = jnp.isfinite(signs_of_a).all() & jnp.isfinite(signs_of_b).all()
+    return as_result(c, lax.cond(any_in_batch(~are_finite), compute, lambda: zeros))
+
+
+class _Operand:
+    """A tensor's values by kind. They are told from their bits, since XLA may flush subnormals."""
+
+    def __init__(self, tensor: AnyArray) -> None:
+        bits = jnp.asarray(float32_pattern(tensor))
+        self.values = bits.view(np.float32)
+        self._magnitude = bits & ~_SIGN_BIT
+        self._sign = jnp.where(bits >= _SIGN_BIT, np.float32(-1), np.float32(1))
+        self._is_finite = self._magnitude < _INFINITY_BITS
+        self.is_subnormal = (self._magnitude > 0) & (self._magnitude < _SMALLEST_NORMAL_BITS)
+
+    def normal(self) -> jax.Array:
+        """Give the normal values, and zeros in place of all others."""
+        return jnp.where(self._is_finite & ~self.is_subnormal, self.values, 0)
+
+    def lifted_subnormals(self) -> jax.Array:
+        """Give the subnormal values times `_LIFT`, and zeros in place of all others."""
+        lifted = self._sign * self._magnitude.astype(np.float32) * (2.0**-149 * _LIFT)
+        return jnp.where(self.is_subnormal, lifted, 0)
+
+    def signs(self, flush: Truth) -> jax.Array:
+        """Give 1, 0 or -1 for each finite value. NaN and the infinities stay as they are."""
+        least = jnp.where(flush, np.uint32(_SMALLEST_NORMAL_BITS), np.uint32(1))
+        signs = self._sign * jnp.float32(self._magnitude >= least)
+        return jnp.where(self._is_finite, signs, self.values)
+
+
+def _over_the_whole_range(
+    c: Contraction, a: _Operand, b: _Operand, start: AnyArray, own_error: float
+) -> Sums:
+    """Give the sums for types whose products can overflow float32, or be subnormal in it.
+
+    The first reading keeps subnormal operands, and the second flushes them to zero.
+    """
+    bias_size = jnp.where(jnp.isfinite(start), jnp.abs(start), 0)
+    largest_product = jnp.abs(a.normal()).max() * jnp.abs(b.normal()).max()
+    may_be_large = largest_product * (c.terms - 1) + bias_size.max() > _LARGE / 2
+    normal, shrunk, subnormal_a, subnormal_b = _needed_sums(
+        c,
+        (jnp.bool(True), lambda: (a.normal(), b.normal())),
+        (may_be_large, lambda: (a.normal() * _SHRINK, b.normal() * _SHRINK)),
+        (a.is_subnormal.any(), lambda: (a.lifted_subnormals(), b.normal())),
+        (b.is_subnormal.any(), lambda: (a.normal(), b.lifted_subnormals())),
+    )
+
+    # Large sums stay shrunk. Subnormal operands are too small to matter to them.
+    is_large = normal.sizes + bias_size > _LARGE
+    shrink = jnp.where(is_large, np.float32(_SHRINK), np.float32(1))
+    without_subnormals = jnp.where(is_large, shrunk.sums, normal.sums) + start * shrink * shrink
+    of_subnormals = jnp.where(is_large, 0, (subnormal_a.sums + subnormal_b.sums) / _LIFT)
+    small_sizes = normal.sizes + (subnormal_a.sizes + subnormal_b.sizes) / _LIFT
+    sizes = jnp.where(is_large, shrunk.sizes, small_sizes) + bias_size * shrink * shrink
+
+    # A loop compiles the body once for both ways of reading subnormals.
+    kept, flushed = lax.map(
+        lambda flush: nonfinite_sums(c, a.values, b.values, flush), jnp.array([False, True])
+    )
+    readings = (without_subnormals + of_subnormals + kept, without_subnormals + flushed)
+    return Sums(readings, sizes, own_error, may_overflow=True, scale=1 / shrink)
+
+
+def _needed_sums(
+    c: Contraction, *parts: tuple[jax.Array, Callable[[], tuple[jax.Array, jax.Array]]]
+) -> list[SumsAndSizes]:
+    """Sum each pair of operands whose flag is set, and give zeros for the others.
+
+    Ordinary data needs only one of the pairs. One loop over them compiles the sums only once.
+    """
+    are_needed = jnp.stack([any_in_batch(is_needed) for is_needed, _ in parts])
+    operands = [make_operands for _, make_operands in parts]
+    zeros = varying_zeros(operands[0](), c.out.shape, np.float32)
+
+    def one_part(index: jax.Array) -> SumsAndSizes:
+        return lax.cond(
+            are_needed[index],
+            lambda: compensated_sums(c, *lax.switch(index, operands)),
+            lambda: SumsAndSizes(zeros, zeros),
+        )
+
+    stacked = lax.map(one_part, counting(len(parts)))
+    return list(map(SumsAndSizes, stacked.sums, stacked.sizes))

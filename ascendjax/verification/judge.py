@@ -1,0 +1,204 @@
+"""The judge, through which every verdict is reached.
+
+There are two ways into the `driver`, which differ only in what they keep. `judge_whole` takes a
+result as one piece, works under `jit`, and keeps all of the evidence. `judge_in_pieces` works on
+the host in bounded memory, and keeps one bit for each element and a sample.
+
+A contraction's result is judged by its inputs. If a tiling gives a golden of its own, in its own
+order of addition, a named standard tries that first, and then the exactly rounded sums.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ascendjax.core.arith import AnyArray
+from ascendjax.core.batches import any_in_batch, is_traced
+from ascendjax.core.boxes import Box
+from ascendjax.cube.mode import saturated
+from ascendjax.cube.reference import Reference
+from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.view import TensorView
+from ascendjax.verification.bound import bounds_of
+from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.diagnosis.errors import ErrorMap
+from ascendjax.verification.driver import Piece, judge, judge_at_once
+from ascendjax.verification.golden import Golden
+from ascendjax.verification.measurement import (
+    Expectation,
+    Figures,
+    Outcome,
+    count_nonzero,
+)
+from ascendjax.verification.result import Evidence, Verification, outcome_of
+from ascendjax.verification.rules import Bound, Rule, Standard
+
+PIECE = 2**20
+"""The elements in one piece of a result that is judged against a stored golden."""
+
+
+def judge_whole(evidence: Evidence) -> Verification:
+    """Judge a result as one piece, in JAX or in NumPy according to its arrays."""
+    actual = evidence.actual
+    outcome, wrong = judge_at_once(actual, evidence.expected)
+    figures = outcome.figures
+    name = _padding_figure(evidence.storage)
+    if name is not None:
+        figures[name] = count_nonzero(evidence.stored) - count_nonzero(actual)
+    return Verification(outcome.passed, figures, wrong, evidence)
+
+
+_judge_whole_compiled = jax.jit(judge_whole)
+
+
+def judge_in_pieces(
+    actual: TensorView, expectations: Callable[[], Iterable[tuple[Box, Expectation]]]
+) -> Diagnosis:
+    """Judge a result on the host. `expectations` goes through all of it at every call."""
+
+    def pieces() -> Iterator[Piece]:
+        for box, expected in expectations():
+            yield Piece(box, actual[box], expected)
+
+    outcome, standard, errors = judge(pieces, actual.size, lambda: ErrorMap(actual))
+    figures = outcome.figures | padding_figures(actual)
+    return Diagnosis(Outcome(outcome.passed, figures), standard, errors)
+
+
+def padding_figures(actual: TensorView) -> Figures:
+    """Count the pad lanes, or the elements of the H*W tail, that have any bit set."""
+    name = _padding_figure(actual.storage)
+    if name is None:
+        return {}
+
+    def nonzero_in(view: TensorView) -> np.ndarray:
+        return np.sum([count_nonzero(view[box]) for box in view.boxes(PIECE)])
+
+    return {name: nonzero_in(TensorView(actual.stored)) - nonzero_in(actual)}
+
+
+def _padding_figure(storage: StoredTensor | None) -> str | None:
+    """Name the figure that counts a format's non-zero padding. Give None if it has no padding."""
+    if storage is None or math.prod(storage.shape) == math.prod(storage.batch + storage.logical):
+        return None
+    return "nonzero_tail" if storage.has_tail else "nonzero_pad_lanes"
+
+
+def against_golden(
+    actual: TensorView,
+    golden: TensorView,
+    standard: Standard,
+    control: TensorView | None = None,
+    saturate: bool = False,
+) -> Diagnosis:
+    """Judge a result against a stored golden, in pieces. `saturate` saturates the golden first."""
+
+    def expectations() -> Iterator[tuple[Box, Expectation]]:
+        for box in actual.boxes(PIECE):
+            values = saturated(golden[box]) if saturate else golden[box]
+            yield box, Golden(values, standard, None if control is None else control[box])
+
+    return dataclasses.replace(judge_in_pieces(actual, expectations), golden=golden)
+
+
+def against_inputs(
+    actual: TensorView, reference: Reference, rule: Rule, tiled_golden: AnyArray | None = None
+) -> Diagnosis:
+    """Judge a contraction's result by its inputs, in pieces."""
+    tiled = None
+    if isinstance(rule, Standard) and tiled_golden is not None:
+        tiled = against_golden(actual, TensorView(np.asarray(tiled_golden)), rule)
+        if tiled.passed:
+            return dataclasses.replace(tiled, reference=reference)
+    chosen = judge_in_pieces(actual, lambda: _expectations(reference, rule, actual.dtype))
+    if tiled is not None and not _fits_better(chosen.outcome, tiled.outcome):
+        chosen = tiled
+    return dataclasses.replace(chosen, reference=reference)
+
+
+def verify_against_inputs(
+    actual: TensorView, reference: Reference, rule: Rule, tiled_golden: AnyArray | None = None
+) -> Verification:
+    """Judge a contraction's result by its inputs, whole. It works under `jit` and `vmap`."""
+    if is_traced((actual, reference)) or jax.default_backend() != "cpu":
+        result = _verify_in_jax(actual, reference, rule, tiled_golden)
+    else:
+        # A CPU has float64, which is quicker than short runs in float32, and needs no compiling.
+        result = _verify_on_the_host(actual, reference, rule, tiled_golden)
+    evidence = dataclasses.replace(result.evidence, reference=reference)
+    return dataclasses.replace(result, evidence=evidence)
+
+
+def _fits_better(exact: Outcome, tiled: Outcome) -> AnyArray:
+    """Tell whether to report on the exactly rounded sums, once a tiling's own golden has failed."""
+    return exact.passed | (exact.figures["wrong"] < tiled.figures["wrong"])
+
+
+def _expectations(
+    reference: Reference, rule: Rule, dtype: np.dtype
+) -> Iterator[tuple[Box, Expectation]]:
+    """Give what each piece of a result of this type should be, from the host's sums."""
+    if isinstance(rule, Bound):
+        for box, sums in reference.pieces():
+            yield box, bounds_of(sums, reference, rule, dtype)
+    else:
+        for box, values in reference.golden():
+            yield box, Golden(values, rule)
+
+
+def _verify_on_the_host(
+    actual: TensorView, reference: Reference, rule: Rule, tiled_golden: AnyArray | None
+) -> Verification:
+    tiled = None
+    if isinstance(rule, Standard) and tiled_golden is not None:
+        evidence = Evidence(actual.stored, actual.storage, Golden(tiled_golden, rule))
+        tiled = _judge_whole_compiled(evidence)
+        if tiled.passed:
+            return tiled
+    pieces = _expectations(jax.tree.map(np.asarray, reference), rule, actual.dtype)
+    expected = _joined(pieces, reference.shape)
+    result = judge_whole(Evidence(np.asarray(actual.stored), actual.storage, expected))
+    if tiled is not None and not _fits_better(outcome_of(result), outcome_of(tiled)):
+        return tiled
+    passed, figures, wrong = jax.device_put((result.passed, result.figures, result.wrong))
+    return Verification(passed, figures, wrong, result.evidence)
+
+
+def _joined(pieces: Iterable[tuple[Box, Expectation]], shape: tuple[int, ...]) -> Expectation:
+    """Put the expectations of all pieces together into one."""
+    whole = None
+    for box, piece in pieces:
+        if whole is None:
+            whole = jax.tree.map(lambda part: np.empty(shape, part.dtype), piece)
+        for target, part in zip(jax.tree.leaves(whole), jax.tree.leaves(piece), strict=True):
+            target[box] = part
+    assert whole is not None
+    return whole
+
+
+@jax.jit
+def _verify_in_jax(
+    actual: TensorView, reference: Reference, rule: Rule, tiled_golden: jax.Array | None
+) -> Verification:
+    def verify(expected: Expectation) -> Verification:
+        return judge_whole(Evidence(actual.stored, actual.storage, expected))
+
+    if isinstance(rule, Bound):
+        return verify(bounds_of(reference.traced_sums(), reference, rule, actual.dtype))
+    if tiled_golden is None:
+        return verify(Golden(reference.traced_golden(), rule))
+    tiled = outcome_of(verify(Golden(tiled_golden, rule)))
+
+    def better_golden() -> jax.Array:
+        exact_golden = reference.traced_golden()
+        exact = outcome_of(verify(Golden(exact_golden, rule)))
+        return jnp.where(~tiled.passed & _fits_better(exact, tiled), exact_golden, tiled_golden)
+
+    # The exact golden is slow, so it is computed only if some case needs it.
+    golden = lax.cond(any_in_batch(~tiled.passed), better_golden, lambda: tiled_golden)
+    return verify(Golden(golden, rule))

@@ -1,0 +1,226 @@
+"""The rules by which a result can be judged: the vendor's named standards, and our bound.
+
+This module imports no JAX, and ml_dtypes only when it is needed. The parent process of a table's
+run checks the user's choice of rule, and its workers would have to wait for those imports.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, SupportsFloat, TypeAlias, cast
+
+import numpy as np
+
+from ascendjax.core.errors import AscendError, listed
+
+BOUND = "bound"
+"""The name of the rule for sums, which needs an operation's inputs and no golden."""
+DEFAULT_SLACK = 4.0
+
+BITWISE = ("exact", "binary")
+"""The standards that compare bits. The others are tolerances."""
+NAMES = (*BITWISE, "close", "mixed", "relative", "cosine", "dual_thousandth", "cross_check")
+
+Thresholds: TypeAlias = Mapping[str, float | str]
+"""The user's values for some of a rule's thresholds."""
+
+_KIT_NAMES = {"mix_tolerance": "mixed", "stat_rel_err": "relative", "isclose": "close"}
+_CAP_ULPS = 32
+_UNIT_ROUNDOFF = 2.0**-24
+"""The most by which one rounding to float32 changes a value, as a share of it."""
+
+
+class _TypeDefaults(NamedTuple):
+    """The vendor's thresholds for one type. None means that the user must give one."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    cap: float | None = None
+    relative: float | None = None
+    small_value: float | None = None
+    small_error: float | None = None
+    close: float | None = None
+    dual: float | None = None
+
+
+_TYPE_DEFAULTS = {
+    "float16": _TypeDefaults(2**-9, 2**-9, 0.1, 2**-10, 2**-11, 2**-16, 1e-3, 1e-2),
+    "bfloat16": _TypeDefaults(2**-6, 2**-6, 1.0, 2**-7, 2**-8, 2**-16, 1e-3, 1e-2),
+    "float32": _TypeDefaults(2**-10, 2**-16, 0.01, 2**-13, 2**-14, 2**-30, 1e-4, 1e-3),
+    "float8_e4m3fn": _TypeDefaults(2**-2, 2**-4, 4.0, 2**-3, 2**-4, 2**-6),
+    "float8_e5m2": _TypeDefaults(2**-1, 2**-3, 8.0, 2**-2, 2**-3, 2**-5),
+}
+_CROSS_CHECK_LEVELS: dict[str, dict[str, float]] = {
+    "L0": {"mare_ratio": 10, "mere_ratio": 2, "rmse_ratio": 2},
+    "L1": {"mare_ratio": 5, "mere_ratio": 1.5, "rmse_ratio": 1.5},
+    "L2": {"mare_ratio": 2, "mere_ratio": 1.2, "rmse_ratio": 1.2},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Standard:
+    """A rule's name, with the values of all its thresholds."""
+
+    name: str
+    thresholds: tuple[tuple[str, float], ...] = ()
+    cap_ulps: int = 0
+    """For `mixed`, unless the user gave a cap: the steps of the type to which the cap may grow."""
+
+    def __str__(self) -> str:
+        if not self.thresholds:
+            return self.name
+        values = []
+        for key, value in self.thresholds:
+            growth = f" or {self.cap_ulps} ULP" if key == "cap" and self.cap_ulps else ""
+            values.append(f"{key}={value:g}{growth}")
+        return f"{self.name} ({', '.join(values)})"
+
+    @property
+    def is_tolerance(self) -> bool:
+        """Whether it compares values with a golden's, and not bits."""
+        return self.name not in (*BITWISE, BOUND)
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """The rule that each output is the rounding of a value near its true sum.
+
+    The rounding errors of a float32 sum have either sign, so they grow as the root of their number,
+    far below the worst case. `slack` scales that allowance. It is 0 for sums that are exact in any
+    order of addition.
+    """
+
+    slack: float = DEFAULT_SLACK
+
+    def share(self, terms: int, rounds_products: bool = False) -> float:
+        """Give how far a sum may stray, as a share of the sum of its terms' absolute values."""
+        roundoffs = self.slack * terms**0.5
+        if rounds_products:
+            # Each product errs by a roundoff of its own size, so all of them by one of their sum.
+            roundoffs += 1
+        return roundoffs * _UNIT_ROUNDOFF
+
+    def widened(self, share: float, terms: int) -> "Bound":
+        """Give the bound that allows a sum of so many terms to stray by `share` more."""
+        return Bound(self.slack + share / Bound(1).share(terms))
+
+    @classmethod
+    def worst_case(cls, terms: int) -> "Bound":
+        """Give the bound that holds even if every addition rounds in the same direction."""
+        return cls(1).widened(terms * _UNIT_ROUNDOFF, terms)
+
+    def described(self, terms: int) -> Standard:
+        """Give the name and thresholds under which reports show it. K leaves out the bias."""
+        return Standard(BOUND, (("slack", self.slack), ("K", terms - 1)))
+
+
+Rule: TypeAlias = Standard | Bound
+
+
+def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -> Standard:
+    """Fill in a standard's thresholds for a type. Floats default to `mixed`, others to `exact`."""
+    from ascendjax.core.dtypes import is_float
+
+    if name is None:
+        name = "mixed" if is_float(dtype) else "exact"
+    name = own_name(name)
+    if name not in NAMES:
+        raise AscendError(f"verify: standard={name!r} is unknown; use {listed(NAMES, 'or')}.")
+
+    overrides = dict(overrides)
+    thresholds = _default_thresholds(name, dtype)
+    if name == "cross_check":
+        thresholds = _ratios_of_level(overrides.pop("level", "L1")) | thresholds
+    for key, value in overrides.items():
+        if key not in thresholds:
+            known = listed(thresholds) or "none"
+            raise AscendError(f"verify: {name} has no threshold {key!r}; it has {known}.")
+        thresholds[key] = as_threshold(value, key)
+
+    missing = [key for key, value in thresholds.items() if value is None]
+    if missing:
+        raise AscendError(
+            f"verify: {name} has no default for {dtype}; give {listed(missing)}, or use exact."
+        )
+    values = tuple((key, as_threshold(value, key)) for key, value in thresholds.items())
+    cap_grows = name == "mixed" and "cap" not in overrides
+    return Standard(name, values, cap_ulps=_CAP_ULPS if cap_grows else 0)
+
+
+def rule_for_sums(
+    name: str | None, dtype: np.dtype, overrides: Thresholds, slack: float = DEFAULT_SLACK
+) -> Rule:
+    """Choose the rule for a result that is judged by its inputs. The default is the bound.
+
+    `dtype` is the result's. Integer sums have no rounding to allow for, so they must be exact.
+    """
+    if not is_bound(name):
+        standard = resolve_standard(name, dtype, overrides)
+        if standard.name == "cross_check":
+            raise AscendError("cross_check needs a control result; use `verify` with a golden.")
+        return standard
+    unknown = overrides.keys() - {"slack"}
+    if unknown:
+        raise AscendError(f"the error bound has no threshold {min(unknown)!r}; it has slack.")
+    if dtype.kind == "i":
+        return Standard("exact")
+    return Bound(as_threshold(overrides.get("slack", slack), "slack"))
+
+
+def own_name(name: str) -> str:
+    """Give a rule's name here, from that name or from the one in the vendor's test kit."""
+    name = str(name).lower()
+    return _KIT_NAMES.get(name, name)
+
+
+def is_bound(name: str | None) -> bool:
+    """Tell whether the standard that a user named for sums is their default one."""
+    return name is None or own_name(name) == BOUND
+
+
+def as_threshold(value: object, name: str) -> float:
+    """Read a threshold, which may be given as text."""
+    try:
+        number = float(cast(SupportsFloat, value))
+    except (TypeError, ValueError):
+        number = math.nan
+    if math.isnan(number) or number < 0:
+        raise AscendError(f"verify: {name}={value!r} must be a number, 0 or more.")
+    return number
+
+
+def _ratios_of_level(level: object) -> dict[str, float | None]:
+    name = str(level).upper()
+    if name not in _CROSS_CHECK_LEVELS:
+        known = listed(_CROSS_CHECK_LEVELS, "or")
+        raise AscendError(f"verify: level={name!r} is unknown; use {known}.")
+    return dict(_CROSS_CHECK_LEVELS[name])
+
+
+def _default_thresholds(name: str, dtype: np.dtype) -> dict[str, float | None]:
+    import ml_dtypes
+
+    from ascendjax.core.dtypes import is_float
+
+    defaults = _TYPE_DEFAULTS.get(dtype.name, _TypeDefaults())
+    by_name: dict[str, dict[str, float | None]] = {
+        "exact": {},
+        "binary": {},
+        "cosine": {"cosine": 0.99},
+        "close": {"rtol": defaults.close, "atol": 1e-8, "ptol": defaults.close},
+        "mixed": {"rtol": defaults.rtol, "atol": defaults.atol, "cap": defaults.cap, "ptol": 0.01},
+        "relative": {"threshold": defaults.relative},
+        "dual_thousandth": {
+            "cosine": 0.99,
+            "atol": 1e-3,
+            "fail_level": defaults.dual,
+            "warn_level": None if defaults.dual is None else defaults.dual / 10,
+            "epsilon": float(ml_dtypes.finfo(dtype).eps) if is_float(dtype) else None,
+        },
+        "cross_check": {
+            "small_ratio": 2,
+            "small_value": defaults.small_value,
+            "small_error": defaults.small_error,
+        },
+    }
+    return by_name[name]
