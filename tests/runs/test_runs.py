@@ -1,8 +1,11 @@
+import hashlib
 import shutil
 
 import pytest
 
 import ascendjax as aj
+from ascendjax.io.tables.rows import read_table
+from ascendjax.runs.tables.settings import JudgeSettings
 from tests.support import DATA, in_a_fresh_process, refused
 
 TABLE = DATA / "cases.csv"
@@ -45,3 +48,30 @@ def test_a_process_that_only_hands_out_rows_never_imports_jax(goldens, tmp_path)
         "assert aj.validate_table(*given, report=report, workers=2);"
         "assert 'jax' not in sys.modules"
     )
+
+
+def test_a_fingerprint_is_the_one_that_stored_journals_hold(tmp_path):
+    def sha256(text):
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    soc = aj.get_soc("A2")
+    settings = JudgeSettings(
+        goldens=tmp_path,
+        outputs=tmp_path,
+        standard="close",
+        thresholds={"rtol": "0.01"},
+        saturate=False,
+        soc=soc,
+        by_both_rules=True,
+    )
+    released_text = (
+        f"Validator(goldens={tmp_path!a}, outputs={tmp_path!a}, standard='close', "
+        f"thresholds={{'rtol': '0.01'}}, saturate=False, soc={soc!a}, by_both_rules=True, "
+        "tiling=None)"
+    )
+    row = read_table(TABLE)[0]
+    dump = tmp_path / f"{row.name}_dyn_output_0.bin"
+    dump.write_bytes(b"1234")
+    stamps = [(dump.name, 4, dump.stat().st_mtime_ns, dump.stat().st_ctime_ns)]
+    expected = sha256(ascii((sha256(released_text), row.line, row.fault, row.digest, stamps)))
+    assert settings.fingerprint(row) == expected

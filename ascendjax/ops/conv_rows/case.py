@@ -74,6 +74,7 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
         for each in inputs
     ]
     if not specs:
+        # A backward row may ask for none of its gradients.
         return Case(inputs=limited, outputs=outputs)
     golden_mode = specs[0].modes[0]
     hf32_modes = [mode for spec in specs for mode in spec.modes if mode.is_hf32]

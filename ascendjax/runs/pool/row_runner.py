@@ -75,7 +75,7 @@ class RowRunner:
         """Do the work on each row, and return their records in the same order."""
         if not self.is_on_the_host:
             return self._run_on_accelerators(rows, work)
-        # Parsing is quicker when it is done for all rows in a run than between their work.
+        # Parsing all the rows first is quicker than parsing each just before its work.
         for row in rows:
             self._parse_ahead(row)
         return [self._run_one(work, row, devices=None) for row in rows]

@@ -68,6 +68,7 @@ def judge_case(
     results = list(_judge_dumps(files, stored, settings, devices))
     record = _case_record(files, stored, results)
 
+    # A record has room for one diagnosis, and that of a failure says the most.
     diagnosed = [(each.judged.diagnosis, each.output) for each in results if each.judged]
     if not diagnosed:
         return JudgedCase(record)
@@ -112,6 +113,8 @@ def _judge_dumps(
     files: CaseFiles, stored: Record | None, settings: JudgeSettings, devices: Devices | None
 ) -> Iterator[_DumpResult]:
     """Judge each dump that the case has, and report each that it lacks.
+
+    `stored` is the record that was saved with the case's goldens, if there is one.
 
     The kit may compile a kernel in several modes. A mode that dumped one output must dump them all.
     """

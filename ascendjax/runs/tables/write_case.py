@@ -133,10 +133,10 @@ def _can_catch_a_bug(goldens: Goldens) -> bool:
 
 
 def _has_finite_nonzero(values: np.ndarray) -> bool:
-    counts = values != 0
+    is_nonzero = values != 0
     if is_float(values.dtype):
-        counts &= np.isfinite(values)
-    return bool(counts.any())
+        is_nonzero &= np.isfinite(values)
+    return bool(is_nonzero.any())
 
 
 def _file_contents(
