@@ -1,1 +1,1 @@
-"""Chips, dtypes, bit views and the error type."""
+"""Chips, dtypes, bit views, the error type, and the workarounds for JAX and XLA."""

@@ -5,6 +5,7 @@ from types import EllipsisType
 from typing import Self, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 _AxisIndex: TypeAlias = int | slice | EllipsisType | list[int] | np.ndarray | jax.Array | None
@@ -12,28 +13,32 @@ Index: TypeAlias = _AxisIndex | tuple[_AxisIndex, ...]
 
 
 class Batched:
-    """Gives a class `len`, iteration, and indexing that raises `IndexError` past the end.
+    """This base gives a class `len`, iteration, and indexing that raises `IndexError` past the end.
 
     JAX clamps an index that is out of range, so a loop over a bare pytree would never end.
     """
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
-        """By default, every array holds one number for each item, or one for all."""
-        return np.broadcast_shapes(*(np.shape(leaf) for leaf in jax.tree.leaves(self)))
+        """Return the batch axes, given that each array holds one number an item, or one for all."""
+        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(self)]
+        return np.broadcast_shapes(*shapes)
 
     def _pick(self, index: Index) -> Self:
+        """Index every array, without checking that the index is in range."""
         shape = self._batch_shape
 
         def pick(leaf: jax.Array) -> jax.Array:
             is_shared = np.ndim(leaf) < len(shape)
-            return (jax.numpy.broadcast_to(leaf, shape) if is_shared else leaf)[index]
+            if is_shared:
+                leaf = jnp.broadcast_to(leaf, shape)
+            return leaf[index]
 
         return jax.tree.map(pick, self)
 
     def __getitem__(self, index: Index) -> Self:
         if not is_traced(index):
-            # An array with no memory of its own, for NumPy's range checks.
+            # NumPy checks the range for us, on an array that has no memory of its own.
             np.broadcast_to(False, self._batch_shape)[index]
         return self._pick(index)
 
@@ -51,19 +56,19 @@ class Batched:
 
 
 def is_traced(tree: object) -> bool:
-    """Whether any array in it is only a placeholder, as under `jit` or `vmap`."""
+    """Return whether any array in a pytree is only a placeholder, as under `jit` or `vmap`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def is_concrete(*values: object) -> bool:
-    """Whether all are real numbers or arrays, with values that a `repr` can show."""
+    """Return whether all are real numbers or arrays, with values that a `repr` can show."""
     kinds = (int, float, np.generic, np.ndarray, jax.Array)
     return all(isinstance(value, kinds) for value in values) and not is_traced(values)
 
 
 @jax.custom_batching.custom_vmap
 def any_in_batch(flag: jax.Array) -> jax.Array:
-    """`flag`; under `vmap`, whether any item has it.
+    """Return `flag`. Under `vmap`, return one flag that says whether any item has it set.
 
     A `lax.cond` on this stays a real branch, where one on a batch of flags would run both sides.
     """
@@ -71,5 +76,11 @@ def any_in_batch(flag: jax.Array) -> jax.Array:
 
 
 @any_in_batch.def_vmap
-def _(size: int, mapped: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return any_in_batch(flags.any(axis=0) if mapped[0] else flags), False
+def _any_in_mapped_batch(
+    batch_size: int, is_mapped: list[bool], flags: jax.Array
+) -> tuple[jax.Array, bool]:
+    """Reduce the flags of one `vmap`. The False tells JAX that the result has no batch axis."""
+    if is_mapped[0]:
+        flags = flags.any(axis=0)
+    # There may be another `vmap` around this one.
+    return any_in_batch(flags), False

@@ -1,4 +1,4 @@
-"""Handing a large NumPy array to JAX on a CPU without a copy.
+"""Hand a large NumPy array to JAX on a CPU without a copy.
 
 JAX copies an array that does not start at a multiple of 64 bytes, and few do. That copy takes
 longer than most of our operations. So the array is passed from the multiple just before its start.
@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 import jax
 import numpy as np
@@ -22,73 +22,99 @@ from ascendjax.core.words import Tensor, Tree
 _Result = TypeVar("_Result")
 
 _ALIGNMENT = 64
-_FEWEST_BYTES = 2**17
+_MIN_BORROWED_BYTES = 2**17
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Borrowed:
+    """This stands for a NumPy array on its way into a jitted function."""
+
     memory: np.ndarray
-    """Flat. Its first few elements are not the array's, and are never used."""
+    """This flat view starts a few elements before the array. Those are never used."""
     shape: Shape = dataclasses.field(metadata={"static": True})
 
 
 def borrowed(tree: Tree) -> Tree:
-    """For a jitted function that calls `unwrapped`. Wait for it before the arrays may change."""
+    """Wrap the large NumPy arrays of a pytree, for a jitted function that calls `unwrapped`.
+
+    The function reads the arrays' own memory, so wait for its result before they may change.
+    """
     if jax.default_backend() != "cpu" or is_traced(tree):
         return tree
     return jax.tree.map(_borrow, tree)
 
 
-def _borrow(array: object) -> object:
-    if not isinstance(array, np.ndarray) or array.nbytes < _FEWEST_BYTES:
-        return array
-    lead = array.ctypes.data % _ALIGNMENT
-    if not (lead and array.flags.c_contiguous and array.flags.aligned):
-        return array
-    # Those bytes share a cache line with the array, and so a page: they are safe to point at.
-    octets = np.asarray(array).reshape(-1).view(np.uint8)
-    line = as_strided(octets, (2,), (-lead,))[1:]
-    memory = as_strided(line, (lead + octets.size,), (1,), writeable=False)
-    return _Borrowed(memory.view(array.dtype), array.shape)
-
-
-def aligned_like(part: Tensor, whole: Tensor) -> Tensor:
-    """`part`, copied unless it is misaligned just as `whole` is, so that one program takes both."""
-    if not (isinstance(part, np.ndarray) and isinstance(whole, np.ndarray)):
-        return part
-    if part.flags.c_contiguous and not (whole.ctypes.data - part.ctypes.data) % _ALIGNMENT:
-        return part
-    room = np.empty(part.nbytes + _ALIGNMENT, np.uint8)
-    start = (whole.ctypes.data - room.ctypes.data) % _ALIGNMENT
-    copy = room[start : start + part.nbytes].view(part.dtype).reshape(part.shape)
-    copy[...] = part
-    return copy
-
-
 def unwrapped(tree: Tree) -> Tree:
+    """Undo `borrowed`, inside the jitted function."""
+
     def unwrap(node: object) -> object:
         if not isinstance(node, _Borrowed):
             return node
-        lead = node.memory.size - math.prod(node.shape)
-        return lax.slice_in_dim(node.memory, lead, None).reshape(node.shape)
+        extra_elements = node.memory.size - math.prod(node.shape)
+        return lax.slice_in_dim(node.memory, extra_elements, None).reshape(node.shape)
 
     return jax.tree.map(unwrap, tree, is_leaf=lambda node: isinstance(node, _Borrowed))
 
 
 def jit_borrowing(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """`jax.jit` for a function whose first argument is static."""
+    """Compile a function whose first argument is static, and let it borrow the other arguments."""
 
     @functools.partial(jax.jit, static_argnums=0)
     @functools.wraps(function)
     def jitted(*arguments: object) -> _Result:
-        return function(arguments[0], *unwrapped(arguments[1:]))
+        plan, *tensors = arguments
+        return function(plan, *unwrapped(tensors))
 
     @functools.wraps(function)
     def call(plan: object, *tensors: object) -> _Result:
-        leaves = jax.tree.leaves(tensors)
-        if not any(isinstance(x, np.ndarray) and x.nbytes >= _FEWEST_BYTES for x in leaves):
+        if not any(map(_is_worth_borrowing, jax.tree.leaves(tensors))):
             return jitted(plan, *tensors)
-        return jax.block_until_ready(jitted(plan, *borrowed(tensors)))
+        result = jitted(plan, *borrowed(tensors))
+        # The caller may overwrite its arrays as soon as this returns.
+        return jax.block_until_ready(result)
 
     return call
+
+
+def aligned_like(part: Tensor, whole: Tensor) -> Tensor:
+    """Return `part`, or a copy of it, at the same distance from a multiple of 64 bytes as `whole`.
+
+    That distance is part of a borrowed array's shape, so one compiled program then takes both.
+    """
+    if not (isinstance(part, np.ndarray) and isinstance(whole, np.ndarray)):
+        return part
+    is_aligned_alike = _misalignment(part) == _misalignment(whole)
+    if part.flags.c_contiguous and is_aligned_alike:
+        return part
+    memory = np.empty(part.nbytes + _ALIGNMENT, np.uint8)
+    start = (_misalignment(whole) - _misalignment(memory)) % _ALIGNMENT
+    copy = memory[start : start + part.nbytes].view(part.dtype).reshape(part.shape)
+    copy[...] = part
+    return copy
+
+
+def _is_worth_borrowing(value: object) -> TypeGuard[np.ndarray]:
+    return isinstance(value, np.ndarray) and value.nbytes >= _MIN_BORROWED_BYTES
+
+
+def _misalignment(array: np.ndarray) -> int:
+    """Return how many bytes past a multiple of 64 the array starts."""
+    return array.ctypes.data % _ALIGNMENT
+
+
+def _borrow(array: object) -> object:
+    """Wrap one leaf of a pytree, or return it as it is if wrapping would save no copy."""
+    if not _is_worth_borrowing(array):
+        return array
+    extra_bytes = _misalignment(array)
+    is_one_piece = array.flags.c_contiguous and array.flags.aligned
+    if extra_bytes == 0 or not is_one_piece:
+        return array
+    own_bytes = np.asarray(array).reshape(-1).view(np.uint8)
+    # One step of a negative stride reaches the aligned address. The bytes in between share a cache
+    # line with the array, and so a page: they are safe to point at.
+    aligned_start = as_strided(own_bytes, shape=(2,), strides=(-extra_bytes,))[1:]
+    size = extra_bytes + own_bytes.size
+    memory = as_strided(aligned_start, shape=(size,), strides=(1,), writeable=False)
+    return _Borrowed(memory.view(array.dtype), array.shape)

@@ -7,7 +7,7 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine
@@ -17,24 +17,26 @@ _KIB = 1024
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PipeRates:
-    """The cost model's constants: rates in bytes per cycle per core, overheads in cycles.
+    """These are the cost model's constants, in bytes per cycle per core or else in cycles.
 
     `experiments/calibration.py` fits the first six; the rest are as published.
     """
 
     gm_rate: float = 133.0
-    """GM to L1, with the chip otherwise idle."""
+    """One core copies from global memory (GM) to L1 at this rate if the chip is otherwise idle."""
     gm_shared_rate: float = 82.0
-    """Each core's share when all of them read, mostly from L2."""
+    """Each core gets this rate when all of them read, mostly from L2."""
     gm_copy_overhead: float = 178.0
     cube_step_overhead: float = 32.0
     l0_load_overhead: float = 20.0
     startup: float = 24060.0
-    """Once for each launch: fetching the kernel and its tiling, and setting up."""
+    """Each launch takes this long to fetch the kernel and its tiling, and to set up."""
     l0b_rate: float = 128.0
     bypass_rate: float = 120.0
+    """Weights that bypass L1 go from global memory to L0B at this rate."""
     bypass_overhead: float = 200.0
     fixpipe_rate: float = 65.0
+    """Finished sums leave L0C for global memory at this rate."""
     fixpipe_overhead: float = 80.0
 
 
@@ -57,12 +59,13 @@ class Soc:
         ub_bytes: the Unified Buffer, where vector instructions work.
         bias_table_bytes: the buffer from which sums take their bias; 0 if no size is published.
         l2_bytes: the cache that all cores share. The cost model does not read this.
-        memory_rate: of reads that miss L2.
-        l2_read_rate: of reads from L2. Nor this: it fits `pipes.gm_shared_rate` instead.
-        l2_write_rate: of writes to it. Nor this.
+        memory_rate: the rate of reads that miss L2.
+        l2_read_rate: the rate of reads from L2. The cost model uses `pipes.gm_shared_rate` instead.
+        l2_write_rate: the rate of writes to L2. The cost model does not read this.
         pipes: the cost model's constants: those of A2 and A3, the only products with Conv3D.
     """
 
+    # Stored journals hash the repr of this record and of `PipeRates`, so neither may change.
     name: str
     product: ProductLine = dataclasses.field(repr=False)
     cube_cores: int
@@ -82,7 +85,7 @@ class Soc:
 
     @property
     def l1_usable_bytes(self) -> int:
-        """What a tiling may fill of L1."""
+        """Return how much of L1 a tiling may fill."""
         return self.l1_bytes - self.l1_reserved_bytes
 
 
@@ -102,81 +105,117 @@ class CalibratedSoc(Soc):
 SocLike: TypeAlias = Soc | str | os.PathLike[str]
 CHIP_FILE_VERSION = 1
 
-# L1, L0C, UB and the bias table in KiB; L2 read and write rates; bytes of L1 held back.
+
+class _CoreDesign(NamedTuple):
+    """All SoCs of a product line have cores with these buffers and rates."""
+
+    l1_kib: int
+    l0c_kib: int
+    ub_kib: int
+    bias_table_kib: int
+    l2_read_rate: int
+    l2_write_rate: int
+    l1_reserved_bytes: int
+
+
+class _Part(NamedTuple):
+    """These figures set one SoC apart from the others of its product line."""
+
+    name: str
+    product: str
+    cube_cores: int
+    mhz: int
+    l2_mib: int
+    memory_rate: int
+
+
+# fmt: off
 _CORE_DESIGNS = {
-    "A2": (512, 128, 192, 1, 110, 86, 256),
-    "A3": (512, 128, 192, 1, 110, 86, 256),
-    "350": (512, 256, 248, 4, 100, 100, 0),
-    "200I": (1024, 128, 248, 1, 256, 128, 0),
-    "inference": (1024, 256, 256, 0, 114, 114, 0),
-    "inference-vector": (0, 0, 256, 0, 114, 114, 0),
-    "training": (1024, 256, 256, 0, 110, 86, 0),
+    #                                 L1  L0C   UB bias read write reserved
+    "A2":               _CoreDesign( 512, 128, 192,   1, 110,   86,     256),
+    "A3":               _CoreDesign( 512, 128, 192,   1, 110,   86,     256),
+    "350":              _CoreDesign( 512, 256, 248,   4, 100,  100,       0),
+    "200I":             _CoreDesign(1024, 128, 248,   1, 256,  128,       0),
+    "inference":        _CoreDesign(1024, 256, 256,   0, 114,  114,       0),
+    "inference-vector": _CoreDesign(   0,   0, 256,   0, 114,  114,       0),
+    "training":         _CoreDesign(1024, 256, 256,   0, 110,   86,       0),
 }
 
-# Name, product, cube cores, MHz, L2 in MiB, memory rate.
 _PARTS = (
-    ("910B1", "A2", 24, 1850, 192, 32),
-    ("910B2", "A2", 24, 1800, 192, 32),
-    ("910B2C", "A2", 24, 1800, 192, 32),
-    ("910B3", "A2", 20, 1800, 192, 32),
-    ("910B4", "A2", 20, 1500, 96, 32),
-    ("910B4-1", "A2", 20, 1500, 168, 32),
-    ("910_9391", "A3", 24, 1850, 192, 32),
-    ("910_9392", "A3", 24, 1850, 192, 32),
-    ("910_9381", "A3", 24, 1800, 192, 32),
-    ("910_9382", "A3", 24, 1800, 192, 32),
-    ("910_9372", "A3", 20, 1800, 192, 32),
-    ("910_9362", "A3", 20, 1500, 168, 32),
-    ("910_9363", "A3", 20, 1500, 168, 32),
-    ("950PR_9589", "350", 32, 1650, 128, 31),
-    ("950PR_9579", "350", 28, 1650, 128, 31),
-    ("950PR_957b", "350", 28, 1650, 112, 27),
-    ("950PR_958b", "350", 32, 1650, 112, 27),
-    ("310B1", "200I", 1, 1224, 4, 17),
-    ("310B4", "200I", 1, 500, 4, 8),
-    ("310P3", "inference", 8, 1060, 16, 17),
-    ("310P1", "inference", 10, 1060, 16, 17),
-    ("310P3-VectorCore", "inference-vector", 0, 1060, 16, 17),
-    ("910A", "training", 32, 1000, 32, 32),
+    #     name                product          cores   MHz   L2 memory
+    _Part("910B1",            "A2",               24, 1850, 192,    32),
+    _Part("910B2",            "A2",               24, 1800, 192,    32),
+    _Part("910B2C",           "A2",               24, 1800, 192,    32),
+    _Part("910B3",            "A2",               20, 1800, 192,    32),
+    _Part("910B4",            "A2",               20, 1500,  96,    32),
+    _Part("910B4-1",          "A2",               20, 1500, 168,    32),
+    _Part("910_9391",         "A3",               24, 1850, 192,    32),
+    _Part("910_9392",         "A3",               24, 1850, 192,    32),
+    _Part("910_9381",         "A3",               24, 1800, 192,    32),
+    _Part("910_9382",         "A3",               24, 1800, 192,    32),
+    _Part("910_9372",         "A3",               20, 1800, 192,    32),
+    _Part("910_9362",         "A3",               20, 1500, 168,    32),
+    _Part("910_9363",         "A3",               20, 1500, 168,    32),
+    _Part("950PR_9589",       "350",              32, 1650, 128,    31),
+    _Part("950PR_9579",       "350",              28, 1650, 128,    31),
+    _Part("950PR_957b",       "350",              28, 1650, 112,    27),
+    _Part("950PR_958b",       "350",              32, 1650, 112,    27),
+    _Part("310B1",            "200I",              1, 1224,   4,    17),
+    _Part("310B4",            "200I",              1,  500,   4,     8),
+    _Part("310P3",            "inference",         8, 1060,  16,    17),
+    _Part("310P1",            "inference",        10, 1060,  16,    17),
+    _Part("310P3-VectorCore", "inference-vector",  0, 1060,  16,    17),
+    _Part("910A",             "training",         32, 1000,  32,    32),
 )
+# fmt: on
 
-
-def _record(part: str, product: str, cores: int, mhz: int, l2_mib: int, memory_rate: int) -> Soc:
-    l1, l0c, ub, bias_table, l2_read, l2_write, l1_reserved = _CORE_DESIGNS[product]
-    return Soc(
-        name=f"Ascend{part}",
-        product=PRODUCT_LINES[product],
-        cube_cores=cores,
-        mhz=mhz,
-        l1_bytes=l1 * _KIB,
-        l1_reserved_bytes=l1_reserved,
-        l0c_bytes=l0c * _KIB,
-        ub_bytes=ub * _KIB,
-        bias_table_bytes=bias_table * _KIB,
-        l2_bytes=l2_mib * _KIB * _KIB,
-        memory_rate=memory_rate,
-        l2_read_rate=l2_read,
-        l2_write_rate=l2_write,
-    )
-
-
-_EVERYDAY_NAMES = {
+_ALIASES = {
     "A2": ("dav-2201",),
     "A3": ("910C", "910_93"),
     "350": ("950", "950PR", "A5", "dav-3510"),
     "inference": ("310P", "300I Duo"),
     "200I": ("310B",),
 }
+"""People also know the product lines by these names."""
 
 
-def _key(name: str) -> str:
+def _build_soc(part: _Part) -> Soc:
+    design = _CORE_DESIGNS[part.product]
+    return Soc(
+        name=f"Ascend{part.name}",
+        product=PRODUCT_LINES[part.product],
+        cube_cores=part.cube_cores,
+        mhz=part.mhz,
+        l1_bytes=design.l1_kib * _KIB,
+        l1_reserved_bytes=design.l1_reserved_bytes,
+        l0c_bytes=design.l0c_kib * _KIB,
+        ub_bytes=design.ub_kib * _KIB,
+        bias_table_bytes=design.bias_table_kib * _KIB,
+        l2_bytes=part.l2_mib * _KIB * _KIB,
+        memory_rate=part.memory_rate,
+        l2_read_rate=design.l2_read_rate,
+        l2_write_rate=design.l2_write_rate,
+    )
+
+
+def _lookup_key(name: str) -> str:
+    """Reduce a chip's name to the form in which all of its spellings agree."""
     return name.lower().replace(" ", "").removeprefix("ascend").removeprefix("atlas")
 
 
-_SOCS = tuple(_record(*part) for part in _PARTS)
-_BY_NAME = {_key(soc.name): soc for soc in _SOCS}
-_BY_NAME |= {_key(name): _BY_NAME[_key(p.default_soc)] for name, p in PRODUCT_LINES.items()}
-_BY_NAME |= {_key(n): _BY_NAME[_key(p)] for p, names in _EVERYDAY_NAMES.items() for n in names}
+def _index_by_name(socs: tuple[Soc, ...]) -> dict[str, Soc]:
+    """Map every known name to its SoC. A product line's names stand for its default SoC."""
+    index = {_lookup_key(soc.name): soc for soc in socs}
+    for product in PRODUCT_LINES.values():
+        default = index[_lookup_key(product.default_soc)]
+        index[_lookup_key(product.name)] = default
+        for alias in _ALIASES.get(product.name, ()):
+            index[_lookup_key(alias)] = default
+    return index
+
+
+_SOCS = tuple(_build_soc(part) for part in _PARTS)
+_BY_NAME = _index_by_name(_SOCS)
 
 
 def list_socs() -> tuple[Soc, ...]:
@@ -205,10 +244,11 @@ def get_soc(soc: SocLike) -> Soc:
     if isinstance(soc, Soc):
         return soc
     if str(soc).lower().endswith(".json"):
-        return _read_chip(Path(soc))
-    if found := _BY_NAME.get(_key(str(soc))):
-        return found
-    if _key(str(soc)) == "910b":
+        return _read_chip_file(Path(soc))
+    key = _lookup_key(str(soc))
+    if key in _BY_NAME:
+        return _BY_NAME[key]
+    if key == "910b":
         raise AscendError(
             f"soc={soc!r} is unknown: the SoC of that name is a first-generation part, though "
             "people also use it for A2. For that, give A2, or a SoC such as Ascend910B3."
@@ -219,50 +259,19 @@ def get_soc(soc: SocLike) -> Soc:
     )
 
 
-def calibrated(chip: Soc, pipes: PipeRates, **errors: tuple[float, ...]) -> CalibratedSoc:
-    own = {field.name: getattr(chip, field.name) for field in dataclasses.fields(Soc)}
-    own.update(errors, pipes=pipes)
-    return CalibratedSoc(**own)
-
-
-def chip_document(chip: CalibratedSoc) -> dict[str, object]:
-    errors = {"errors": chip.errors, "errors_before": chip.errors_before}
-    return {
-        "format_version": CHIP_FILE_VERSION,
-        "soc": chip.name,
-        "pipes": vars(chip.pipes),
-        **errors,
-    }
-
-
-def _read_chip(path: Path) -> CalibratedSoc:
-    try:
-        document = json.loads(path.read_bytes())
-        version, base = document["format_version"], _BY_NAME[_key(document["soc"])]
-        pipes = PipeRates(**{name: float(value) for name, value in document["pipes"].items()})
-        errors = {k: tuple(map(float, document.get(k, ()))) for k in ("errors", "errors_before")}
-    except OSError as error:
-        raise AscendError(f"cannot read the chip file {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise AscendError(
-            f"{path} is not a chip file with format_version, soc and pipes ({error!r}); `tiling "
-            "calibrate` writes one."
-        ) from None
-    if version != CHIP_FILE_VERSION:
-        raise AscendError(f"{path} has format_version {version!r}; upgrade ascendjax.")
-    for name, value in vars(pipes).items():
-        if not 0 <= value < math.inf or (name.endswith("rate") and not value):
-            raise AscendError(f"{path}: {name}={value} must be a positive number.")
-    return calibrated(base, pipes, **errors)
-
-
 def is_in_series(soc: Soc, series: str) -> bool:
-    """Whether a name in the vendor's tables and build files covers the chip. There, 910B is A2."""
-    named = _BY_NAME.get("a2" if _key(series) == "910b" else _key(series))
-    is_one_soc = named is not None and _key(named.name) == _key(series)
-    return named is not None and (
-        named.name == soc.name if is_one_soc else named.product == soc.product
-    )
+    """Return whether a name in the vendor's tables and build files covers the chip."""
+    key = _lookup_key(series)
+    if key == "910b":
+        # In those files, 910B always means A2.
+        key = "a2"
+    named = _BY_NAME.get(key)
+    if named is None:
+        return False
+    names_one_soc = key == _lookup_key(named.name)
+    if names_one_soc:
+        return named.name == soc.name
+    return named.product == soc.product
 
 
 def require_ub(api: str, soc: Soc, buffers: dict[str, int]) -> None:
@@ -274,3 +283,50 @@ def require_ub(api: str, soc: Soc, buffers: dict[str, int]) -> None:
             f"{api}: one call needs {needed} B of the Unified Buffer ({parts}) and {soc.name} has "
             f"{soc.ub_bytes}; split the tensor, or drop strict=True."
         )
+
+
+def calibrated(
+    chip: Soc, pipes: PipeRates, *, errors: tuple[float, ...], errors_before: tuple[float, ...]
+) -> CalibratedSoc:
+    """Return `chip` with fitted `pipes`. `CalibratedSoc` says what the errors are."""
+    fields = {field.name: getattr(chip, field.name) for field in dataclasses.fields(Soc)}
+    fields["pipes"] = pipes
+    return CalibratedSoc(**fields, errors=errors, errors_before=errors_before)
+
+
+def chip_document(chip: CalibratedSoc) -> dict[str, object]:
+    """Return the contents of the chip's file, ready to be written as JSON."""
+    return {
+        "format_version": CHIP_FILE_VERSION,
+        "soc": chip.name,
+        "pipes": vars(chip.pipes),
+        "errors": chip.errors,
+        "errors_before": chip.errors_before,
+    }
+
+
+def _read_chip_file(path: Path) -> CalibratedSoc:
+    """Read a file whose contents came from `chip_document`."""
+    try:
+        document = json.loads(path.read_bytes())
+        version = document["format_version"]
+        base = _BY_NAME[_lookup_key(document["soc"])]
+        constants = {name: float(value) for name, value in document["pipes"].items()}
+        pipes = PipeRates(**constants)
+        errors = tuple(map(float, document.get("errors", ())))
+        errors_before = tuple(map(float, document.get("errors_before", ())))
+    except OSError as error:
+        raise AscendError(f"cannot read the chip file {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise AscendError(
+            f"{path} is not a chip file with format_version, soc and pipes ({error!r}); `tiling "
+            "calibrate` writes one."
+        ) from None
+    if version != CHIP_FILE_VERSION:
+        raise AscendError(f"{path} has format_version {version!r}; upgrade ascendjax.")
+    for name, value in vars(pipes).items():
+        # An overhead may be zero, but the cost model divides by a rate.
+        is_zero_rate = name.endswith("rate") and value == 0
+        if not math.isfinite(value) or value < 0 or is_zero_rate:
+            raise AscendError(f"{path}: {name}={value} must be a positive number.")
+    return calibrated(base, pipes, errors=errors, errors_before=errors_before)

@@ -1,4 +1,4 @@
-"""Keeping XLA's CPU backend from merging loops that are quicker apart."""
+"""Keep XLA's CPU backend from merging loops that are quicker apart."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ _PIECES = lax.GatherDimensionNumbers(
 
 
 def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) -> jax.Array:
-    """`function(*arguments)`, in a loop of its own.
+    """Return `function(*arguments)`, computed in a loop of its own.
 
     A copy that is merged with a reshape finds each element by division, and is then not
     vectorised: up to ten times slower. XLA merges through a barrier, but never through a branch.
@@ -25,14 +25,19 @@ def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) ->
     function = jax.jit(function)
     result = jax.eval_shape(function, *arguments)
 
-    def never(*arguments: jax.Array) -> jax.Array:
+    def untaken_branch(*arguments: jax.Array) -> jax.Array:
         return varying_zeros(jax.tree.leaves(arguments), result.shape, result.dtype)
 
-    return lax.cond(lax.optimization_barrier(jnp.bool(True)), function, never, *arguments)
+    # The barrier hides that the condition is constant, so that the branch is not optimised away.
+    always = lax.optimization_barrier(jnp.bool(True))
+    return lax.cond(always, function, untaken_branch, *arguments)
 
 
 def gather_pieces(source: jax.Array, starts: jax.Array, length: int) -> jax.Array:
-    """From a flat array, a row of float32 values for each start. A negative one gives zeros."""
+    """Read `length` values of a flat array from each start, as the rows of a float32 matrix.
+
+    A negative start gives a row of zeros.
+    """
 
     def gather(source: jax.Array, starts: jax.Array) -> jax.Array:
         pieces = lax.gather(source, starts, _PIECES, (length,), mode="clip")
@@ -42,7 +47,7 @@ def gather_pieces(source: jax.Array, starts: jax.Array, length: int) -> jax.Arra
 
 
 def all_finite(x: jax.Array) -> jax.Array:
-    """`jnp.isfinite(x).all()` for an array of three axes or more, at a third of the cost.
+    """Return `jnp.isfinite(x).all()` for an array of three axes or more, at a third of the cost.
 
     XLA splits a plain reduction into windows, which it does not vectorise, but leaves one of two
     operands whole. So the bits are read twice: unsigned, in which order the negative infinity and
@@ -50,6 +55,8 @@ def all_finite(x: jax.Array) -> jax.Array:
     """
     unsigned = to_bits(x).reshape(x.shape[0] * x.shape[1], -1)
     signed = unsigned.view(f"int{bit_width(x.dtype)}")
-    zeros = unsigned.dtype.type(0), signed.dtype.type(0)
-    largest = lax.reduce((unsigned, signed), zeros, partial(jax.tree.map, jnp.maximum), (1,))
-    return jnp.isfinite(jnp.stack([bits.view(x.dtype) for bits in largest])).all()
+    zeros = (unsigned.dtype.type(0), signed.dtype.type(0))
+    larger_of_each = partial(jax.tree.map, jnp.maximum)
+    largest_bits = lax.reduce((unsigned, signed), zeros, larger_of_each, dimensions=(1,))
+    extremes = jnp.stack([bits.view(x.dtype) for bits in largest_bits])
+    return jnp.isfinite(extremes).all()

@@ -2,92 +2,116 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ascendjax.core.errors import AscendError, listed
 
 Types = tuple[str, ...]
-Casts = tuple[tuple[str, Types, Types], ...]
-"""(source, destinations, rounding modes)."""
+"""Types are listed by their NumPy names."""
+
+
+class CastRule(NamedTuple):
+    """Cast takes `source` to any of the `targets`, in any of the rounding `modes`."""
+
+    source: str
+    targets: Types
+    modes: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class ProductLine:
-    """The rules that all SoCs of a product line share. No types means no such API."""
+    """All SoCs of a product line share these rules.
+
+    A field that is named after an API lists the types that it takes. If the list is empty, the
+    product does not have that API.
+    """
 
     name: str
     default_soc: str
+    """The product's name stands for this SoC."""
     trans_data: Types = ()
     conv3d: Types = ()
-    """Of the operator. The API takes only the 16-bit ones."""
+    """The operator takes all of these. The API takes only the 16-bit ones."""
     hf32_mantissa_bits: int = 11
     pack: Types = ()
     compare: Types = ()
-    """Types that every mode takes, in every form."""
+    """Compare takes these in every mode and every form."""
     compare_eq_only: Types = ()
+    """Compare also takes these, but only in the mode EQ."""
     compare_unstrided_only: Types = ()
-    """Further types of the operator and `count` forms."""
+    """Compare and Compares also take these, but not with `repeat_time`."""
     compare_has_operators: bool = True
+    """This says whether Compare can be written as `a < b`."""
     compare_mask_acts: bool = False
+    """If this is False, Compare and Compares ignore their mask."""
     nan_is_unequal: bool = True
-    """The result of NE with a NaN. IEEE's is assumed where the vendor gives none."""
+    """NE gives this for a NaN. IEEE's result is assumed where the vendor gives none."""
     compare_write_granules: tuple[tuple[int, int], ...] = ()
-    """(element bytes, granule): Compare zero-fills dst up to a multiple of the granule."""
+    """Each pair is (element bytes, granule). Compare zero-fills dst to a multiple of the latter."""
     compares: Types = ()
     compares_eq_only: Types = ()
     scalar_may_come_first: bool = False
-    """In Compares and Select."""
+    """This says whether the first source of Compares and Select may be the scalar."""
     select: Types = ()
     select_unstrided_only: Types = ()
     select_has_every_mode: bool = True
+    """If this is False, Select has only mode 0."""
     select_scratch_bytes: int = 0
-    """Of the Unified Buffer, in modes 1 and 2."""
+    """In modes 1 and 2, Select needs this much more of the Unified Buffer."""
     gather_mask: Types = ()
     gather_patterns: int = 7
+    """GatherMask has the built-in patterns from 1 up to this one."""
     gather_counts_in_total: bool = False
-    """Whether reduce mode's mask covers the whole call, and not each repeat."""
-    casts: Casts = ()
-    """Empty where the list is not known."""
+    """If this is True, the mask of reduce mode covers the whole call, and not each repeat."""
+    casts: tuple[CastRule, ...] = ()
+    """This is empty where the product's list is not known."""
     whole_zero_keeps_sign: bool = False
-    """In Cast from float32 to float32."""
+    """If this is True, Cast from float32 to float32 rounds a small negative value to -0."""
     registers: Types = ()
-    """The types that the register-level API loads and stores."""
+    """The register-level API loads and stores these types."""
 
 
 _FLOATS = ("float16", "float32")
-_16_BIT = ("float16", "bfloat16", "int16", "uint16")
-_8_BIT, _64_BIT = ("int8", "uint8"), ("int64", "uint64")
 _INTEGERS = ("int16", "uint16", "int32", "uint32")
-_ROUNDED, _NONE = ("RINT", "FLOOR", "CEIL", "ROUND", "TRUNC"), ("NONE",)
+_8_BIT = ("int8", "uint8")
+_16_BIT = ("float16", "bfloat16", "int16", "uint16")
+_64_BIT = ("int64", "uint64")
+
+_NONE = ("NONE",)
+_ROUNDED = ("RINT", "FLOOR", "CEIL", "ROUND", "TRUNC")
 
 
-def _common_casts(either: Types) -> Casts:
-    """`either` holds the modes of the pairs that take NONE on some products only."""
+def _common_casts(varying_modes: tuple[str, ...]) -> tuple[CastRule, ...]:
+    """Return the casts that every product has. Three of them take modes that vary by product."""
     return (
-        ("float32", ("bfloat16", "float32", "int16", "int32"), _ROUNDED),
-        ("float32", ("float16",), (*_NONE, *_ROUNDED, "ODD")),
-        ("float16", ("int16", "int32"), _ROUNDED),
-        ("bfloat16", ("int32",), _ROUNDED),
-        ("float16", _8_BIT, either),
-        ("int16", ("float16",), either),
-        ("int32", ("float32",), either),
-        *((source, ("float32",), _NONE) for source in ("float16", "bfloat16", "int16")),
-        *((source, ("float16",), _NONE) for source in _8_BIT),
-        ("int32", ("int16",), _NONE),
+        CastRule("float32", ("bfloat16", "float32", "int16", "int32"), _ROUNDED),
+        CastRule("float32", ("float16",), (*_NONE, *_ROUNDED, "ODD")),
+        CastRule("float16", ("int16", "int32"), _ROUNDED),
+        CastRule("bfloat16", ("int32",), _ROUNDED),
+        CastRule("float16", _8_BIT, varying_modes),
+        CastRule("int16", ("float16",), varying_modes),
+        CastRule("int32", ("float32",), varying_modes),
+        CastRule("float16", ("float32",), _NONE),
+        CastRule("bfloat16", ("float32",), _NONE),
+        CastRule("int16", ("float32",), _NONE),
+        CastRule("int8", ("float16",), _NONE),
+        CastRule("uint8", ("float16",), _NONE),
+        CastRule("int32", ("int16",), _NONE),
     )
 
 
-_350_CASTS: Casts = (
+_350_CASTS = (
     *_common_casts(_ROUNDED),
-    ("float16", ("bfloat16",), _ROUNDED),
-    ("bfloat16", ("float16",), _ROUNDED),
-    ("int8", ("int16", "int32"), _NONE),
-    ("uint8", ("uint16", "uint32"), _NONE),
-    ("int16", ("uint8", "int32", "uint32"), _NONE),
-    ("uint16", ("uint8", "uint32"), _NONE),
-    ("int32", ("uint8", "uint16"), _NONE),
-    ("uint32", ("uint8", "int16", "uint16"), _NONE),
+    CastRule("float16", ("bfloat16",), _ROUNDED),
+    CastRule("bfloat16", ("float16",), _ROUNDED),
+    CastRule("int8", ("int16", "int32"), _NONE),
+    CastRule("uint8", ("uint16", "uint32"), _NONE),
+    CastRule("int16", ("uint8", "int32", "uint32"), _NONE),
+    CastRule("uint16", ("uint8", "uint32"), _NONE),
+    CastRule("int32", ("uint8", "uint16"), _NONE),
+    CastRule("uint32", ("uint8", "int16", "uint16"), _NONE),
 )
 
 _A2 = ProductLine(
@@ -115,7 +139,7 @@ PRODUCT_LINES = {
             "350",
             "Ascend950PR_957b",
             trans_data=_16_BIT,
-            pack=("int16", "uint16", "int32", "uint32", "int64", "uint64"),
+            pack=_INTEGERS + _64_BIT,
             compare=(*_16_BIT, "float32", "int32", "uint32"),
             compare_unstrided_only=("int8", "uint8", "int64", "uint64", "float64"),
             compare_mask_acts=True,
@@ -162,24 +186,27 @@ PRODUCT_LINES = {
 }
 
 
+def products_with(has: Callable[[ProductLine], object]) -> str:
+    """List, for a message, the products for which `has` is true. With none, the text is empty."""
+    return listed(product.name for product in PRODUCT_LINES.values() if has(product))
+
+
 def require_api(api: str, product: ProductLine, has: Callable[[ProductLine], object]) -> None:
     """Refuse an API that the product lacks, naming the products that have it."""
     if not has(product):
-        others = listed(other.name for other in PRODUCT_LINES.values() if has(other))
-        raise AscendError(f"{api}: not available on {product.name}; it is on {others}.")
+        raise AscendError(f"{api}: not available on {product.name}; it is on {products_with(has)}.")
 
 
 def require_dtype(
     api: str, product: ProductLine, dtype: np.dtype, types_of: Callable[[ProductLine], Types]
 ) -> None:
     """Refuse an API or a type that the product lacks, naming the products that have it."""
-    if dtype.name not in types_of(product):
-        require_api(api, product, types_of)
-        others = listed(
-            other.name for other in PRODUCT_LINES.values() if dtype.name in types_of(other)
-        )
-        elsewhere = f"it is supported on {others}" if others else "no product supports it"
-        raise AscendError(
-            f"{api}: {dtype} is not supported on {product.name}, which takes "
-            f"{listed(types_of(product))}; {elsewhere}."
-        )
+    if dtype.name in types_of(product):
+        return
+    require_api(api, product, types_of)
+    others = products_with(lambda line: dtype.name in types_of(line))
+    elsewhere = f"it is supported on {others}" if others else "no product supports it"
+    raise AscendError(
+        f"{api}: {dtype} is not supported on {product.name}, which takes "
+        f"{listed(types_of(product))}; {elsewhere}."
+    )

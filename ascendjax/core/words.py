@@ -8,17 +8,18 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
 from ascendjax.core.args import Shape
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.batches import Batched, is_concrete
-from ascendjax.core.dtypes import DTypeLike, as_dtype, is_numeric
+from ascendjax.core.dtypes import DTypeLike, as_dtype, is_from_ml_dtypes, is_numeric
 from ascendjax.core.errors import AscendError
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
-"""A NumPy or JAX array, a PyTorch tensor on the CPU, or anything that NumPy turns into an array."""
+"""This is a JAX array, a PyTorch tensor on the CPU, or anything that NumPy turns into an array."""
 
 _64_BIT_TYPES = ("int64", "uint64", "float64")
 
@@ -52,12 +53,14 @@ class Words64(Batched):
         if isinstance(array, jax.Array):
             _require_64_bits(array.dtype)
             words: AnyArray = jax.lax.bitcast_convert_type(array, np.uint32)
-            self._fill(words[..., 0], words[..., 1], array.dtype)
+            self._set_fields(low=words[..., 0], high=words[..., 1], dtype=array.dtype)
         else:
             array = to_numpy(array)
             dtype = _require_64_bits(array.dtype)
-            words = np.ascontiguousarray(array[..., None], dtype.newbyteorder("<")).view("<u4")
-            self._fill(words[..., 0].copy(), words[..., 1].copy(), dtype)
+            # In little-endian order, the low word of each element comes first.
+            little_endian = np.ascontiguousarray(array[..., None], dtype.newbyteorder("<"))
+            words = little_endian.view("<u4")
+            self._set_fields(low=words[..., 0].copy(), high=words[..., 1].copy(), dtype=dtype)
 
     @classmethod
     def from_halves(cls, low: AnyArray, high: AnyArray, dtype: DTypeLike) -> Words64:
@@ -71,14 +74,16 @@ class Words64(Batched):
         Returns:
             The 64-bit array.
         """
-        if low.shape != high.shape or not low.dtype == high.dtype == np.uint32:
+        are_uint32 = low.dtype == np.uint32 and high.dtype == np.uint32
+        if low.shape != high.shape or not are_uint32:
             raise AscendError(
-                f"Words64: the halves are {low.dtype}{list(low.shape)} and "
-                f"{high.dtype}{list(high.shape)}; both must be uint32, of one shape."
+                f"Words64: the halves are {described(low)} and {described(high)}; both must be "
+                "uint32, of one shape."
             )
         return cls.tree_unflatten(_require_64_bits(dtype), (low, high))
 
-    def _fill(self, low: AnyArray, high: AnyArray, dtype: np.dtype) -> None:
+    def _set_fields(self, low: AnyArray, high: AnyArray, dtype: np.dtype) -> None:
+        """Set the fields of a new instance, which is frozen and so refuses plain assignment."""
         vars(self).update(low=low, high=high, dtype=dtype)
 
     @property
@@ -99,7 +104,8 @@ class Words64(Batched):
         if copy is False:
             raise AscendError("Words64: joining the halves needs a copy.")
         words = np.stack([np.asarray(self.low), np.asarray(self.high)], axis=-1)
-        joined = np.ascontiguousarray(words, "<u4").view(self.dtype.newbyteorder("<"))[..., 0]
+        little_endian = np.ascontiguousarray(words, "<u4")
+        joined = little_endian.view(self.dtype.newbyteorder("<"))[..., 0]
         return joined.astype(self.dtype if dtype is None else dtype, copy=False)
 
     def tree_flatten(self) -> tuple[tuple[AnyArray, AnyArray], np.dtype]:
@@ -107,16 +113,18 @@ class Words64(Batched):
 
     @classmethod
     def tree_unflatten(cls, dtype: np.dtype, halves: tuple[AnyArray, AnyArray]) -> Words64:
+        # JAX may pass placeholders for the halves, so the constructor's checks are skipped.
+        low, high = halves
         words = object.__new__(cls)
-        words._fill(*halves, dtype)
+        words._set_fields(low, high, dtype)
         return words
 
 
 Tensor: TypeAlias = jax.Array | np.ndarray | Words64
-"""What `as_tensor` gives."""
+"""A tensor crosses a `jit` boundary with all of its bits. `as_tensor` makes one."""
 TensorLike: TypeAlias = ArrayLike | Words64
 TensorKind = TypeVar("TensorKind", bound=Tensor)
-"""For a result of the same kind as the argument."""
+"""This is `Tensor` for a function whose result is of the same kind as its argument."""
 Tree = TypeVar("Tree")
 
 
@@ -127,53 +135,72 @@ def _require_64_bits(spelling: DTypeLike) -> np.dtype:
     return dtype
 
 
+def as_words(tensor: Tensor) -> Words64:
+    """Return a 64-bit tensor as a `Words64`. Under x64 it may be a plain JAX array."""
+    if isinstance(tensor, Words64):
+        return tensor
+    return Words64(tensor)
+
+
 def map_words(function: Callable[[AnyArray], AnyArray], tensor: Tree) -> Tree:
     """Apply a change of position to an array, or to both halves of a `Words64`."""
     return jax.tree.map(function, tensor)
 
 
 def is_torch(value: object) -> bool:
-    # Without importing PyTorch, which is no dependency: whoever has a tensor has imported it.
+    """Return whether `value` is a PyTorch tensor, without importing PyTorch."""
+    # PyTorch is no dependency, but whoever has a tensor has imported it already.
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """`np.asarray`, also for PyTorch tensors that it refuses."""
+    """Return `np.asarray(value)`, also for the PyTorch tensors that NumPy refuses."""
     if not is_torch(value):
         return np.asarray(value)
     if value.device.type != "cpu":
         raise AscendError(f"a PyTorch tensor is on {value.device}; call .cpu() on it first.")
-    dtype, tensor = as_dtype(value.dtype), value.detach().resolve_conj().resolve_neg()
-    if dtype.type.__module__ == "numpy":
+    dtype = as_dtype(value.dtype)
+    tensor = value.detach().resolve_conj().resolve_neg()
+    if not is_from_ml_dtypes(dtype):
         return tensor.numpy()
-    return (
-        tensor.view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")).numpy().view(dtype)
-    )
+    # PyTorch does not hand over types such as bfloat16, so their bits travel as integers.
+    integer_type = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
+    return tensor.view(integer_type).numpy().view(dtype)
 
 
 def to_jax(value: object) -> jax.Array:
-    """`jnp.asarray`, also for PyTorch tensors."""
-    return jax.numpy.asarray(to_numpy(value) if is_torch(value) else value)
+    """Return `jnp.asarray(value)`, also for PyTorch tensors."""
+    if is_torch(value):
+        value = to_numpy(value)
+    return jnp.asarray(value)
 
 
 def as_tensor(value: object, what: str) -> Tensor:
-    """`value` in a form that crosses a `jit` boundary with all of its bits."""
+    """Return `value` in a form that crosses a `jit` boundary with all of its bits.
+
+    `what` names the argument in an error.
+    """
     if isinstance(value, jax.Array | Words64):
         return value
     array = to_numpy(value)
     if not is_numeric(array.dtype):
+        # A .npy file stores bfloat16 as untyped bytes.
         hint = " View it as its real type first." if array.dtype.kind == "V" else ""
         raise AscendError(f"{what} must be a numeric array, not one of {array.dtype}.{hint}")
     if array.dtype.name in _64_BIT_TYPES:
         return Words64(array)
     if array.dtype.itemsize > 8:
         raise AscendError(f"{what} is {array.dtype}; the widest type on the chip has 64 bits.")
-    return array.astype(as_dtype(array.dtype), copy=False)
+    native_dtype = as_dtype(array.dtype)
+    return array.astype(native_dtype, copy=False)
 
 
 def as_array(value: object, what: str) -> AnyArray:
-    """For an API that takes no 64-bit type. Its own check of the dtype refuses one."""
+    """Return `value` as a plain array, for an API that takes no 64-bit type.
+
+    64-bit data becomes a stand-in of its shape and type, for the API's own type check to refuse.
+    """
     tensor = as_tensor(value, what)
     if isinstance(tensor, Words64):
         return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
@@ -181,5 +208,5 @@ def as_array(value: object, what: str) -> AnyArray:
 
 
 def described(tensor: Tensor) -> str:
-    """As in "float16[2, 3]"."""
+    """Describe a tensor's type and shape for a message, as in "float16[2, 3]"."""
     return f"{tensor.dtype}{list(tensor.shape)}"
