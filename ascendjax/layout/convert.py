@@ -18,76 +18,17 @@ from ascendjax.core.bits import move_bits
 from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, map_words
-from ascendjax.layout.formats import LAYOUTS, DataFormat, Layout, default_c0, stored_shapes
+from ascendjax.layout.formats import (
+    LAYOUTS,
+    DataFormat,
+    Layout,
+    default_c0,
+    formats_with_same_axes,
+    stored_shapes,
+)
 from ascendjax.layout.groups import MAX_GROUPS, GroupedWeight
 
 FormatLike = DataFormat | str | int
-
-
-@dataclasses.dataclass(frozen=True)
-class Conversion:
-    """A checked conversion of one logical shape, under the given batch axes."""
-
-    src: Layout
-    dst: Layout
-    batch: Shape
-    shape: Shape
-    c0: int
-    groups: int = 1
-    """Of a weight. Only FRACTAL_Z_3D depends on them."""
-
-    @property
-    def only_reorders(self) -> bool:
-        is_padded = (
-            side.padded_shape(self.shape, self.c0) != self.shape for side in (self.src, self.dst)
-        )
-        return self.groups == 1 and not any(is_padded)
-
-    @property
-    def gathers_lanes(self) -> bool:
-        """Whether each block of channels is put together from as many planes."""
-        return self.src.parts[-1] == "W" and self.dst.parts[-2:] == ["W", "C0"] and not self.c0 % 2
-
-    def __call__(self, x: ArrayKind) -> ArrayKind:
-        return cast(ArrayKind, self._move(x))
-
-    def _move(self, x: AnyArray) -> AnyArray:
-        grouped, cases = GroupedWeight(self.shape, self.groups, self.c0), math.prod(self.batch)
-        if self._merges_groups(self.src):
-            x = grouped.gather(self._load(x, grouped.dense_shape).reshape(cases, -1))
-            x = x.reshape(*self.batch, *self.shape)
-        else:
-            x = self._load(x, self.shape)
-        if self._merges_groups(self.dst):
-            x = grouped.spread(x.reshape(cases, -1)).reshape(*self.batch, *grouped.dense_shape)
-        return self._store(x, x.shape[len(self.batch) :])
-
-    def _merges_groups(self, layout: Layout) -> bool:
-        return self.groups > 1 and layout == LAYOUTS[DataFormat.FRACTAL_Z_3D]
-
-    def _load(self, x: AnyArray, shape: Shape) -> AnyArray:
-        sizes = self.src.part_sizes(shape, self.c0)
-        x = x.reshape(*self.batch, *(sizes[part] for part in self.src.parts))
-        x = self._reorder(x, self.src.parts, list(sizes))
-        x = x.reshape(*self.batch, *self.src.padded_shape(shape, self.c0))
-        return x[tuple(map(slice, (*self.batch, *shape)))]
-
-    def _store(self, x: AnyArray, shape: Shape) -> AnyArray:
-        sizes = self.dst.part_sizes(shape, self.c0)
-        padded = (*self.batch, *self.dst.padded_shape(shape, self.c0))
-        widths = [(0, full - size) for full, size in zip(padded, x.shape, strict=True)]
-        x = array_module(x).pad(x, widths)
-        x = self._reorder(x.reshape(*self.batch, *sizes.values()), list(sizes), self.dst.parts)
-        return x.reshape(*self.batch, *self.dst.stored_shape(shape, self.c0))
-
-    def _reorder(self, x: AnyArray, old: list[str], new: list[str]) -> AnyArray:
-        lead = len(self.batch)
-        order = (*range(lead), *(lead + old.index(part) for part in new))
-        is_gathering = self.gathers_lanes and new == self.dst.parts and x.size > 0
-        if is_gathering and isinstance(x, jax.Array) and x.dtype == np.uint16:
-            in_pairs = functools.partial(_transposed_in_pairs, order=order)
-            return lax.platform_dependent(x, cpu=in_pairs, default=lambda x: x.transpose(order))
-        return x.transpose(order)
 
 
 def convert_format(
@@ -132,13 +73,142 @@ def convert_format(
         shape = as_shape(shape, "convert_format: shape", LAYOUTS[src].axes)
     groups = checked_groups("convert_format", groups, (src, dst), shape, c0)
     batch = batch_axes("convert_format", x.shape, src, shape, c0, groups)
-    return move(x, Conversion(LAYOUTS[src], LAYOUTS[dst], batch, shape, c0, groups))
+    conversion = Conversion(
+        src=LAYOUTS[src], dst=LAYOUTS[dst], batch=batch, shape=shape, c0=c0, groups=groups
+    )
+    return move(x, conversion)
+
+
+def move(x: Tensor, conversion: Conversion) -> jax.Array:
+    """Run a conversion, compiled and keeping every bit. A `Words64` gives a `Words64`."""
+    return cast(jax.Array, _execute(conversion, x))
+
+
+@jit_borrowing
+def _execute(conversion: Conversion, x: Tensor) -> Tensor:
+    # Pairs are moved as integers, which `move_bits` provides.
+    moves_pairs = conversion.can_move_pairs and x.dtype.itemsize == 2
+    if conversion.only_reorders and not moves_pairs:
+        # A bare transpose changes no bit, and XLA has tuned kernels for it.
+        return map_words(conversion, x)
+    return move_bits(conversion, x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversion:
+    """This is a checked conversion. Calling it converts a NumPy or a JAX array."""
+
+    src: Layout
+    dst: Layout
+    batch: Shape
+    """These axes come before the format's own."""
+    shape: Shape
+    """This is the logical shape, without the batch axes."""
+    c0: int
+    groups: int = 1
+    """A weight has this many groups. Only FRACTAL_Z_3D depends on them."""
+
+    @property
+    def only_reorders(self) -> bool:
+        """Return whether the conversion neither adds nor drops any zeros."""
+        src_is_padded = self.src.padded_shape(self.shape, self.c0) != self.shape
+        dst_is_padded = self.dst.padded_shape(self.shape, self.c0) != self.shape
+        return self.groups == 1 and not src_is_padded and not dst_is_padded
+
+    @property
+    def can_move_pairs(self) -> bool:
+        """Return whether planes are interleaved into blocks that have an even number of lanes."""
+        interleaves_planes = self.src.parts[-1] == "W" and self.dst.parts[-2:] == ["W", "C0"]
+        return interleaves_planes and self.c0 % 2 == 0
+
+    def __call__(self, x: ArrayKind) -> ArrayKind:
+        return cast(ArrayKind, self._convert(x))
+
+    def _convert(self, x: AnyArray) -> AnyArray:
+        """Go from the source's layout to logical order, and from there to the destination's."""
+        weight = GroupedWeight(self.shape, self.groups, self.c0)
+        cases = math.prod(self.batch)
+
+        if self._merges_groups(self.src):
+            dense = self._load(x, weight.dense_shape)
+            weights = weight.gather(dense.reshape(cases, -1))
+            logical = weights.reshape(*self.batch, *self.shape)
+        else:
+            logical = self._load(x, self.shape)
+
+        if self._merges_groups(self.dst):
+            dense = weight.spread(logical.reshape(cases, -1))
+            dense = dense.reshape(*self.batch, *weight.dense_shape)
+            return self._store(dense, weight.dense_shape)
+        return self._store(logical, self.shape)
+
+    def _merges_groups(self, layout: Layout) -> bool:
+        return self.groups > 1 and layout == LAYOUTS[DataFormat.FRACTAL_Z_3D]
+
+    def _load(self, x: AnyArray, shape: Shape) -> AnyArray:
+        """Read a tensor of a logical shape out of the source's layout, dropping its pad lanes."""
+        sizes = self.src.part_sizes(shape, self.c0)
+        stored_sizes = [sizes[part] for part in self.src.parts]
+        x = x.reshape(*self.batch, *stored_sizes)
+        x = self._transpose(x, old_parts=self.src.parts, new_parts=list(sizes))
+        x = x.reshape(*self.batch, *self.src.padded_shape(shape, self.c0))
+        return x[tuple(slice(size) for size in self.batch + shape)]
+
+    def _store(self, x: AnyArray, shape: Shape) -> AnyArray:
+        """Put a tensor of a logical shape into the destination's layout, with zero pad lanes."""
+        padded_shape = self.batch + self.dst.padded_shape(shape, self.c0)
+        widths = [(0, padded - size) for padded, size in zip(padded_shape, x.shape, strict=True)]
+        x = array_module(x).pad(x, widths)
+        sizes = self.dst.part_sizes(shape, self.c0)
+        x = x.reshape(*self.batch, *sizes.values())
+        x = self._transpose(x, old_parts=list(sizes), new_parts=self.dst.parts)
+        return x.reshape(*self.batch, *self.dst.stored_shape(shape, self.c0))
+
+    def _transpose(self, x: AnyArray, old_parts: list[str], new_parts: list[str]) -> AnyArray:
+        """Reorder the axes that follow the batch axes, which the lists name before and after."""
+        batch_rank = len(self.batch)
+        part_order = [batch_rank + old_parts.index(part) for part in new_parts]
+        order = (*range(batch_rank), *part_order)
+
+        makes_blocks = self.can_move_pairs and new_parts == self.dst.parts
+        is_jax_uint16 = isinstance(x, jax.Array) and x.dtype == np.uint16
+        if makes_blocks and is_jax_uint16 and x.size > 0:
+            in_pairs = functools.partial(_transpose_in_pairs, order=order)
+            return lax.platform_dependent(x, cpu=in_pairs, default=lambda x: x.transpose(order))
+        return x.transpose(order)
+
+
+def _transpose_in_pairs(x: jax.Array, order: tuple[int, ...]) -> jax.Array:
+    """Transpose uint16 data, moving each two neighbours of the result as one 32-bit word.
+
+    On a CPU that takes half the time.
+    """
+    lane_axis = order[-1]
+    outer_shape = x.shape[:lane_axis]
+    inner_shape = x.shape[lane_axis + 1 :]
+    pairs = x.reshape(*outer_shape, -1, 2, *inner_shape).astype(np.uint32)
+    even = lax.index_in_dim(pairs, 0, axis=lane_axis + 1, keepdims=False)
+    odd = lax.index_in_dim(pairs, 1, axis=lane_axis + 1, keepdims=False)
+    words = (even | (odd << 16)).transpose(order)
+    return lax.bitcast_convert_type(words, np.uint16).reshape(*words.shape[:-1], -1)
+
+
+def require_same_axes(api: str, src: DataFormat, dst: DataFormat) -> None:
+    """Refuse two formats whose logical axes differ, naming those that `src` converts to."""
+    if LAYOUTS[src].logical != LAYOUTS[dst].logical:
+        others = [other.name for other in formats_with_same_axes(src) if other != src]
+        raise AscendError(
+            f"{api}: {src.name} has the axes ({', '.join(LAYOUTS[src].axes)}) and {dst.name} has "
+            f"({', '.join(LAYOUTS[dst].axes)}); {src.name} converts to {listed(others, 'or')}."
+        )
 
 
 def checked_groups(
     api: str, groups: int, formats: Sequence[DataFormat], shape: Shape, c0: int
 ) -> int:
-    if (groups := as_int(groups, f"{api}: groups", 1, MAX_GROUPS)) == 1:
+    """Return `groups` as an int, if a weight of this logical shape can have so many."""
+    groups = as_int(groups, f"{api}: groups", low=1, high=MAX_GROUPS)
+    if groups == 1:
         return groups
     if DataFormat.FRACTAL_Z_3D not in formats:
         raise AscendError(f"{api}: groups={groups} is only for a weight in FRACTAL_Z_3D; drop it.")
@@ -149,36 +219,6 @@ def checked_groups(
     return groups
 
 
-def move(x: Tensor, conversion: Conversion) -> jax.Array:
-    """Or a `Words64`, if `x` is one."""
-    return cast(jax.Array, _move(conversion, x))
-
-
-@jit_borrowing
-def _move(conversion: Conversion, x: Tensor) -> Tensor:
-    # A bare transpose changes no bit, and XLA has tuned kernels for it.
-    is_bare = conversion.only_reorders and not (conversion.gathers_lanes and x.dtype.itemsize == 2)
-    return map_words(conversion, x) if is_bare else move_bits(conversion, x)
-
-
-def _transposed_in_pairs(x: jax.Array, order: tuple[int, ...]) -> jax.Array:
-    """For uint16. A CPU moves two neighbours of the result as one word in half the time."""
-    lanes = order[-1]
-    pairs = x.reshape(*x.shape[:lanes], -1, 2, *x.shape[lanes + 1 :]).astype(np.uint32)
-    even, odd = (lax.index_in_dim(pairs, index, lanes + 1, keepdims=False) for index in (0, 1))
-    words = (even | odd << 16).transpose(order)
-    return lax.bitcast_convert_type(words, np.uint16).reshape(*words.shape[:-1], -1)
-
-
-def require_same_axes(api: str, src: DataFormat, dst: DataFormat) -> None:
-    if LAYOUTS[src].logical != LAYOUTS[dst].logical:
-        kin = [f.name for f in LAYOUTS if LAYOUTS[f].logical == LAYOUTS[src].logical and f != src]
-        raise AscendError(
-            f"{api}: {src.name} has the axes ({', '.join(LAYOUTS[src].axes)}) and {dst.name} has "
-            f"({', '.join(LAYOUTS[dst].axes)}); {src.name} converts to {listed(kin, 'or')}."
-        )
-
-
 def logical_shape(api: str, array_shape: Shape, src: DataFormat) -> Shape:
     """Read the logical shape off an array in an unblocked format."""
     layout = LAYOUTS[src]
@@ -187,26 +227,28 @@ def logical_shape(api: str, array_shape: Shape, src: DataFormat) -> Shape:
             f"{api}: leaving {src.name} needs shape=({', '.join(layout.axes)}), because its "
             "padding hides the real sizes."
         )
-    if len(array_shape) < len(layout.parts):
+    rank = len(layout.parts)
+    if len(array_shape) < rank:
         raise AscendError(
-            f"{api}: {src.name} needs at least {len(layout.parts)} axes, but the input has shape "
-            f"{array_shape}."
+            f"{api}: {src.name} needs at least {rank} axes, but the input has shape {array_shape}."
         )
-    sizes = dict(zip(layout.parts, array_shape[-len(layout.parts) :], strict=True))
+    sizes = dict(zip(layout.parts, array_shape[-rank:], strict=True))
     return tuple(sizes[axis] for axis in layout.axes)
 
 
 def batch_axes(
     api: str, array_shape: Shape, src: DataFormat, shape: Shape, c0: int, groups: int = 1
 ) -> Shape:
-    """The axes in front of the stored shape, which the array must end with."""
-    stored, *unbatched = stored_shapes(src, shape, c0, groups)
+    """Return the sizes in front of the stored shape. Refuse an array that does not end with it."""
+    stored, *unbatched_shapes = stored_shapes(src, shape, c0, groups)
     if array_shape[-len(stored) :] == stored:
         return array_shape[: -len(stored)]
-    if array_shape in unbatched:
+    if array_shape in unbatched_shapes:
         return ()
-    other_c0 = LAYOUTS[src].is_blocked and array_shape[-1:] != (c0,)
-    raise AscendError(
+    message = (
         f"{api}: shape={shape} is stored in {src.name} as {stored}, but the input has shape "
-        f"{array_shape}." + (f" Its last axis is not C0={c0}." if other_c0 else "")
+        f"{array_shape}."
     )
+    if LAYOUTS[src].is_blocked and array_shape[-1:] != (c0,):
+        message += f" Its last axis is not C0={c0}."
+    raise AscendError(message)

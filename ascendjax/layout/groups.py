@@ -12,41 +12,60 @@ from ascendjax.core.args import Shape
 from ascendjax.core.arith import AnyArray, Size, array_module, ceil_div, is_static, maximum, minimum
 
 N0 = 16
-"""Rows of a fractal, whatever the dtype."""
+"""A fractal has this many rows, whatever the dtype."""
 MAX_GROUPS = 65535
 
 
 class Merging(NamedTuple, Generic[Size]):
-    """The vendor calls these enlarge, groupOpt, cinOpt and coutOpt."""
+    """This says how a layer's groups are merged."""
 
     together: Size
-    """The groups in one merged group. The last may have fewer."""
+    """One merged group holds this many groups (the vendor's enlarge). The last may hold fewer."""
     count: Size  # type: ignore[assignment]
+    """There are this many merged groups (groupOpt)."""
     inputs: Size
+    """A merged group has this many input channels (cinOpt)."""
     outputs: Size
+    """A merged group has this many output channels (coutOpt)."""
 
 
 def merge_groups(inputs: Size, outputs: Size, groups: Size, c0: int) -> Merging[Size]:
-    """As few together as fill whole blocks on both sides. The channels are the whole layer's.
+    """Merge the fewest groups whose input and output channels both fill whole blocks.
+
+    `inputs` and `outputs` count the channels of the whole layer.
 
     >>> merge_groups(32, 64, groups=4, c0=16)
     Merging(together=2, count=2, inputs=16, outputs=32)
     """
     if is_static(groups) and groups <= 1:
-        return Merging(cast(Size, 1), cast(Size, 1), inputs, outputs)
+        one = cast(Size, 1)
+        return Merging(together=one, count=one, inputs=inputs, outputs=outputs)
+    # A tiling that is being checked may hold zeros, which must not cause a division by zero.
     groups = maximum(groups, 1)
-    ci, co = maximum(inputs // groups, 1), maximum(outputs // groups, 1)
-    # Blocks are powers of two, so only a size's own power of two, `n & -n`, helps to fill one.
-    to_fill = maximum(c0 // minimum(ci & -ci, c0), N0 // minimum(co & -co, N0))
-    together = minimum(to_fill, groups)
-    return Merging(together, ceil_div(groups, together), together * ci, together * co)
+    group_inputs = maximum(inputs // groups, 1)
+    group_outputs = maximum(outputs // groups, 1)
+    needed = maximum(_groups_to_fill(group_inputs, c0), _groups_to_fill(group_outputs, N0))
+    together = minimum(needed, groups)
+    return Merging(
+        together=together,
+        count=ceil_div(groups, together),
+        inputs=together * group_inputs,
+        outputs=together * group_outputs,
+    )
+
+
+def _groups_to_fill(channels: Size, block: int) -> Size:
+    """Return how many groups of so many channels it takes to fill a whole number of blocks."""
+    # A block is a power of two, so only the largest power of two in `channels` helps to fill one.
+    power_of_two = channels & -channels
+    return block // minimum(power_of_two, block)
 
 
 class GroupedWeight(NamedTuple):
-    """Between a weight (Cout, Cin / groups, KD, KH, KW) and its dense form.
+    """This converts between a weight (Cout, Cin / groups, KD, KH, KW) and its dense form.
 
-    That is (coutOpt, cinOpt, groupOpt x KD, KH, KW): the merged groups, one after another along
-    the depth. FRACTAL_Z_3D stores it as it would any weight.
+    The dense form is (coutOpt, cinOpt, groupOpt x KD, KH, KW): the merged groups, one after another
+    along the depth. FRACTAL_Z_3D stores it as it would any weight.
     """
 
     shape: Shape
@@ -54,38 +73,69 @@ class GroupedWeight(NamedTuple):
     c0: int
 
     @property
+    def _group_outputs(self) -> int:
+        return self.shape[0] // self.groups
+
+    @property
+    def _group_inputs(self) -> int:
+        return self.shape[1]
+
+    @property
     def merging(self) -> Merging:
-        return merge_groups(self.shape[1] * self.groups, self.shape[0], self.groups, self.c0)
+        inputs = self._group_inputs * self.groups
+        return merge_groups(inputs, outputs=self.shape[0], groups=self.groups, c0=self.c0)
 
     @property
     def dense_shape(self) -> Shape:
-        merging, (depth, *plane) = self.merging, self.shape[2:]
-        return merging.outputs, merging.inputs, merging.count * depth, *plane
+        merging = self.merging
+        depth, height, width = self.shape[2:]
+        return merging.outputs, merging.inputs, merging.count * depth, height, width
 
     def dense_index(self, index: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-        """Where the elements at a weight's five indices go."""
-        output, channel, depth, *plane = index
-        merged, row = np.divmod(output, self.merging.outputs)
-        group = row // (self.shape[0] // self.groups)
-        return row, group * self.shape[1] + channel, merged * self.shape[2] + depth, *plane
+        """Turn five arrays of indices into the weight into indices into its dense form."""
+        output, channel, depth, height, width = index
+        merged_group, dense_output = np.divmod(output, self.merging.outputs)
+        group_in_merged = dense_output // self._group_outputs
+        dense_channel = group_in_merged * self._group_inputs + channel
+        dense_depth = merged_group * self.shape[2] + depth
+        return dense_output, dense_channel, dense_depth, height, width
 
     def spread(self, weights: AnyArray) -> AnyArray:
-        """The dense forms of a stack of weights."""
-        xp, (together, count, _, _) = array_module(weights), self.merging
-        co, ci = self.shape[0] // self.groups, self.shape[1]
-        by_group = weights.reshape(len(weights), self.groups, co, ci, -1)
+        """Return the dense form of each weight in a stack."""
+        xp = array_module(weights)
+        cases = len(weights)
+        together = self.merging.together
+        count = self.merging.count
+
+        # Groups of zeros fill up the last merged group.
+        by_group = weights.reshape(cases, self.groups, self._group_outputs, self._group_inputs, -1)
         missing = count * together - self.groups
         by_group = xp.pad(by_group, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])
-        rows = by_group.reshape(len(weights), count, together, co, 1, ci, -1)
-        is_own = np.eye(together, dtype=bool).reshape(1, 1, together, 1, together, 1, 1)
-        dense = xp.where(is_own, rows, xp.zeros((), weights.dtype))
-        return xp.moveaxis(dense, 1, 5).reshape(len(weights), *self.dense_shape)
+
+        # The axes are: case, merged group, output's group, output, input's group, input, tap.
+        rows = by_group.reshape(
+            cases, count, together, self._group_outputs, 1, self._group_inputs, -1
+        )
+        is_same_group = np.eye(together, dtype=bool).reshape(1, 1, together, 1, together, 1, 1)
+        dense = xp.where(is_same_group, rows, xp.zeros((), weights.dtype))
+
+        # The merged group goes in front of the taps, where it becomes part of the depth.
+        return xp.moveaxis(dense, 1, 5).reshape(cases, *self.dense_shape)
 
     def gather(self, dense: AnyArray) -> AnyArray:
-        """The inverse of `spread`, which ignores what lies between the groups."""
-        together, count, _, _ = self.merging
-        co, ci = self.shape[0] // self.groups, self.shape[1]
-        blocks = dense.reshape(len(dense), together, co, together, ci, count, -1)
-        blocks = blocks.transpose(0, 5, 1, 3, 2, 4, 6).reshape(len(dense), count, together**2, -1)
-        diagonal = blocks[:, :, :: together + 1].reshape(len(dense), count * together, -1)
-        return diagonal[:, : self.groups].reshape(len(dense), *self.shape)
+        """Undo `spread`. Whatever lies between the groups is ignored."""
+        cases = len(dense)
+        together = self.merging.together
+        count = self.merging.count
+
+        blocks = dense.reshape(
+            cases, together, self._group_outputs, together, self._group_inputs, count, -1
+        )
+        # The new axes are: case, merged group, output's group, input's group, output, input, tap.
+        blocks = blocks.transpose(0, 5, 1, 3, 2, 4, 6)
+
+        # In a flattened square, the diagonal is every (side + 1)th element.
+        squares = blocks.reshape(cases, count, together**2, -1)
+        diagonal = squares[:, :, :: together + 1]
+        by_group = diagonal.reshape(cases, count * together, -1)
+        return by_group[:, : self.groups].reshape(cases, *self.shape)

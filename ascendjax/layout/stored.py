@@ -6,35 +6,46 @@ import jax
 import numpy as np
 
 from ascendjax.core.args import Shape
-from ascendjax.core.arith import AnyArray, array_module
+from ascendjax.core.arith import AnyArray
 from ascendjax.core.bits import move_bits
 from ascendjax.core.words import TensorKind, map_words
 from ascendjax.layout.convert import Conversion
-from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0, stored_shapes
-from ascendjax.layout.transdata import padded_buffer_shape
+from ascendjax.layout.formats import (
+    LAYOUTS,
+    DataFormat,
+    default_c0,
+    formats_with_same_axes,
+    stored_shapes,
+)
+from ascendjax.layout.transdata import add_plane_tails, drop_plane_tails, padded_buffer_shape
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class StoredTensor:
+    """This describes how a tensor is stored. It holds none of the data."""
+
     data_format: DataFormat
     batch: Shape
+    """These axes come before the format's own."""
     logical: Shape
+    """This is the logical shape, without the batch axes."""
     dtype: np.dtype
     c0: int | None = None
+    """A block has this many lanes. None means as many as fill 32 bytes."""
     pads_hw: bool = False
-    """Whether NCDHW is TransData's buffer, with H*W padded."""
+    """If this is True, NCDHW means TransData's buffer, in which H*W is padded."""
     groups: int = 1
-    """Of a weight."""
+    """A weight has this many groups."""
 
     @property
     def lanes(self) -> int:
-        """C0, whether or not it was given."""
+        """Return C0, whether or not it was given."""
         return self.c0 or default_c0(self.dtype)
 
     @property
     def shapes(self) -> list[Shape]:
-        """The array's shape, then others that users give the same data."""
+        """Return the array's shape, and then others that users give the same data."""
         shapes = stored_shapes(self.data_format, self.logical, self.lanes, self.groups)
         if self.has_tail:
             shapes.insert(0, padded_buffer_shape(self.logical))
@@ -42,55 +53,67 @@ class StoredTensor:
 
     @property
     def shape(self) -> Shape:
+        """Return the array's shape, batch axes included."""
         return self.shapes[0]
 
     @property
     def has_tail(self) -> bool:
+        """Return whether each H*W plane is followed by padding, up to a multiple of 32 bytes."""
         return self.pads_hw and self.data_format is DataFormat.NCDHW
 
     @property
-    def kin(self) -> list[DataFormat]:
-        """The formats with the same logical axes; the first stores them in their own order."""
-        return [f for f in LAYOUTS if LAYOUTS[f].logical == LAYOUTS[self.data_format].logical]
+    def _logical_format(self) -> DataFormat:
+        """Return the format that stores the same axes in logical order: ND, NCHW or NCDHW."""
+        return formats_with_same_axes(self.data_format)[0]
 
     def load(self, stored: TensorKind) -> TensorKind:
-        """The logical tensor. NumPy data stays on the host."""
+        """Return the logical tensor that a stored array holds. NumPy data stays on the host."""
         if self.has_tail:
-            stored = map_words(lambda part: part.reshape(self.shape)[..., : self._plane], stored)
-        return self._convert(stored, self.data_format, self.kin[0])
+            stored = map_words(
+                lambda array: drop_plane_tails(array, self.batch, self.logical), stored
+            )
+        return self._convert(stored, self.data_format, self._logical_format)
 
     def store(self, logical: TensorKind) -> TensorKind:
-        """The inverse of `load`. Pad lanes, and any H*W tail, are zero."""
+        """Undo `load`. Pad lanes, and any H*W tail, are zero."""
         if self.has_tail:
-            return map_words(self._with_tail, logical)
-        return self._convert(logical, self.kin[0], self.data_format)
-
-    @property
-    def _plane(self) -> int:
-        return self.logical[-2] * self.logical[-1]
-
-    def _with_tail(self, logical: AnyArray) -> AnyArray:
-        planes = logical.reshape(*self.shape[:-1], self._plane)
-        widths = [(0, 0)] * (planes.ndim - 1) + [(0, self.shape[-1] - self._plane)]
-        return array_module(planes).pad(planes, widths)
+            return map_words(
+                lambda array: add_plane_tails(array, self.batch, self.logical), logical
+            )
+        return self._convert(logical, self._logical_format, self.data_format)
 
     def _convert(self, tensor: TensorKind, src: DataFormat, dst: DataFormat) -> TensorKind:
-        if src is dst is self.kin[0]:
-            return map_words(lambda part: part.reshape(self.batch + self.logical), tensor)
-        move = Conversion(
-            LAYOUTS[src], LAYOUTS[dst], self.batch, self.logical, self.lanes, self.groups
+        """Convert between this format and the logical one, in either direction."""
+        if src is dst:
+            return map_words(lambda array: array.reshape(self.batch + self.logical), tensor)
+        conversion = Conversion(
+            src=LAYOUTS[src],
+            dst=LAYOUTS[dst],
+            batch=self.batch,
+            shape=self.logical,
+            c0=self.lanes,
+            groups=self.groups,
         )
-        return map_words(
-            lambda a: move(a) if isinstance(a, np.ndarray) else move_bits(move, a), tensor
-        )
+
+        def convert(array: AnyArray) -> AnyArray:
+            if isinstance(array, np.ndarray):
+                # Only XLA changes the bits of floats that it moves.
+                return conversion(array)
+            return move_bits(conversion, array)
+
+        return map_words(convert, tensor)
 
     def describe_axes(self) -> str:
-        axes = zip(LAYOUTS[self.data_format].axes, self.logical, strict=True)
-        batch = f"batch={list(self.batch)} " if self.batch else ""
-        return batch + " ".join(f"{axis}={size}" for axis, size in axes)
+        """Name the size of every logical axis, as in "batch=[2] row=3 col=4"."""
+        words = []
+        if self.batch:
+            words.append(f"batch={list(self.batch)}")
+        for axis, size in zip(LAYOUTS[self.data_format].axes, self.logical, strict=True):
+            words.append(f"{axis}={size}")
+        return " ".join(words)
 
     def lookalikes(self) -> dict[str, "StoredTensor"]:
-        """Other ways to store the same tensor, each under the words for how it differs."""
+        """Return other ways to store the same tensor, each under the words for how it differs."""
         others = {}
         if self.data_format is DataFormat.NCDHW:
             cause = "H*W unpadded" if self.pads_hw else "H*W padded to 32 bytes, as by TransData"
@@ -98,8 +121,10 @@ class StoredTensor:
         if LAYOUTS[self.data_format].is_blocked:
             if self.groups > 1:
                 others["no groups"] = dataclasses.replace(self, groups=1)
-            others |= {f"C0={c0}": dataclasses.replace(self, c0=c0) for c0 in (4, 8, 16, 32)}
-        for other in self.kin:
-            plain = StoredTensor(other, self.batch, self.logical, self.dtype)
-            others[f"the format {other.name}"] = plain
+            for c0 in (4, 8, 16, 32):
+                others[f"C0={c0}"] = dataclasses.replace(self, c0=c0)
+        for other in formats_with_same_axes(self.data_format):
+            others[f"the format {other.name}"] = StoredTensor(
+                data_format=other, batch=self.batch, logical=self.logical, dtype=self.dtype
+            )
         return others
