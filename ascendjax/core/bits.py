@@ -60,7 +60,8 @@ def narrowed(x: ArrayKind, dtype: np.dtype) -> ArrayKind:
 
 def _narrowed_in_jax(values: jax.Array, dtype: np.dtype) -> jax.Array:
     if values.dtype == np.float64 and is_float(dtype) and dtype.itemsize < 4:
-        values = _float32_rounded_to_odd(values)
+        # `astype` drops a weak type, with which comparisons would be made in float32.
+        values = _float32_rounded_to_odd(values.astype(np.float64))
     # XLA may skip a rounding if the value is widened again, but not one whose bits are read.
     return from_bits(to_bits(values.astype(dtype)), dtype)
 

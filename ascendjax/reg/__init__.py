@@ -1,8 +1,8 @@
 """Register-level operations of the Atlas 350. The last axis is one 256-byte register."""
 
 from ascendjax.reg.masks import MaskPattern, create_mask, squeeze, update_mask
-from ascendjax.reg.memory import load_align, store_align
 from ascendjax.reg.packing import pack, unpack
+from ascendjax.reg.register import load_align, store_align
 
 __all__ = [
     "MaskPattern",

@@ -14,21 +14,25 @@ from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import require_dtype
-from ascendjax.core.words import ArrayLike, as_tensor
+from ascendjax.core.words import ArrayLike, as_tensor, described
 from ascendjax.reg.register import (
     REGISTER_BYTES,
     checked_mask,
-    lane_count,
     lane_flags,
-    register_lanes,
+    lanes_of_dtype,
+    lanes_of_register,
 )
-from ascendjax.vector.gathering import compacted
+from ascendjax.vector.gathering import compact
 
-_SQUEEZED = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "float16", "float32")
+_SQUEEZE_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "float16", "float32")
 
 
 class MaskPattern(IntEnum):
-    """VLn: the lowest n lanes. Mn: every nth. H, Q: the low half, quarter. ALLF: none."""
+    """A pattern says which lanes a new mask turns on.
+
+    VLn turns on the lowest n lanes, and Mn every nth. H turns on the low half, Q the low quarter,
+    and ALLF none.
+    """
 
     ALL = 0
     VL1 = 1
@@ -69,15 +73,26 @@ def create_mask(
     [0, 2, 4]
     """
     dtype = as_dtype(dtype, "create_mask: dtype")
-    lanes = lane_count("create_mask", dtype, pair, soc)
+    lanes = lanes_of_dtype("create_mask", dtype, pair, soc)
     name = as_enum(MaskPattern, pattern, "create_mask: pattern").name
-    lowest = {"H": lanes // 2, "Q": lanes // 4, "ALLF": 0}.get(name, lanes)
+
+    # The mask turns on every `step`th of the lowest `count` lanes.
+    count = lanes
+    step = 1
     if name.startswith("VL"):
-        lowest = int(name[2:])
-    if lowest > lanes:
+        count = int(name.removeprefix("VL"))
+    elif name.startswith("M"):
+        step = int(name.removeprefix("M"))
+    elif name == "H":
+        count = lanes // 2
+    elif name == "Q":
+        count = lanes // 4
+    elif name == "ALLF":
+        count = 0
+    if count > lanes:
         raise AscendError(f"create_mask: {name} is undefined for {lanes} {dtype} lanes; use ALL.")
-    every = int(name[1:]) if name.startswith("M") else 1
-    return _known(_lane_of_byte(lanes, every) < lowest)
+    lane = _lane_of_byte(lanes)
+    return _as_constant((lane < count) & (lane % step == 0))
 
 
 def update_mask(
@@ -98,15 +113,17 @@ def update_mask(
     >>> int(mask.sum()), left
     (64, 6)
     """
-    lanes = lane_count("update_mask", as_dtype(dtype, "update_mask: dtype"), pair, soc)
-    lane = _lane_of_byte(lanes, 1)
+    dtype = as_dtype(dtype, "update_mask: dtype")
+    lanes = lanes_of_dtype("update_mask", dtype, pair, soc)
+    lane = _lane_of_byte(lanes)
     if not isinstance(count, jax.Array):
-        count = as_int(count, "update_mask: count", 0, 2**32 - 1)
-        return _known(lane < min(count, lanes)), max(count - lanes, 0)
-    if count.ndim or count.dtype.kind not in "iu" or count.dtype.itemsize < 2:
-        raise AscendError(
-            f"update_mask: count is {count.dtype}{list(count.shape)}; give one uint32 or int32."
-        )
+        count = as_int(count, "update_mask: count", low=0, high=2**32 - 1)
+        covered = min(count, lanes)
+        return _as_constant(lane < covered), count - covered
+    # An 8-bit count could not hold the number of lanes.
+    is_wide_integer = count.dtype.kind in "iu" and count.dtype.itemsize >= 2
+    if count.ndim > 0 or not is_wide_integer:
+        raise AscendError(f"update_mask: count is {described(count)}; give one uint32 or int32.")
     taken = jnp.minimum(count, lanes)
     return taken.astype(jnp.int32) > lane, count - taken
 
@@ -127,23 +144,30 @@ def squeeze(src: ArrayLike, mask: ArrayLike, *, soc: SocLike = "350") -> jax.Arr
     """
     register = as_tensor(src, "squeeze: src")
     product = get_soc(soc).product
-    require_dtype("squeeze", product, register.dtype, lambda p: p.registers and _SQUEEZED)
-    lanes = register_lanes("squeeze", register)
+    require_dtype(
+        "squeeze", product, register.dtype, lambda line: _SQUEEZE_TYPES if line.registers else ()
+    )
+    lanes = lanes_of_register("squeeze", register)
     return _squeeze(register, checked_mask("squeeze", mask, lanes, register))
 
 
 @jax.jit
 def _squeeze(src: jax.Array, mask: jax.Array) -> jax.Array:
-    return move_bits(compacted, src, by=(lane_flags(mask, src.shape[-1]),))
+    keep = lane_flags(mask, src.shape[-1])
+    return move_bits(compact, src, by=(keep,))
 
 
-def _lane_of_byte(lanes: int, every: int) -> np.ndarray:
-    """For the first byte of every nth lane, that lane; for other bytes, one beyond any."""
-    lane, within = np.divmod(np.arange(REGISTER_BYTES, dtype=np.int32), REGISTER_BYTES // lanes)
-    return np.where((within == 0) & (lane % every == 0), lane, np.int32(REGISTER_BYTES))
+def _lane_of_byte(lanes: int) -> np.ndarray:
+    """Return, for each byte of a register, the number of the lane that starts there.
+
+    Every other byte gets a number beyond the last lane, so that `lane < count` leaves it off.
+    """
+    lane = np.full(REGISTER_BYTES, REGISTER_BYTES, np.int32)
+    lane[:: REGISTER_BYTES // lanes] = np.arange(lanes)
+    return lane
 
 
-def _known(mask: np.ndarray) -> jax.Array:
-    """Not traced even inside a caller's jit, so that a store can check the lanes that it writes."""
+def _as_constant(mask: np.ndarray) -> jax.Array:
+    """Return a JAX array that a caller's jit does not trace, so a store can check its lanes."""
     with jax.ensure_compile_time_eval():
         return jnp.asarray(mask)

@@ -13,12 +13,13 @@ from ascendjax.core.args import as_enum
 from ascendjax.core.bits import to_bits
 from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, get_soc
+from ascendjax.core.dtypes import bit_width
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import require_dtype
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor
-from ascendjax.reg.register import REGISTER_BYTES, register_lanes
+from ascendjax.reg.register import REGISTER_BYTES, lanes_of_register
 
-_NARROW = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
+_UNPACK_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 
 
 class HighLowPart(IntEnum):
@@ -51,11 +52,12 @@ def pack(
 
 
 def plan_pack(src: Tensor, part: HighLowPart | str | int, soc: SocLike) -> HighLowPart:
-    """All of `pack`'s checks, which need only the shape and type of `src`."""
-    require_dtype("pack", get_soc(soc).product, src.dtype, lambda p: p.pack)
+    """Check the arguments of `pack`, and return the part. Of `src`, no values are read."""
+    require_dtype("pack", get_soc(soc).product, src.dtype, lambda line: line.pack)
     part = as_enum(HighLowPart, part, "pack: part")
-    lanes = register_lanes("pack", src)
-    if lanes * src.dtype.itemsize > REGISTER_BYTES and part is HighLowPart.HIGHEST:
+    lanes = lanes_of_register("pack", src)
+    is_pair = lanes * src.dtype.itemsize > REGISTER_BYTES
+    if is_pair and part is HighLowPart.HIGHEST:
         raise AscendError(
             f"pack: {lanes} {src.dtype} lanes are a register pair, which takes only "
             f"part=LOWEST; for HIGHEST, give {lanes // 2} lanes."
@@ -68,7 +70,9 @@ def _pack(part: HighLowPart, src: Tensor) -> jax.Array:
     if isinstance(src, Words64):
         low = src.low
     else:
-        low = lax.bitcast_convert_type(src, f"uint{4 * src.dtype.itemsize}")[..., 0]
+        # A bitcast to half the width adds an axis of two, with the low half first.
+        half_bits = bit_width(src.dtype) // 2
+        low = lax.bitcast_convert_type(src, f"uint{half_bits}")[..., 0]
     spare = REGISTER_BYTES // low.dtype.itemsize - low.shape[-1]
     zeros = (0, spare) if part is HighLowPart.LOWEST else (spare, 0)
     return jnp.pad(low, [(0, 0)] * (low.ndim - 1) + [zeros])
@@ -96,11 +100,17 @@ def unpack(
     >>> wide.dtype.name, wide.shape, int(wide[0])
     ('int16', (128,), -128)
     """
-    src, part = as_tensor(src, "unpack: src"), as_enum(HighLowPart, part, "unpack: part")
-    require_dtype("unpack", get_soc(soc).product, src.dtype, lambda p: p.registers and _NARROW)
-    lanes = register_lanes("unpack", src)
+    src = as_tensor(src, "unpack: src")
+    part = as_enum(HighLowPart, part, "unpack: part")
+    product = get_soc(soc).product
+    require_dtype(
+        "unpack", product, src.dtype, lambda line: _UNPACK_TYPES if line.registers else ()
+    )
+    lanes = lanes_of_register("unpack", src)
     if not pair:
-        return _unpack(src, part * lanes // 2, lanes // 2)
+        half = lanes // 2
+        start = half if part is HighLowPart.HIGHEST else 0
+        return _unpack(src, start, half)
     if src.dtype.itemsize != 4 or part is HighLowPart.HIGHEST:
         raise AscendError(
             f"unpack: a register pair takes 32-bit lanes and LOWEST, not {src.dtype} and "
@@ -109,10 +119,15 @@ def unpack(
     return _unpack(src, 0, lanes)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _unpack(src: jax.Array, start: int, lanes: int) -> jax.Array | Words64:
-    half, doubled = src[..., start : start + lanes], f"{src.dtype.kind}{2 * src.dtype.itemsize}"
+@functools.partial(jax.jit, static_argnames=("start", "count"))
+def _unpack(src: jax.Array, start: int, count: int) -> jax.Array | Words64:
+    """Widen `count` lanes, from `start` on, to twice their width."""
+    narrow = src[..., start : start + count]
+    is_signed = src.dtype.kind == "i"
+    family = "int" if is_signed else "uint"
+    wide_dtype = f"{family}{2 * bit_width(src.dtype)}"
     if src.dtype.itemsize < 4:
-        return half.astype(doubled)
-    high = half >> 31 if src.dtype.kind == "i" else jnp.zeros_like(half)
-    return Words64.from_halves(to_bits(half), to_bits(high), doubled)
+        return narrow.astype(wide_dtype)
+    # Shifting a signed word right by 31 fills it with its sign bit.
+    high = narrow >> 31 if is_signed else jnp.zeros_like(narrow)
+    return Words64.from_halves(to_bits(narrow), to_bits(high), wide_dtype)

@@ -14,6 +14,7 @@ REPEAT_BYTES = BLOCKS_PER_REPEAT * BLOCK_BYTES
 MAX_REPEATS = 255
 
 Mask: TypeAlias = int | Sequence[int] | np.ndarray
+"""A mask is a number of lanes, or two or four uint64 words with one bit for each lane."""
 
 
 def lanes_per_repeat(dtype: np.dtype) -> int:
@@ -21,30 +22,40 @@ def lanes_per_repeat(dtype: np.dtype) -> int:
 
 
 def enabled_lanes(api: str, mask: Mask | None, dtype: np.dtype) -> np.ndarray:
-    """The lanes of one repeat that a contiguous or a bitwise mask turns on."""
+    """Return a boolean for each lane of one repeat, which says whether the mask turns it on."""
     lanes = lanes_per_repeat(dtype)
     if mask is None:
         return np.ones(lanes, bool)
-    if not isinstance(mask, Sequence) and np.ndim(mask) == 0:
-        return np.arange(lanes) < min(as_int(mask, f"{api}: mask", low=0), lanes)
+    is_a_number = not isinstance(mask, Sequence) and np.ndim(mask) == 0
+    if is_a_number:
+        count = as_int(mask, f"{api}: mask", low=0)
+        return np.arange(lanes) < min(count, lanes)
+
     words = as_ints(mask, f"{api}: mask")
     if len(words) not in (2, 4) or not all(0 <= word < 2**64 for word in words):
         raise AscendError(f"{api}: a bitwise mask is two or four uint64 words, not {list(words)}.")
-    bits = np.unpackbits(np.array(words, "<u8").view(np.uint8), bitorder="little").astype(bool)
+    # Four words have a bit for every lane of any type.
+    all_words = np.zeros(4, "<u8")
+    all_words[: len(words)] = np.array(words, np.uint64)
+    bits = np.unpackbits(all_words.view(np.uint8), bitorder="little").astype(bool)
     if bits[lanes:].any():
         stray = lanes + int(bits[lanes:].argmax())
         raise AscendError(
             f"{api}: mask turns on lane {stray}, but a repeat has {lanes} {dtype} lanes; "
             f"mask[{stray // 64}] must be 0 (mask[0] is the low word)."
         )
-    return np.pad(bits, (0, max(lanes - bits.size, 0)))[:lanes]
+    return bits[:lanes]
 
 
 def strided_elements(
-    dtype: np.dtype, lanes: int, repeats: int, block_stride: int, repeat_stride: int
+    dtype: np.dtype, *, lanes: int, repeats: int, block_stride: int, repeat_stride: int
 ) -> np.ndarray:
-    """The element behind every lane of every repeat, as a (repeats, lanes) array."""
+    """Return the index of the element behind every lane, as a (repeats, lanes) array.
+
+    Both strides count 32-byte blocks.
+    """
     per_block = BLOCK_BYTES // dtype.itemsize
-    block, within = np.divmod(np.arange(lanes), per_block)
-    blocks = np.arange(repeats)[:, None] * repeat_stride + block * block_stride
-    return blocks * per_block + within
+    block_in_repeat, lane_in_block = np.divmod(np.arange(lanes), per_block)
+    repeat = np.arange(repeats)[:, None]
+    block = repeat * repeat_stride + block_in_repeat * block_stride
+    return block * per_block + lane_in_block

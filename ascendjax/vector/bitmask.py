@@ -8,13 +8,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, UInt8
 
-from ascendjax.core.args import as_int
-from ascendjax.core.arith import AnyArray, array_module, ceil_div, round_up
+from ascendjax.core.args import Shape, as_int
+from ascendjax.core.arith import AnyArray, array_module, ceil_div, pad_last_axis
 from ascendjax.core.bits import to_bits
+from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import ArrayLike, Tensor, Words64, as_tensor
+from ascendjax.core.words import ArrayLike, Tensor, Words64, as_tensor, described
 
 _TPU_ROW = 128
+"""A TPU works on rows of this many values."""
 
 
 def pack_bits(bools: ArrayLike) -> jax.Array:
@@ -32,7 +34,7 @@ def pack_bits(bools: ArrayLike) -> jax.Array:
     lanes = as_tensor(bools, "pack_bits: bools")
     if lanes.dtype != np.bool_ or lanes.ndim == 0:
         raise AscendError(
-            f"pack_bits: bools is {lanes.dtype}{list(lanes.shape)}; give a boolean array with at "
+            f"pack_bits: bools is {described(lanes)}; give a boolean array with at "
             "least one axis, such as `x != 0`."
         )
     return pack_lanes(lanes)
@@ -54,83 +56,97 @@ def unpack_bits(bitmask: ArrayLike, count: int | None = None) -> jax.Array:
     words = as_tensor(bitmask, "unpack_bits: bitmask")
     if words.dtype.name not in ("uint8", "int8") or words.ndim == 0:
         raise AscendError(
-            f"unpack_bits: bitmask is {words.dtype}{list(words.shape)}; give a uint8 or int8 array "
+            f"unpack_bits: bitmask is {described(words)}; give a uint8 or int8 array "
             "with at least one axis."
         )
+    lanes = unpack_lanes(words)
     if count is None:
-        return unpack_lanes(words)
-    return unpack_lanes(words)[..., : as_int(count, "unpack_bits: count", 0, 8 * words.shape[-1])]
+        return lanes
+    count = as_int(count, "unpack_bits: count", low=0, high=lanes.shape[-1])
+    return lanes[..., :count]
 
 
 @jax.jit
 def pack_lanes(lanes: Bool[Array, "*batch lanes"]) -> UInt8[Array, "*batch bytes"]:
-    return lax.platform_dependent(lanes, tpu=packed_by_product, default=_packed_by_shifts)
-
-
-def _in_rows(lanes: Array, width: int) -> Array:
-    """The last axis as rows of that width, filled up with zeros."""
-    *batch, count = lanes.shape
-    filled = jnp.pad(lanes, [(0, 0)] * len(batch) + [(0, -count % width)])
-    return filled.reshape(*batch, ceil_div(count, width), width)
-
-
-def _bytes_for(lanes: Array, rows: Array) -> Array:
-    *batch, count = lanes.shape
-    return rows.reshape(*batch, rows.shape[-2] * rows.shape[-1])[..., : ceil_div(count, 8)]
-
-
-def _packed_by_shifts(lanes: Array) -> Array:
-    # Gathering 32 bits at a time vectorises far better on a CPU than gathering 8.
-    bits = _in_rows(lanes, 32).astype(jnp.uint32)
-    bits <<= lax.broadcasted_iota(jnp.uint32, bits.shape, bits.ndim - 1)
-    words = lax.reduce(bits, np.uint32(0), lax.bitwise_or, (bits.ndim - 1,))
-    return _bytes_for(lanes, lax.bitcast_convert_type(words, jnp.uint8))
-
-
-def packed_by_product(lanes: Array) -> Array:
-    """A TPU works on rows of 128 values, and is slow across them, except in a matrix product.
-
-    Each byte is a sum of eight powers of two, which bfloat16 operands give exactly.
-    """
-    width = min(max(round_up(lanes.shape[-1], 8), 8), 8 * _TPU_ROW)
-    byte, bit = np.divmod(np.arange(width), 8)
-    powers = np.zeros((width, width // 8), jnp.bfloat16)
-    powers[np.arange(width), byte] = 2**bit
-    rows = _in_rows(lanes, width).astype(jnp.bfloat16)
-    sums = jnp.matmul(rows, powers, preferred_element_type=jnp.float32)
-    return _bytes_for(lanes, sums.astype(jnp.uint8))
-
-
-def bits_of(words: Tensor) -> AnyArray:
-    """`unpack_lanes`, which for NumPy data stays on the host."""
-    if array_module(*jax.tree.leaves(words)) is not np:
-        return unpack_lanes(words)
-    octets = np.ascontiguousarray(words).view(np.uint8)
-    return np.unpackbits(octets, axis=-1, bitorder="little").view(bool)
+    """Pack booleans into bytes, in the way that is quickest on the backend."""
+    return lax.platform_dependent(lanes, tpu=pack_by_matmul, default=_pack_by_shifts)
 
 
 @jax.jit
 def unpack_lanes(words: Array | Words64) -> Bool[Array, "*batch lanes"]:
-    """The bits of integers of any width, as one little-endian stream along the last axis."""
+    """Return the bits of integers of any width, as one little-endian stream on the last axis."""
     if isinstance(words, Words64):
-        halves = jnp.stack([words.low, words.high], axis=-1)
-        words = halves.reshape(*words.shape[:-1], 2 * words.shape[-1])
-    return lax.platform_dependent(to_bits(words), tpu=unpacked_by_product, default=_unpacked)
+        words = _join_rows(jnp.stack([words.low, words.high], axis=-1))
+    return lax.platform_dependent(to_bits(words), tpu=unpack_by_matmul, default=_unpack_by_shifts)
 
 
-def _unpacked(unsigned: Array) -> Array:
+def unpack_tensor(words: Tensor) -> AnyArray:
+    """Do as `unpack_lanes` does, but keep NumPy data on the host."""
+    if array_module(*jax.tree.leaves(words)) is not np:
+        return unpack_lanes(words)
+    as_bytes = np.ascontiguousarray(words).view(np.uint8)
+    return np.unpackbits(as_bytes, axis=-1, bitorder="little").view(bool)
+
+
+def _pack_by_shifts(lanes: Array) -> Array:
+    """Pack booleans by shifting each to its place in a word."""
+    # Gathering 32 bits at a time vectorises far better on a CPU than gathering 8.
+    bits = _split_into_rows(lanes, 32).astype(jnp.uint32)
+    bits <<= _index_in_row(bits.shape, jnp.uint32)
+    words = lax.reduce(bits, np.uint32(0), lax.bitwise_or, (bits.ndim - 1,))
+    packed = _join_rows(lax.bitcast_convert_type(words, jnp.uint8))
+    return packed[..., : ceil_div(lanes.shape[-1], 8)]
+
+
+def _unpack_by_shifts(unsigned: Array) -> Array:
+    """Unpack unsigned integers by shifting each once for every one of its bits."""
     shape = (*unsigned.shape, 8 * unsigned.dtype.itemsize)
-    bits = unsigned[..., None] >> lax.broadcasted_iota(unsigned.dtype, shape, unsigned.ndim)
-    return (bits & 1 == 1).reshape(*shape[:-2], shape[-2] * shape[-1])
+    shifted = unsigned[..., None] >> _index_in_row(shape, unsigned.dtype)
+    return _join_rows((shifted & 1) == 1)
 
 
-def unpacked_by_product(unsigned: Array) -> Array:
-    """For a TPU: a product repeats each byte for its eight lanes, which then pick their bits."""
-    (*batch, count), size = unsigned.shape, unsigned.dtype.itemsize
-    octets = lax.bitcast_convert_type(unsigned, jnp.uint8).reshape(*batch, count * size)
-    width = min(max(count * size, 1), _TPU_ROW)
-    repeat = np.eye(width, dtype=jnp.bfloat16).repeat(8, axis=1)
-    rows = _in_rows(octets, width).astype(jnp.bfloat16)
-    repeated = jnp.matmul(rows, repeat, preferred_element_type=jnp.float32).astype(jnp.int32)
-    bits = repeated >> (lax.broadcasted_iota(jnp.int32, repeated.shape, repeated.ndim - 1) & 7)
-    return (bits & 1 == 1).reshape(*batch, rows.shape[-2] * 8 * width)[..., : 8 * count * size]
+def pack_by_matmul(lanes: Array) -> Array:
+    """Pack booleans on a TPU, which combines the values of a row quickly only in a matrix product.
+
+    Each byte is a sum of eight powers of two, which bfloat16 operands give exactly.
+    """
+    byte_count = ceil_div(lanes.shape[-1], 8)
+    bytes_per_row = min(max(byte_count, 1), _TPU_ROW)
+    lane = np.arange(8 * bytes_per_row)
+    powers = np.zeros((lane.size, bytes_per_row), jnp.bfloat16)
+    powers[lane, lane // 8] = 2 ** (lane % 8)
+    rows = _split_into_rows(lanes, lane.size).astype(jnp.bfloat16)
+    sums = jnp.matmul(rows, powers, preferred_element_type=jnp.float32)
+    return _join_rows(sums.astype(jnp.uint8))[..., :byte_count]
+
+
+def unpack_by_matmul(unsigned: Array) -> Array:
+    """Unpack on a TPU. A product copies each byte to its eight lanes, and each picks its bit."""
+    byte_count = unsigned.shape[-1] * unsigned.dtype.itemsize
+    as_bytes = lax.bitcast_convert_type(unsigned, jnp.uint8)
+    as_bytes = as_bytes.reshape(*unsigned.shape[:-1], byte_count)
+    bytes_per_row = min(max(byte_count, 1), _TPU_ROW)
+    eight_copies = np.eye(bytes_per_row, dtype=jnp.bfloat16).repeat(8, axis=1)
+    rows = _split_into_rows(as_bytes, bytes_per_row).astype(jnp.bfloat16)
+    copies = jnp.matmul(rows, eight_copies, preferred_element_type=jnp.float32).astype(jnp.int32)
+    bit_in_byte = _index_in_row(copies.shape, jnp.int32) & 7
+    shifted = copies >> bit_in_byte
+    return _join_rows((shifted & 1) == 1)[..., : 8 * byte_count]
+
+
+def _split_into_rows(array: Array, width: int) -> Array:
+    """Split the last axis into rows of `width` values. Zeros fill up the last row."""
+    row_count = ceil_div(array.shape[-1], width)
+    padded = pad_last_axis(array, row_count * width)
+    return padded.reshape(*array.shape[:-1], row_count, width)
+
+
+def _join_rows(rows: Array) -> Array:
+    """Merge the last two axes. A size of -1 would fail on an empty batch."""
+    *batch, row_count, width = rows.shape
+    return rows.reshape(*batch, row_count * width)
+
+
+def _index_in_row(shape: Shape, dtype: DTypeLike) -> Array:
+    """Return an array in which each element is its own index along the last axis."""
+    return lax.broadcasted_iota(dtype, shape, len(shape) - 1)

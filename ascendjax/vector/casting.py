@@ -13,19 +13,19 @@ import numpy as np
 from ascendjax.core.args import as_enum, as_flag
 from ascendjax.core.bits import move_bits, straight_through
 from ascendjax.core.borrowing import jit_borrowing
-from ascendjax.core.chips import SocLike, get_soc, require_ub
+from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine, Types
+from ascendjax.core.product_lines import ProductLine, products_with
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.vector.addressing import Mask
 from ascendjax.vector.lanes import Form, Lanes, plan_lanes
 from ascendjax.vector.operand import (
     OperandLike,
     as_operand,
-    buffer_sizes,
     common_batch,
     common_soc,
+    require_buffers_fit,
     with_dst,
 )
 from ascendjax.vector.params import UnaryRepeatParams
@@ -74,9 +74,17 @@ def cast(
     >>> cast(np.float16([-2.5, 2.5, 300]), "int8", "ROUND").tolist()
     [-3, 3, 127]
     """
-    form = Form(count, mask, repeat_time, repeat_params, dst, soc, strict)
-    step, lanes, buffers = plan_cast(x, dtype, round_mode, saturate, form)
-    return _execute(step, lanes, *buffers)
+    form = Form(
+        count=count,
+        mask=mask,
+        repeat_time=repeat_time,
+        repeat_params=repeat_params,
+        dst=dst,
+        soc=soc,
+        strict=strict,
+    )
+    call = plan_cast(x, dtype, round_mode, saturate, form)
+    return _execute(call.step, call.lanes, *call.buffers)
 
 
 def fake_cast(
@@ -88,7 +96,7 @@ def fake_cast(
     saturate: bool | None = None,
     soc: SocLike = "A2",
 ) -> jax.Array:
-    """The values of `cast`, in the float type of `x`, with a straight-through gradient.
+    """Give the values of `cast` in the float type of `x`, with a straight-through gradient.
 
     The gradient is 1 everywhere, also where values saturate, and never leaves the type of `x`.
 
@@ -107,26 +115,34 @@ def fake_cast(
     >>> [float(each) for each in jax.value_and_grad(quantise)(2.75)]
     [2.0, 1.0]
     """
-    x = as_tensor(np.float32(x) if type(x) is float else x, "fake_cast: x")
-    product, source, steps = get_soc(soc).product, x.dtype, []
-    if not is_float(source):
-        raise AscendError(f"fake_cast: x is {source}, and only floats have gradients; use cast.")
+    if type(x) is float:
+        # This is the type that a caller's jit would give it.
+        x = np.float32(x)
+    x = as_tensor(x, "fake_cast: x")
+    product = get_soc(soc).product
+    if not is_float(x.dtype):
+        raise AscendError(f"fake_cast: x is {x.dtype}, and only floats have gradients; use cast.")
+
+    steps = []
+    source = x.dtype
     if via is not None:
-        first, source = source, as_dtype(via, "fake_cast: via")
-        steps.append(_checked_step("fake_cast", first, source, None, None, product))
+        via = as_dtype(via, "fake_cast: via")
+        steps.append(_checked_step("fake_cast", product, source, via))
+        source = via
     dtype = as_dtype(dtype, "fake_cast: dtype")
-    steps.append(_checked_step("fake_cast", source, dtype, round_mode, saturate, product))
+    steps.append(_checked_step("fake_cast", product, source, dtype, round_mode, saturate))
     return _round_trip(tuple(steps), x)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CastStep:
-    """One conversion that the chip has."""
+    """A step is one conversion that the chip has. Calling it converts an array to `dtype`."""
 
     dtype: np.dtype
     mode: RoundMode
     saturate: bool
     zero_keeps_sign: bool
+    """If this is True, rounding to whole numbers turns a small negative value into -0."""
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if x.dtype == self.dtype:
@@ -135,78 +151,111 @@ class CastStep:
 
 
 class Casting(NamedTuple):
-    """A checked call."""
+    """This is a checked call of Cast."""
 
     step: CastStep
     lanes: Lanes
     buffers: tuple[Tensor, ...]
+    """These are the source, and then dst if there is one."""
 
 
 def plan_cast(
     x: OperandLike, dtype: DTypeLike, round_mode: ModeLike | None, saturate: bool | None, form: Form
 ) -> Casting:
-    operands = with_dst("cast", {"src": as_operand(x, "cast: x")}, form.dst)
-    chip, dtype = common_soc("cast", form.soc, *operands.values()), as_dtype(dtype, "cast: dtype")
-    step = _checked_step("cast", operands["src"].dtype, dtype, round_mode, saturate, chip.product)
-    lanes = plan_lanes("cast", operands, form, UnaryRepeatParams, dtype)
-    common_batch("cast", **operands)
+    """Check the arguments of `cast`."""
+    src = as_operand(x, "cast: x")
+    operands = with_dst("cast", {"src": src}, form.dst)
+    chip = common_soc("cast", form.soc, *operands.values())
+    dtype = as_dtype(dtype, "cast: dtype")
+    step = _checked_step("cast", chip.product, src.dtype, dtype, round_mode, saturate)
+    lanes = plan_lanes("cast", operands, form, UnaryRepeatParams, result_dtype=dtype)
+    common_batch("cast", operands)
     if form.strict:
-        require_ub("cast", chip, {"dst": lanes.count * dtype.itemsize} | buffer_sizes(operands))
-    return Casting(step, lanes, tuple(operand.buffer for operand in operands.values()))
-
-
-def _modes(product: ProductLine, source: str, target: str) -> Types:
-    return next((m for s, targets, m in product.casts if s == source and target in targets), ())
+        require_buffers_fit("cast", chip, operands, result_bytes=lanes.count * dtype.itemsize)
+    buffers = tuple(operand.buffer for operand in operands.values())
+    return Casting(step, lanes, buffers)
 
 
 def _checked_step(
     api: str,
+    product: ProductLine,
     source: np.dtype,
     target: np.dtype,
-    mode: ModeLike | None,
-    saturate: bool | None,
-    product: ProductLine,
+    mode: ModeLike | None = None,
+    saturate: bool | None = None,
 ) -> CastStep:
-    modes = _modes(product, source.name, target.name)
+    """Fill in the defaults of a conversion. Refuse a pair or a mode that the product lacks."""
+    modes = _round_modes(product, source.name, target.name)
     if not modes:
-        raise AscendError(f"{api}: {_why_not(source.name, target.name, product)}.")
+        raise AscendError(f"{api}: {_explain_missing_pair(product, source.name, target.name)}.")
+
     if mode is None:
         mode = "RINT" if "RINT" in modes else "NONE"
-    name = mode.upper().removeprefix("CAST_") if isinstance(mode, str) else mode
-    mode = as_enum(RoundMode, name, f"{api}: round_mode")
+    if isinstance(mode, str):
+        mode = mode.upper().removeprefix("CAST_")
+    mode = as_enum(RoundMode, mode, f"{api}: round_mode")
     if mode.name not in modes:
         raise AscendError(
             f"{api}: {source} to {target} on {product.name} takes {listed(modes, 'or')}, not "
             f"{mode.name}."
         )
-    saturate = not is_float(target) if saturate is None else as_flag(saturate, f"{api}: saturate")
-    return CastStep(target, mode, saturate and target != np.float32, product.whole_zero_keeps_sign)
+
+    if saturate is None:
+        saturate = not is_float(target)
+    saturate = as_flag(saturate, f"{api}: saturate")
+    return CastStep(
+        dtype=target,
+        mode=mode,
+        saturate=saturate and target != np.float32,
+        zero_keeps_sign=product.whole_zero_keeps_sign,
+    )
 
 
-def _why_not(source: str, target: str, product: ProductLine) -> str:
+def _round_modes(product: ProductLine, source: str, target: str) -> tuple[str, ...]:
+    """Return the modes that a pair of types takes. There are none if the product lacks the pair."""
+    for rule in product.casts:
+        if rule.source == source and target in rule.targets:
+            return rule.modes
+    return ()
+
+
+def _explain_missing_pair(product: ProductLine, source: str, target: str) -> str:
+    """Say that the product lacks a pair of types, and what the user can do instead."""
     if not product.casts:
-        known = listed(p.name for p in PRODUCT_LINES.values() if p.casts)
+        known = products_with(lambda line: line.casts)
         return f"the pairs of {product.name} are not modelled; those of {known} are"
-    reached = [name for s, targets, _ in product.casts if s == source for name in targets]
+
     reason = f"{source} to {target} is not among the modelled pairs of {product.name}"
-    if others := listed(p.name for p in PRODUCT_LINES.values() if _modes(p, source, target)):
+    others = products_with(lambda line: _round_modes(line, source, target))
+    if others:
         reason += f", but is on {others}"
-    if stops := [name for name in reached if name != source and _modes(product, name, target)]:
-        return f"{reason}; go via {listed(sorted(stops), 'or')}"
-    return f"{reason}; {source} goes to {listed(reached, 'or') or 'nothing'} there"
+
+    reachable: list[str] = []
+    for rule in product.casts:
+        if rule.source == source:
+            reachable.extend(rule.targets)
+    intermediates = [name for name in reachable if _round_modes(product, name, target)]
+    if intermediates:
+        return f"{reason}; go via {listed(sorted(intermediates), 'or')}"
+    return f"{reason}; {source} goes to {listed(reachable, 'or') or 'nothing'} there"
 
 
 @jit_borrowing
 def _execute(step: CastStep, lanes: Lanes, src: jax.Array, *dst: jax.Array) -> jax.Array:
     x = move_bits(lambda lanes, buffer: lanes.read("src", buffer), src, by=(lanes,))
-    values = straight_through(step, x) if is_float(x.dtype) and is_float(step.dtype) else step(x)
+    has_gradient = is_float(x.dtype) and is_float(step.dtype)
+    values = straight_through(step, x) if has_gradient else step(x)
     return move_bits(Lanes.write, values, *dst, by=(lanes,))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _round_trip(steps: tuple[CastStep, ...], x: jax.Array) -> jax.Array:
+    """Apply the steps in turn, and convert the result back to the type of `x`."""
+
     def there_and_back(values: jax.Array) -> jax.Array:
-        result = functools.reduce(lambda held, step: step(held), steps, values)
+        result = values
+        for step in steps:
+            result = step(result)
         return converted(result, values.dtype, RoundMode.RINT, saturate=False)
 
     return straight_through(there_and_back, x)

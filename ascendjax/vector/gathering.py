@@ -11,37 +11,44 @@ import jax.numpy as jnp
 import numpy as np
 
 from ascendjax.core.args import as_flag, as_int
-from ascendjax.core.arith import AnyArray, ceil_div
+from ascendjax.core.arith import AnyArray, ceil_div, counting
+from ascendjax.core.batches import is_traced
 from ascendjax.core.bits import move_bits
 from ascendjax.core.borrowing import jit_borrowing
-from ascendjax.core.chips import SocLike, require_ub
+from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import ProductLine, require_api, require_dtype
 from ascendjax.core.words import Tensor
 from ascendjax.vector.addressing import lanes_per_repeat, strided_elements
-from ascendjax.vector.bitmask import bits_of, unpack_lanes
-from ascendjax.vector.lanes import Lanes, broadcast_together, chosen, overwritten
+from ascendjax.vector.bitmask import unpack_lanes, unpack_tensor
+from ascendjax.vector.lanes import (
+    Lanes,
+    broadcast_together,
+    broadcast_where,
+    overwrite,
+    require_dst_dtype,
+)
 from ascendjax.vector.operand import (
     Operand,
     OperandLike,
     as_operand,
-    buffer_sizes,
     common_batch,
     common_soc,
     is_scalar,
+    require_buffers_fit,
     with_dst,
 )
 from ascendjax.vector.params import GatherMaskParams, as_params
 
 _API = "gather_mask"
-_MOST_LANES = 2**26
-_BUILT_IN = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
-"""(period, phase) of the lanes that each pattern keeps."""
+_MAX_LANES = 2**26
+_BUILT_IN_PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
+"""Each pair is (period, phase): the pattern keeps the lanes where `lane % period == phase`."""
 
 
 class Gathered(NamedTuple):
-    """What `gather_mask` gives.
+    """This is what `gather_mask` returns.
 
     Attributes:
         values: the kept elements, then zeros; or the whole buffer of `dst`.
@@ -86,20 +93,38 @@ def gather_mask(
     >>> values.tolist(), int(count)
     ([2.0, 4.0, 0.0, 0.0], 2)
     """
-    dst_offset, lanes, keep, buffers = plan_gather_mask(
-        src, pattern, reduce_mode, mask, params, dst, soc, strict
+    call = plan_gather_mask(
+        src,
+        pattern,
+        reduce_mode=reduce_mode,
+        mask=mask,
+        params=params,
+        dst=dst,
+        soc=soc,
+        strict=strict,
     )
-    return _execute(dst_offset, lanes, keep, *buffers)
+    return _execute(call.dst_offset, call.lanes, call.keep, *call.buffers)
 
 
 class Gathering(NamedTuple):
-    """A checked call."""
+    """This is a checked call of GatherMask."""
 
     dst_offset: int
     lanes: Lanes
     keep: AnyArray
-    """One boolean a lane."""
+    """This says for each lane whether the pattern keeps it."""
     buffers: tuple[Tensor, ...]
+    """These are the source, and then dst if there is one."""
+
+
+class _Coverage(NamedTuple):
+    """These are the lanes that a call covers, and the place of each in either kind of pattern."""
+
+    lanes: Lanes
+    lane_in_repeat: np.ndarray
+    """A built-in pattern starts again in every repeat, so it goes by this."""
+    pattern_bit: np.ndarray
+    """Each lane reads this bit of a user's pattern."""
 
 
 def plan_gather_mask(
@@ -112,127 +137,164 @@ def plan_gather_mask(
     soc: SocLike | None,
     strict: bool,
 ) -> Gathering:
-    sources = {"src": as_operand(src, f"{_API}: src")}
+    """Check the arguments of `gather_mask`, and find the lanes that it keeps."""
+    source = as_operand(src, f"{_API}: src")
+    sources = {"src": source}
     if not is_scalar(pattern):
         sources["pattern"] = as_operand(pattern, f"{_API}: pattern")
-    operands, source = with_dst(_API, sources, dst), sources["src"]
+    operands = with_dst(_API, sources, dst)
     chip = common_soc(_API, soc, *operands.values())
-    require_dtype(_API, chip.product, source.dtype, lambda p: p.gather_mask)
-    common_batch(_API, **operands)
-    covered = None
+    require_dtype(_API, chip.product, source.dtype, lambda line: line.gather_mask)
+    common_batch(_API, operands)
+
+    reduce_count = None
     if as_flag(reduce_mode, f"{_API}: reduce_mode"):
-        covered = as_int(mask, f"{_API}: mask", 1, _MOST_LANES)
-    lanes, lane, bit = _covered_lanes(source, covered, params, chip.product)
+        reduce_count = as_int(mask, f"{_API}: mask", low=1, high=_MAX_LANES)
+    if params is None:
+        coverage = _dense_coverage(source, reduce_count)
+    else:
+        params = as_params(GatherMaskParams, params, f"{_API}: params")
+        coverage = _strided_coverage(source, reduce_count, params, chip.product)
+    lanes = coverage.lanes
 
     if "pattern" in sources:
-        keep = _user_pattern(sources["pattern"], source.dtype, bit)
+        keep = _read_user_pattern(sources["pattern"], source.dtype, coverage.pattern_bit)
     else:
-        number = as_int(pattern, f"{_API}: pattern", 1, len(_BUILT_IN))
-        require_api(
-            f"{_API} with pattern={number}",
-            chip.product,
-            lambda p: p.gather_mask and number <= p.gather_patterns,
-        )
-        period, phase = _BUILT_IN[number]
-        keep = lane % period == phase
+        keep = _apply_built_in_pattern(pattern, chip.product, coverage.lane_in_repeat)
     if strict:
-        require_ub(
-            _API, chip, {"dst": lanes.count * source.dtype.itemsize} | buffer_sizes(operands)
-        )
-    if not (target := operands.get("dst")):
-        return Gathering(0, lanes, keep, (source.buffer,))
-    if target.dtype != source.dtype:
-        raise AscendError(f"{_API}: dst is {target.dtype}, but the result is {source.dtype}.")
-    is_known = not isinstance(keep, jax.core.Tracer)
-    most = np.asarray(keep).sum(axis=-1).max(initial=0) if is_known else lanes.count
-    target.require_room(f"{_API}: dst", "writes" if is_known else "may write", most)
-    return Gathering(target.offset, lanes, keep, (source.buffer, target.buffer))
+        require_buffers_fit(_API, chip, operands, result_bytes=lanes.count * source.dtype.itemsize)
+
+    if dst is None:
+        return Gathering(dst_offset=0, lanes=lanes, keep=keep, buffers=(source.buffer,))
+    target = operands["dst"]
+    require_dst_dtype(_API, target, source.dtype)
+    if is_traced(keep):
+        target.require_room(f"{_API}: dst", "may write", lanes.count)
+    else:
+        most_kept = np.asarray(keep).sum(axis=-1).max(initial=0)
+        target.require_room(f"{_API}: dst", "writes", most_kept)
+    buffers = (source.buffer, target.buffer)
+    return Gathering(dst_offset=target.offset, lanes=lanes, keep=keep, buffers=buffers)
 
 
-def _covered_lanes(
-    src: Operand,
-    covered: int | None,
-    params: GatherMaskParams | Sequence[int] | None,
-    product: ProductLine,
-) -> tuple[Lanes, np.ndarray, np.ndarray]:
-    """The lanes; and for each, its place in its repeat and its bit of a user pattern."""
-    if params is None:
-        count = src.size if covered is None else covered
-        src.require_room(f"{_API}: src", "reads", count)
-        lane = np.arange(count, dtype=np.int32)
-        return Lanes(count, (("src", src.offset),)), lane, lane
-    params = as_params(GatherMaskParams, params, f"{_API}: params")
-    width, repeats, total = lanes_per_repeat(src.dtype), params.repeatTimes, None
-    if covered is not None and product.gather_counts_in_total:
-        repeats, total = ceil_div(covered, width), covered
-    elif covered is not None:
-        width = covered
-    if repeats * width > _MOST_LANES:
-        raise AscendError(f"{_API}: the call covers {repeats * width} lanes; the limit is 2**26.")
-    strides = params.src0BlockStride, params.src0RepeatStride
-    elements = strided_elements(src.dtype, width, repeats, *strides).ravel()[:total]
+def _dense_coverage(src: Operand, reduce_count: int | None) -> _Coverage:
+    """Cover the first `reduce_count` elements, or else the whole source, in one repeat."""
+    count = src.size if reduce_count is None else reduce_count
+    src.require_room(f"{_API}: src", "reads", count)
+    lanes = Lanes(count, starts=(("src", src.offset),))
+    index = np.arange(count, dtype=np.int32)
+    return _Coverage(lanes, lane_in_repeat=index, pattern_bit=index)
+
+
+def _strided_coverage(
+    src: Operand, reduce_count: int | None, params: GatherMaskParams, product: ProductLine
+) -> _Coverage:
+    """Cover the repeats of `params`. `reduce_count` is the mask in reduce mode, and else None."""
+    width = lanes_per_repeat(src.dtype)
+    repeats = params.repeatTimes
+    if reduce_count is None:
+        count = repeats * width
+    elif product.gather_counts_in_total:
+        repeats = ceil_div(reduce_count, width)
+        count = reduce_count
+    else:
+        width = reduce_count
+        count = repeats * width
+    if count > _MAX_LANES:
+        raise AscendError(f"{_API}: the call covers {count} lanes; the limit is 2**26.")
+
+    by_repeat = strided_elements(
+        src.dtype,
+        lanes=width,
+        repeats=repeats,
+        block_stride=params.src0BlockStride,
+        repeat_stride=params.src0RepeatStride,
+    )
+    elements = by_repeat.ravel()[:count]
     src.require_room(f"{_API}: src", "reads", elements.max(initial=-1) + 1)
-    repeat, lane = np.divmod(np.arange(elements.size), width)
-    lanes = Lanes(elements.size, (), {"src": (elements + src.offset).astype(np.int32)})
-    return lanes, lane, repeat * params.src1RepeatStride * 8 * BLOCK_BYTES + lane
+    lanes = Lanes(count, elements={"src": (elements + src.offset).astype(np.int32)})
+
+    repeat, lane_in_repeat = np.divmod(np.arange(count), width)
+    pattern_stride_bits = params.src1RepeatStride * BLOCK_BYTES * 8
+    pattern_bit = repeat * pattern_stride_bits + lane_in_repeat
+    return _Coverage(lanes, lane_in_repeat=lane_in_repeat, pattern_bit=pattern_bit)
 
 
-def _user_pattern(pattern: Operand, dtype: np.dtype, bit: np.ndarray) -> AnyArray:
+def _apply_built_in_pattern(
+    pattern: object, product: ProductLine, lane_in_repeat: np.ndarray
+) -> np.ndarray:
+    """Return whether the pattern with this number keeps each lane."""
+    number = as_int(pattern, f"{_API}: pattern", low=1, high=len(_BUILT_IN_PATTERNS))
+    require_api(
+        f"{_API} with pattern={number}",
+        product,
+        lambda line: line.gather_mask and number <= line.gather_patterns,
+    )
+    period, phase = _BUILT_IN_PATTERNS[number]
+    return lane_in_repeat % period == phase
+
+
+def _read_user_pattern(pattern: Operand, dtype: np.dtype, pattern_bit: np.ndarray) -> AnyArray:
+    """Return whether a user's pattern keeps each lane of `dtype` data."""
     width = 8 * dtype.itemsize
     if pattern.dtype != f"uint{width}":
         raise AscendError(
             f"{_API}: pattern is {pattern.dtype}, but {dtype} data takes uint{width}; a bitmask "
             f"from compare becomes one with .view('uint{width}')."
         )
-    pattern.require_room(f"{_API}: pattern", "reads", int(bit.max(initial=-1)) // width + 1)
-    bit = bit + pattern.offset * width
+    last_bit = int(pattern_bit.max(initial=-1))
+    pattern.require_room(f"{_API}: pattern", "reads", last_bit // width + 1)
+    bit_in_buffer = pattern_bit + pattern.offset * width
     if isinstance(pattern.buffer, np.ndarray):
-        return bits_of(pattern.buffer).take(bit, axis=-1)
+        return unpack_tensor(pattern.buffer).take(bit_in_buffer, axis=-1)
     # A constant pattern stays known inside a caller's jit, so that dst can be checked against it.
     with jax.ensure_compile_time_eval():
-        return _bits_at(pattern.buffer, bit.astype(np.int32))
+        return _take_bits(pattern.buffer, bit_in_buffer.astype(np.int32))
 
 
 @jax.jit
-def _bits_at(words: jax.Array, bit: jax.Array) -> jax.Array:
-    return unpack_lanes(words).take(bit, axis=-1, mode="clip")
+def _take_bits(words: jax.Array, index: jax.Array) -> jax.Array:
+    return unpack_lanes(words).take(index, axis=-1, mode="clip")
 
 
-def compacted(keep: jax.Array, values: jax.Array) -> jax.Array:
-    """The kept lanes of the last axis at its front, then zeros."""
+def compact(keep: jax.Array, values: jax.Array) -> jax.Array:
+    """Move the kept lanes of the last axis to its front, and fill the rest with zeros."""
     keep, values = broadcast_together(keep, values)
-    size = keep.shape[-1]
-    if not keep.size:
+    if keep.size == 0:
         return values
-    lane = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), keep.shape)
+    size = keep.shape[-1]
+    lane = jnp.broadcast_to(counting(size), keep.shape)
     # For CUDA, jax 0.12 lowers `cumsum` with a 64-bit counter.
     kept_so_far = jax.lax.platform_dependent(
         keep.astype(jnp.int32),
         cuda=functools.partial(jax.lax.associative_scan, jnp.add, axis=-1),
         default=functools.partial(jnp.cumsum, axis=-1, dtype=jnp.int32),
     )
-    place = jnp.where(keep, kept_so_far - 1, size)
-    source = jnp.put_along_axis(
-        jnp.full_like(lane, size), place, lane, -1, inplace=False, mode="drop"
-    )
+    # The index `size` is out of range, so a write to it is dropped and a read from it gives zero.
+    destination = jnp.where(keep, kept_so_far - 1, size)
+    no_source = jnp.full_like(lane, size)
+    source = jnp.put_along_axis(no_source, destination, lane, axis=-1, inplace=False, mode="drop")
     return jnp.take_along_axis(values, source, axis=-1, mode="fill", fill_value=0)
 
 
 @jit_borrowing
 def _execute(dst_offset: int, lanes: Lanes, keep: jax.Array, *buffers: jax.Array) -> Gathered:
-    def move(
+    def gather(
         lanes: Lanes, keep: jax.Array, src: jax.Array, dst: jax.Array | None = None
     ) -> jax.Array:
-        values = compacted(keep, lanes.read("src", src))
+        values = compact(keep, lanes.read("src", src))
         if dst is None:
             return values
+        # Only the kept elements are written, so dst may have less room than there are lanes.
         old = dst[..., dst_offset : dst_offset + lanes.count]
-        count = keep.sum(-1, jnp.int32, keepdims=True)
-        is_new = jnp.less(*broadcast_together(jnp.arange(old.shape[-1], dtype=jnp.int32), count))
-        merged = chosen(is_new, values[..., : old.shape[-1]], old)
-        return overwritten(dst, merged, dst_offset)
+        room = old.shape[-1]
+        count = keep.sum(axis=-1, dtype=jnp.int32, keepdims=True)
+        position, count = broadcast_together(counting(room), count)
+        merged = broadcast_where(position < count, values[..., :room], old)
+        return overwrite(dst, merged, dst_offset)
 
     # Under a caller's jit it may be a constant, whose sums XLA would take most of a minute to fold.
     keep = jax.lax.optimization_barrier(keep)
-    values = move_bits(move, *buffers, by=(lanes, keep))
-    return Gathered(values, jnp.broadcast_to(keep.sum(-1, jnp.int32), values.shape[:-1]))
+    values = move_bits(gather, *buffers, by=(lanes, keep))
+    count = keep.sum(axis=-1, dtype=jnp.int32)
+    return Gathered(values, jnp.broadcast_to(count, values.shape[:-1]))

@@ -32,27 +32,28 @@ class LocalTensor(Operand):
     [7, 0, 0, 0, 0, 0, 0, 0]
     """
 
-    # Makes `array < tensor` call this class, not NumPy's elementwise comparison.
+    # This makes `array < tensor` call this class, not NumPy's elementwise comparison.
     __array_ufunc__ = None
 
     def __init__(self, buffer: OperandLike, soc: SocLike | None = None) -> None:
         inner = as_operand(buffer, "LocalTensor: buffer")
-        super().__init__(inner.buffer, inner.offset, inner.soc if soc is None else get_soc(soc))
+        chip = inner.soc if soc is None else get_soc(soc)
+        super().__init__(inner.buffer, inner.offset, chip)
 
     def __getitem__(self, offset: int) -> LocalTensor:
-        offset = as_int(offset, "LocalTensor: offset", 0, self.size)
-        if offset * self.dtype.itemsize % BLOCK_BYTES:
+        offset = as_int(offset, "LocalTensor: offset", low=0, high=self.size)
+        offset_bytes = offset * self.dtype.itemsize
+        if offset_bytes % BLOCK_BYTES:
             raise AscendError(
-                f"LocalTensor: offset={offset} {self.dtype} values is "
-                f"{offset * self.dtype.itemsize} bytes, which is not 32-byte aligned; use a "
-                f"multiple of {BLOCK_BYTES // self.dtype.itemsize}."
+                f"LocalTensor: offset={offset} {self.dtype} values is {offset_bytes} bytes, which "
+                f"is not 32-byte aligned; use a multiple of {BLOCK_BYTES // self.dtype.itemsize}."
             )
-        return self.tree_unflatten((self.offset + offset, self.soc), (self.buffer,))
+        return self._from_fields(self.buffer, self.offset + offset, self.soc)
 
     def _compare(self, other: OperandLike, mode: CmpMode) -> jax.Array:
         other = as_operand(other, "compare: src1")
         product = common_soc("compare", None, self, other).product
-        require_api("compare's operator form", product, lambda p: p.compare_has_operators)
+        require_api("compare's operator form", product, lambda line: line.compare_has_operators)
         return compare(self, other, mode)
 
     def __lt__(self, other: OperandLike) -> jax.Array:
@@ -78,6 +79,13 @@ class LocalTensor(Operand):
 
     @classmethod
     def tree_unflatten(cls, static: tuple[int, Soc | None], leaves: tuple[Tensor]) -> LocalTensor:
+        offset, soc = static
+        (buffer,) = leaves
+        return cls._from_fields(buffer, offset, soc)
+
+    @classmethod
+    def _from_fields(cls, buffer: Tensor, offset: int, soc: Soc | None) -> LocalTensor:
+        """Make a view without the constructor's checks, which JAX's placeholders would fail."""
         view = object.__new__(cls)
-        Operand.__init__(view, leaves[0], *static)
+        Operand.__init__(view, buffer, offset, soc)
         return view

@@ -1,13 +1,14 @@
 """An operand of a vector instruction: a buffer, and where in it the tensor starts."""
 
 import dataclasses
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import jax
 import numpy as np
 
 from ascendjax.core.args import Shape
-from ascendjax.core.chips import Soc, SocLike, get_soc
+from ascendjax.core.bits import narrowed, straight_through
+from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import is_float, is_numeric
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine, require_api
@@ -16,13 +17,14 @@ from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, to_nump
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Operand:
-    """The last axis of `buffer` from `offset` on. Leading axes are a batch."""
+    """An operand is the last axis of `buffer` from `offset` on. Leading axes are a batch."""
 
     buffer: Tensor
     offset: int
     soc: Soc | None
+    """Only a `LocalTensor` can name a chip."""
     is_scalar: bool = False
-    """Whether the buffer's one element stands for every lane."""
+    """If this is True, the buffer's one element stands for every lane."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -30,7 +32,7 @@ class Operand:
 
     @property
     def size(self) -> int:
-        """Elements from the offset to the end of the buffer."""
+        """Return the number of elements from the offset to the end of the buffer."""
         return self.buffer.shape[-1] - self.offset
 
     @property
@@ -38,6 +40,7 @@ class Operand:
         return self.buffer.shape[-1] * self.dtype.itemsize
 
     def require_room(self, what: str, verb: str, needed: int) -> None:
+        """Refuse a call that needs more elements than there are. `verb` is "reads" or "writes"."""
         if needed > self.size:
             start = f" from offset {self.offset}" if self.offset else ""
             raise AscendError(
@@ -47,20 +50,24 @@ class Operand:
 
 
 OperandLike: TypeAlias = TensorLike | Operand
-"""An array, or a `LocalTensor`."""
+"""Users give an operand as an array or a `LocalTensor`."""
 
 
 def as_operand(value: OperandLike, what: str) -> Operand:
+    """Return a tensor as an operand. A scalar is refused, under the name `what`."""
     if isinstance(value, Operand):
         return value
     buffer = as_tensor(value, what)
     if buffer.ndim == 0:
         raise AscendError(f"{what} is a scalar; give an array whose last axis is the tensor.")
-    return Operand(buffer, 0, None)
+    return Operand(buffer, offset=0, soc=None)
 
 
 def with_dst(api: str, sources: dict[str, Operand], dst: OperandLike | None) -> dict[str, Operand]:
-    return sources if dst is None else sources | {"dst": as_operand(dst, f"{api}: dst")}
+    """Return all of a call's operands by name: the sources, and then "dst" if it is given."""
+    if dst is None:
+        return sources
+    return sources | {"dst": as_operand(dst, f"{api}: dst")}
 
 
 def is_scalar(value: OperandLike) -> bool:
@@ -68,70 +75,112 @@ def is_scalar(value: OperandLike) -> bool:
 
 
 def as_sources(api: str, values: dict[str, OperandLike]) -> dict[str, Operand]:
-    """Operands in the order given. A scalar among them takes the type of the tensor."""
-    tensors = {k: as_operand(v, f"{api}: {k}") for k, v in values.items() if not is_scalar(v)}
+    """Return two sources as operands, in the order given. A scalar takes the tensor's type."""
+    tensors = {}
+    for name, value in values.items():
+        if not is_scalar(value):
+            tensors[name] = as_operand(value, f"{api}: {name}")
     if not tensors:
         raise AscendError(f"{api}: {listed(values)} are both scalars; one must be a tensor.")
     dtype = next(iter(tensors.values())).dtype
 
-    def scalar(name: str) -> Operand:
-        return Operand(_scalar(values[name], dtype, f"{api}: {name}"), 0, None, is_scalar=True)
+    sources = {}
+    for name, value in values.items():
+        if name in tensors:
+            sources[name] = tensors[name]
+        else:
+            buffer = _scalar_buffer(value, dtype, f"{api}: {name}")
+            sources[name] = Operand(buffer, offset=0, soc=None, is_scalar=True)
+    return sources
 
-    return {name: tensors[name] if name in tensors else scalar(name) for name in values}
 
-
-def _scalar(value: OperandLike, dtype: np.dtype, what: str) -> Tensor:
-    """One element of `dtype`, unless the value does not fit it."""
+def _scalar_buffer(value: OperandLike, dtype: np.dtype, what: str) -> Tensor:
+    """Return a scalar as a buffer of one `dtype` element. Refuse a value that does not fit."""
     if isinstance(value, jax.Array | Words64):
-        # A Python number becomes a weak array on its way through a caller's jit.
-        is_weak = getattr(value, "weak_type", False) and dtype.itemsize < 8
-        if value.dtype != dtype and is_weak and (is_float(dtype) or value.dtype.kind == "i"):
-            return cast(jax.Array, value).astype(dtype)[None]
-        if value.dtype != dtype:
-            raise AscendError(f"{what} is {value.dtype} and the tensor {dtype}; cast it.")
-        return value[None]
+        return _typed_scalar(value, dtype, what)[None]
     given = to_numpy(value)
-    if not is_numeric(given.dtype) or (given.dtype.kind == "c" and dtype.kind != "c"):
+    loses_imaginary_part = given.dtype.kind == "c" and dtype.kind != "c"
+    if not is_numeric(given.dtype) or loses_imaginary_part:
         raise AscendError(f"{what}={value!r} is not a {dtype} value.")
     with np.errstate(all="ignore"):
-        held = given.astype(dtype)
-        is_whole = dtype.kind in "iu"
-        fits = held.item() == given.item() if is_whole else np.isinf(held) == np.isinf(given)
+        converted = narrowed(given, dtype)
+        if dtype.kind in "iu":
+            fits = converted.item() == given.item()
+        else:
+            # A float may be rounded, but must not overflow.
+            fits = np.isinf(converted) == np.isinf(given)
     if not fits:
         raise AscendError(f"{what}={value!r} does not fit {dtype}, the type of the tensor.")
-    return as_tensor(held[None], what)
+    # A copy, because the result may be read after the caller has changed its own array.
+    return as_tensor(converted[None].copy(), what)
+
+
+def _typed_scalar(value: jax.Array | Words64, dtype: np.dtype, what: str) -> jax.Array | Words64:
+    """Return a scalar that may be traced. It must have the type `dtype`, or a weak type."""
+    if value.dtype == dtype:
+        return value
+    # A Python number becomes a weak array on its way through a caller's jit.
+    if isinstance(value, jax.Array) and value.weak_type and dtype.itemsize < 8:
+        if is_float(dtype) and value.dtype == np.float64:
+            # `astype` would round twice, by way of float32.
+            return straight_through(lambda number: narrowed(number, dtype), value)
+        if is_float(dtype) or value.dtype.kind == "i":
+            return value.astype(dtype)
+    raise AscendError(f"{what} is {value.dtype} and the tensor {dtype}; cast it.")
 
 
 def source_dtype(api: str, sources: dict[str, Operand], product: ProductLine) -> np.dtype:
-    """The type of two sources that the product takes in this order."""
-    (name, first), (other_name, other) = sources.items()
-    if first.dtype != other.dtype:
+    """Return the type that two sources share. Refuse an order that the product does not take."""
+    first_name, second_name = sources
+    first = sources[first_name]
+    second = sources[second_name]
+    if first.dtype != second.dtype:
         raise AscendError(
-            f"{api}: {name} is {first.dtype} and {other_name} is {other.dtype}; cast one to the "
-            "other."
+            f"{api}: {first_name} is {first.dtype} and {second_name} is {second.dtype}; cast one "
+            "to the other."
         )
     if first.is_scalar:
-        require_api(f"{api} with the scalar first", product, lambda p: p.scalar_may_come_first)
+        require_api(
+            f"{api} with the scalar first", product, lambda line: line.scalar_may_come_first
+        )
     return first.dtype
 
 
-def buffer_sizes(operands: dict[str, Operand]) -> dict[str, int]:
-    return {name: each.buffer_bytes for name, each in operands.items() if not each.is_scalar}
-
-
 def common_soc(api: str, soc: SocLike | None, *operands: Operand) -> Soc:
-    """The chip that the call or any of its operands names; A2 if none does."""
-    named = [get_soc(chip) for chip in (soc, *(op.soc for op in operands)) if chip is not None]
-    if len(set(named)) > 1:
-        names = listed(dict.fromkeys(chip.name for chip in named))
+    """Return the chip that the call or any of its operands names, or A2 if none does."""
+    mentions = [soc] + [operand.soc for operand in operands]
+    chips = [get_soc(mention) for mention in mentions if mention is not None]
+    if not chips:
+        return get_soc("A2")
+    if any(chip != chips[0] for chip in chips[1:]):
+        names = listed(dict.fromkeys(chip.name for chip in chips))
         raise AscendError(f"{api}: the call and its tensors name different chips: {names}.")
-    return named[0] if named else get_soc("A2")
+    return chips[0]
 
 
-def common_batch(api: str, **operands: Operand) -> Shape:
+def common_batch(api: str, operands: dict[str, Operand]) -> Shape:
+    """Return the shape to which the batch axes of the operands broadcast."""
     batches = {name: operand.buffer.shape[:-1] for name, operand in operands.items()}
     try:
         return jax.numpy.broadcast_shapes(*batches.values())
     except ValueError:
         shapes = listed(f"{name} {batch}" for name, batch in batches.items())
         raise AscendError(f"{api}: the batch axes do not broadcast: {shapes}.") from None
+
+
+def require_buffers_fit(
+    api: str,
+    soc: Soc,
+    operands: dict[str, Operand],
+    result_bytes: int,
+    scratch_bytes: int | None = None,
+) -> None:
+    """Refuse a call whose operands, result and scratch do not fit the Unified Buffer together."""
+    # A dst among the operands replaces this entry, because all of its buffer takes up room.
+    sizes = {"dst": result_bytes}
+    for name, operand in operands.items():
+        if not operand.is_scalar:
+            sizes[name] = operand.buffer_bytes
+    if scratch_bytes is not None:
+        sizes["scratch"] = scratch_bytes
+    require_ub(api, soc, sizes)

@@ -11,29 +11,34 @@ from ascendjax.core.errors import AscendError, listed
 
 @dataclasses.dataclass(frozen=True)
 class Params:
+    """This base checks that each field of a struct fits its integer type on the device."""
+
     _UINT16_FIELDS: ClassVar[tuple[str, ...]] = ()
-    """The rest are uint8."""
+    """These fields are uint16, and the others are uint8."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            most = 65535 if name in self._UINT16_FIELDS else 255
-            vars(self)[name] = as_int(value, f"{type(self).__name__}: {name}", 0, most)
+            largest = 65535 if name in self._UINT16_FIELDS else 255
+            number = as_int(value, f"{type(self).__name__}: {name}", low=0, high=largest)
+            # The record is frozen, and so refuses plain assignment.
+            object.__setattr__(self, name, number)
 
 
 Kind = TypeVar("Kind", bound=Params)
 
 
 def as_params(kind: type[Kind], params: object, what: str) -> Kind:
-    """The record, given as itself or as a kernel's braced list."""
+    """Return a struct of `kind` that is given as itself, or as the list of its values."""
     if isinstance(params, kind):
         return params
     names = [field.name for field in dataclasses.fields(kind)]
-    if isinstance(params, Params) or len(values := as_ints(params, what)) != len(names):
-        raise AscendError(
-            f"{what}={params} must be a {kind.__name__}, or its {len(names)} values: "
-            f"{listed(names)}."
-        )
-    return kind(*values)
+    if not isinstance(params, Params):
+        values = as_ints(params, what)
+        if len(values) == len(names):
+            return kind(*values)
+    raise AscendError(
+        f"{what}={params} must be a {kind.__name__}, or its {len(names)} values: {listed(names)}."
+    )
 
 
 @jax.tree_util.register_static
@@ -59,7 +64,7 @@ class BinaryRepeatParams(Params):
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class UnaryRepeatParams(Params):
-    """`BinaryRepeatParams` for one source.
+    """The strides of an instruction with one source, in 32-byte blocks from start to start.
 
     Args:
         dstBlkStride, srcBlkStride: between the blocks of one repeat.
@@ -80,10 +85,10 @@ class GatherMaskParams(Params):
     """GatherMask's repeats. Strides count 32-byte blocks.
 
     Args:
-        src0BlockStride: between the source's blocks in one repeat.
+        src0BlockStride: the stride between the source's blocks in one repeat.
         repeatTimes: the number of repeats.
-        src0RepeatStride: between the source's repeats.
-        src1RepeatStride: between those of a user's pattern.
+        src0RepeatStride: the stride between the source's repeats.
+        src1RepeatStride: the stride between the repeats of a user's pattern.
     """
 
     _UINT16_FIELDS = ("repeatTimes", "src0RepeatStride")

@@ -10,23 +10,24 @@ import jax
 import numpy as np
 
 from ascendjax.core.args import as_enum
-from ascendjax.core.arith import AnyArray, array_module, ceil_div
+from ascendjax.core.arith import AnyArray, array_module, ceil_div, pad_last_axis
 from ascendjax.core.bits import move_bits
 from ascendjax.core.borrowing import jit_borrowing
-from ascendjax.core.chips import SocLike, require_ub
+from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
-from ascendjax.core.product_lines import ProductLine, require_api, require_dtype
+from ascendjax.core.product_lines import ProductLine, Types, require_api, require_dtype
 from ascendjax.core.words import Tensor, Words64
 from ascendjax.vector.addressing import Mask, lanes_per_repeat
-from ascendjax.vector.bitmask import bits_of
-from ascendjax.vector.lanes import Form, Lanes, chosen, plan_lanes
+from ascendjax.vector.bitmask import unpack_tensor
+from ascendjax.vector.lanes import Form, Lanes, broadcast_where, plan_lanes
 from ascendjax.vector.operand import (
+    Operand,
     OperandLike,
     as_operand,
     as_sources,
-    buffer_sizes,
     common_batch,
     common_soc,
+    require_buffers_fit,
     source_dtype,
     with_dst,
 )
@@ -79,33 +80,45 @@ def select(
     >>> select(np.uint8([0b0101]), np.float32([1, 2, 3, 4]), 0).tolist()
     [1.0, 0.0, 3.0, 0.0]
     """
-    form = Form(count, mask, repeat_time, repeat_params, dst, soc, strict)
-    stream, lanes, buffers = plan_select(sel_mask, src0, src1, sel_mode, form)
-    return cast("jax.Array | Words64", _execute(stream, lanes, *buffers))
+    form = Form(
+        count=count,
+        mask=mask,
+        repeat_time=repeat_time,
+        repeat_params=repeat_params,
+        dst=dst,
+        soc=soc,
+        strict=strict,
+    )
+    call = plan_select(sel_mask, src0, src1, sel_mode, form)
+    return cast("jax.Array | Words64", _execute(call.stream, call.lanes, *call.buffers))
 
 
 class _BitStream(NamedTuple):
-    """The words of `sel_mask` that are read, and after how many lanes their bits start again."""
+    """This says which bit of `sel_mask` each lane reads."""
 
     start: int
+    """This is the index of the first word that is read."""
     stop: int
     period: int
+    """After this many lanes, the bits start again from the first."""
 
     def lane_by_lane(self, sel_mask: Tensor, count: int) -> AnyArray:
-        bits = bits_of(sel_mask[..., self.start : self.stop])[..., : self.period]
-        xp = array_module(bits)
-        # Lanes that the mask turns off need no bit.
-        bits = xp.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, self.period - bits.shape[-1])])
-        return xp.tile(bits, ceil_div(count, max(self.period, 1)))[..., :count]
+        """Return a boolean for each of `count` lanes, which is True where it takes `src0`."""
+        words = sel_mask[..., self.start : self.stop]
+        bits = unpack_tensor(words)[..., : self.period]
+        # The words may end early, because lanes that the mask turns off need no bit.
+        bits = pad_last_axis(bits, self.period)
+        periods = ceil_div(count, max(self.period, 1))
+        return array_module(bits).tile(bits, periods)[..., :count]
 
 
 class Selection(NamedTuple):
-    """A checked call."""
+    """This is a checked call of Select."""
 
     stream: _BitStream
     lanes: Lanes
     buffers: tuple[Tensor, ...]
-    """`sel_mask` first."""
+    """These are sel_mask, src0, src1, and then dst if there is one."""
 
 
 def plan_select(
@@ -115,65 +128,93 @@ def plan_select(
     sel_mode: SelMode | str | int | None,
     form: Form,
 ) -> Selection:
-    bits = as_operand(sel_mask, "select: sel_mask")
-    if bits.dtype.kind != "u":
+    """Check the arguments of `select`."""
+    bitmask = as_operand(sel_mask, "select: sel_mask")
+    if bitmask.dtype.kind != "u":
         raise AscendError(
-            f"select: sel_mask is {bits.dtype}; give unsigned integers, from compare or pack_bits."
+            f"select: sel_mask is {bitmask.dtype}; give unsigned integers, from compare or "
+            "pack_bits."
         )
     sources = as_sources("select", {"src0": src0, "src1": src1})
     operands = with_dst("select", sources, form.dst)
-    chip = common_soc("select", form.soc, bits, *operands.values())
-    dtype, is_strided = source_dtype("select", sources, chip.product), form.repeat_time is not None
-    require_dtype(
-        "select with repeat_time" if is_strided else "select",
-        chip.product,
-        dtype,
-        lambda p: p.select + (() if is_strided else p.select_unstrided_only),
-    )
-    mode = _checked_mode(sel_mode, any(s.is_scalar for s in sources.values()), chip.product)
-    lanes = plan_lanes("select", operands, form, BinaryRepeatParams, dtype)
-    common_batch("select", sel_mask=bits, **operands)
+    all_operands = {"sel_mask": bitmask} | operands
+    chip = common_soc("select", form.soc, *all_operands.values())
+    dtype = source_dtype("select", sources, chip.product)
+    _check_dtype(dtype, chip.product, form.is_strided)
+    has_scalar = any(source.is_scalar for source in sources.values())
+    mode = _checked_mode(sel_mode, has_scalar, chip.product)
+    lanes = plan_lanes("select", operands, form, BinaryRepeatParams, result_dtype=dtype)
+    common_batch("select", all_operands)
+    stream = _plan_bit_stream(bitmask, lanes, mode, dtype)
 
-    period = lanes_per_repeat(dtype) if mode is SelMode.VSEL_CMPMASK_SPR else lanes.count
-    bits_in_use = min(lanes.count, period)
-    if lanes.enabled is not None:
-        bits_in_use = np.trim_zeros(np.asarray(lanes.enabled[:period]), "b").size
-    words = ceil_div(bits_in_use, 8 * bits.dtype.itemsize)
-    bits.require_room("select: sel_mask", "reads", words)
     if form.strict:
-        scratch = {"scratch": chip.product.select_scratch_bytes * (mode != 0)}
-        sizes = buffer_sizes(operands | {"sel_mask": bits}) | scratch
-        require_ub("select", chip, {"dst": lanes.count * dtype.itemsize} | sizes)
-    buffers = tuple(operand.buffer for operand in (bits, *operands.values()))
-    return Selection(_BitStream(bits.offset, bits.offset + words, period), lanes, buffers)
+        needs_scratch = mode is not SelMode.VSEL_CMPMASK_SPR
+        require_buffers_fit(
+            "select",
+            chip,
+            operands | {"sel_mask": bitmask},
+            result_bytes=lanes.count * dtype.itemsize,
+            scratch_bytes=chip.product.select_scratch_bytes if needs_scratch else 0,
+        )
+    buffers = tuple(operand.buffer for operand in all_operands.values())
+    return Selection(stream, lanes, buffers)
+
+
+def _check_dtype(dtype: np.dtype, product: ProductLine, is_strided: bool) -> None:
+    """Refuse a type that the product does not select in this form."""
+
+    def types_of(line: ProductLine) -> Types:
+        if is_strided:
+            return line.select
+        return line.select + line.select_unstrided_only
+
+    require_dtype("select with repeat_time" if is_strided else "select", product, dtype, types_of)
 
 
 def _checked_mode(
     given: SelMode | str | int | None, has_scalar: bool, product: ProductLine
 ) -> SelMode:
-    usual = SelMode.VSEL_TENSOR_SCALAR_MODE if has_scalar else SelMode.VSEL_TENSOR_TENSOR_MODE
-    mode = usual if given is None else as_enum(SelMode, given, "select: sel_mode")
-    if has_scalar != (mode is SelMode.VSEL_TENSOR_SCALAR_MODE):
+    """Return the mode that is given, or the default, if the sources and the product allow it."""
+    default = SelMode.VSEL_TENSOR_SCALAR_MODE if has_scalar else SelMode.VSEL_TENSOR_TENSOR_MODE
+    mode = default if given is None else as_enum(SelMode, given, "select: sel_mode")
+    takes_scalar = mode is SelMode.VSEL_TENSOR_SCALAR_MODE
+    if has_scalar != takes_scalar:
+        expected = "a scalar" if takes_scalar else "two tensors"
         raise AscendError(
-            f"select: sel_mode={mode.value} takes {'two tensors' if has_scalar else 'a scalar'}; "
-            f"for these sources use {usual.value}."
+            f"select: sel_mode={mode.value} takes {expected}; for these sources use "
+            f"{default.value}."
         )
-    if mode is not SelMode.VSEL_CMPMASK_SPR and product.select:
+    if mode is not SelMode.VSEL_CMPMASK_SPR:
         require_api(
             f"select with sel_mode={mode.value}",
             product,
-            lambda p: p.select and p.select_has_every_mode,
+            lambda line: line.select and line.select_has_every_mode,
         )
     return mode
 
 
+def _plan_bit_stream(bitmask: Operand, lanes: Lanes, mode: SelMode, dtype: np.dtype) -> _BitStream:
+    """Find the words of `sel_mask` that the call reads, and refuse one that has too few."""
+    period = lanes_per_repeat(dtype) if mode is SelMode.VSEL_CMPMASK_SPR else lanes.count
+    if lanes.enabled is None:
+        bits_needed = min(lanes.count, period)
+    else:
+        # Lanes after the last enabled one need no bit.
+        bits_needed = np.trim_zeros(np.asarray(lanes.enabled[:period]), trim="b").size
+    words = ceil_div(bits_needed, 8 * bitmask.dtype.itemsize)
+    bitmask.require_room("select: sel_mask", "reads", words)
+    return _BitStream(start=bitmask.offset, stop=bitmask.offset + words, period=period)
+
+
 @jit_borrowing
 def _execute(stream: _BitStream, lanes: Lanes, sel_mask: Tensor, *buffers: Tensor) -> Tensor:
-    return move_bits(selected, *buffers, by=(lanes, stream.lane_by_lane(sel_mask, lanes.count)))
+    takes_src0 = stream.lane_by_lane(sel_mask, lanes.count)
+    return move_bits(selected, *buffers, by=(lanes, takes_src0))
 
 
 def selected(
-    lanes: Lanes, takes_first: AnyArray, src0: AnyArray, src1: AnyArray, *dst: AnyArray
+    lanes: Lanes, takes_src0: AnyArray, src0: AnyArray, src1: AnyArray, dst: AnyArray | None = None
 ) -> AnyArray:
-    sides = lanes.read("src0", src0), lanes.read("src1", src1)
-    return lanes.write(chosen(takes_first, *sides), *dst)
+    """Return the result of Select, given a boolean for each lane. NumPy data stays on the host."""
+    values = broadcast_where(takes_src0, lanes.read("src0", src0), lanes.read("src1", src1))
+    return lanes.write(values, dst)

@@ -275,8 +275,8 @@ def test_bit_helpers_refuse_other_types():
 def test_the_lowerings_for_a_tpu_pack_and_unpack_alike(shape):
     lanes = np.random.default_rng(0).random(shape) < 0.5
     packed = np.packbits(lanes, axis=-1, bitorder="little")
-    assert_same_bits(jax.jit(bitmask.packed_by_product)(lanes), packed)
+    assert_same_bits(jax.jit(bitmask.pack_by_matmul)(lanes), packed)
     assert_same_bits(aj.pack_bits(lanes), packed)
     for words in (packed, random_bits(shape, "uint32")):
         bits = np.unpackbits(words.view("uint8"), axis=-1, bitorder="little").view(bool)
-        assert_same_bits(jax.jit(bitmask.unpacked_by_product)(words), bits)
+        assert_same_bits(jax.jit(bitmask.unpack_by_matmul)(words), bits)
