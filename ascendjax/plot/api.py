@@ -42,21 +42,23 @@ def tiling(
     """
     setting = resolve_setting("plot.tiling", problem, soc, batch, dtype, bias, hf32)
     t = runnable("plot.tiling", tiling, setting.mode)
-    return _showing(tiling_figure(check_in(setting, t, problem), estimate_in(setting, t, problem)))
+    check = check_in(setting, t, problem)
+    cost = estimate_in(setting, t, problem)
+    return _shown_in_notebooks(tiling_figure(check, cost))
 
 
 def errors(verification: Verification) -> Figure:
     """Draw where a result is wrong, under the tile grid if a tiling is known.
 
     Args:
-        verification: of one case, from `verify` or `verify_conv3d`.
+        verification: the result for one case, from `verify` or `verify_conv3d`.
 
     Returns:
         A matplotlib figure.
     """
     if not isinstance(verification, Verification):
         raise AscendError(f"plot.errors: give a Verification, not a {type(verification).__name__}.")
-    return _showing(error_map(diagnose(verification)))
+    return _shown_in_notebooks(error_map(diagnose(verification)))
 
 
 def drift(report: Drift) -> Figure:
@@ -70,14 +72,15 @@ def drift(report: Drift) -> Figure:
     """
     if not isinstance(report, Drift):
         raise AscendError(f"plot.drift: give a Drift, not a {type(report).__name__}.")
-    return _showing(drift_chart(report))
+    return _shown_in_notebooks(drift_chart(report))
 
 
-def _showing(figure: Figure) -> Figure:
-    """A notebook knows how to show a figure only once pyplot has been used."""
+def _shown_in_notebooks(figure: Figure) -> Figure:
+    """Let a notebook show the figure, which it otherwise can only once pyplot has been used."""
 
     def as_png() -> bytes:
-        figure.savefig(picture := io.BytesIO(), format="png")
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png")
         return picture.getvalue()
 
     vars(figure)["_repr_png_"] = as_png

@@ -3,32 +3,45 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from ascendjax.core.words import ArrayLike
 from ascendjax.nn.drifting import Drift
+from ascendjax.plot.tiling_figure import BLUE, INK, ORANGE, RED
 
-_MOST_LABELS, _LONGEST_LABEL = 60, 32
+_MAX_LABELS = 60
+_MAX_LABEL_LENGTH = 32
 
 
 def drift_chart(report: Drift) -> Figure:
-    layers, places = report.layers, range(len(report.layers))
+    """Draw each layer's errors, and below them its peak against the type's limit."""
+    layers = report.layers
+    positions = range(len(layers))
     figure = Figure(figsize=(11, 6.5), layout="constrained")
-    errors, peaks = figure.subplots(2, sharex=True)
+    error_axes, peak_axes = figure.subplots(2, sharex=True)
 
-    def column(name: str) -> np.ndarray:
-        """An infinity has no place on an axis."""
-        values = np.array([getattr(layer, name) for layer in layers], float)
-        return np.where(np.isfinite(values), values, np.nan)
+    local_errors = _plottable([layer.local_error for layer in layers])
+    total_errors = _plottable([layer.error for layer in layers])
+    error_axes.bar(positions, local_errors, color=BLUE, label="added here")
+    error_axes.plot(positions, total_errors, ".-", color=ORANGE, label="so far")
+    error_axes.set(title=f"Drift in {report.dtype}", ylabel="relative error")
+    error_axes.legend()
 
-    errors.bar(places, column("local_error"), color="#4c78a8", label="added here")
-    errors.plot(places, column("error"), ".-", color="#f58518", label="so far")
-    errors.set(title=f"Drift in {report.dtype}", ylabel="relative error")
-    errors.legend()
-    peaks.plot(places, column("peak_share"), ".-", color="#333333")
-    peaks.axhline(1, color="#d62728", ls=":")
-    peaks.set(ylabel="peak, as a share of the limit", yscale="log")
+    peak_shares = _plottable([layer.peak_share for layer in layers])
+    peak_axes.plot(positions, peak_shares, ".-", color=INK)
+    peak_axes.axhline(1, color=RED, linestyle=":")
+    peak_axes.set(ylabel="peak, as a share of the limit", yscale="log")
     if report.first_overflow is not None:
-        peaks.axvline(report.first_overflow, color="#d62728", label="first overflow")
-        peaks.legend()
-    shown = places[:: len(layers) // _MOST_LABELS + 1]
-    labels = [layers[index].name[-_LONGEST_LABEL:] for index in shown]
-    peaks.set_xticks(shown, labels, rotation=90, size=7, parse_math=False)
+        peak_axes.axvline(report.first_overflow, color=RED, label="first overflow")
+        peak_axes.legend()
+
+    label_step = len(layers) // _MAX_LABELS + 1
+    labelled = positions[::label_step]
+    # The end of a long name is what tells it from its neighbours.
+    labels = [layers[index].name[-_MAX_LABEL_LENGTH:] for index in labelled]
+    peak_axes.set_xticks(labelled, labels, rotation=90, size=7, parse_math=False)
     return figure
+
+
+def _plottable(numbers: list[ArrayLike]) -> np.ndarray:
+    """Turn infinities, which have no place on an axis, into NaN, which matplotlib leaves out."""
+    values = np.array(numbers, float)
+    return np.where(np.isfinite(values), values, np.nan)

@@ -12,67 +12,102 @@ from ascendjax.cube.mode import CubeMode
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.places import can_locate, mode_for_tiles
 
-_MOST_PANELS, _MOST_COLUMNS, _MOST_LINES = 4, 1000, 200
-_MOST_RINGED = 30
+_MAX_PANELS = 4
+_MAX_IMAGE_SHAPE = (166, 1000)
+"""A larger image is shrunk to this, which is about the size of a panel in pixels."""
+_MAX_GRID_LINES = 198
+"""With more lines than this along an axis, the grid would hide the errors."""
+_MAX_RINGS = 30
+"""If a panel has no more errors than this, each gets a ring."""
+_CORE_EDGE_COLOUR = "#1f77b4"
 
 
 def error_map(result: Diagnosis) -> Figure:
-    """A volume gets a panel of channels by positions for each of its worst planes."""
+    """Draw the wrong elements of a result in red.
+
+    A result of five axes gets a panel of channels by positions for each of its worst planes. Any
+    other gets one panel, of its last axis against all the others.
+    """
     wrong = np.atleast_2d(result.faults.whole())
-    panels, labels = [("", wrong.reshape(-1, wrong.shape[-1]))], ("last axis", "other axes")
-    if wrong.ndim == 5:
-        counts = wrong.sum(axis=(1, 3, 4))
-        shown = min(max(np.count_nonzero(counts), 1), _MOST_PANELS)
-        worst = np.sort(np.argsort(-counts, axis=None, kind="stable")[:shown])
-        planes = zip(*np.unravel_index(worst, counts.shape), strict=True)
-        panels = [(f"n={n} d={d}: ", wrong[n, :, d].reshape(wrong.shape[1], -1)) for n, d in planes]
-        labels = ("m = h x W + w", "channel")
+    is_volume = wrong.ndim == 5
+    if is_volume:
+        panels = _worst_planes(wrong)
+        axis_labels = {"xlabel": "m = h x W + w", "ylabel": "channel"}
+    else:
+        panels = {"": wrong.reshape(-1, wrong.shape[-1])}
+        axis_labels = {"xlabel": "last axis", "ylabel": "other axes"}
+
+    title = f"{wrong.sum()} of {wrong.size} elements are wrong (red), by {result.standard.name}"
+    grid_tiling = None
+    if is_volume and result.tiling is not None and can_locate(result.tiling):
+        grid_tiling = result.tiling
+        title += "; grey lines: L0 tiles, blue: core blocks"
+
     figure = Figure(figsize=(11, 1 + 2.4 * len(panels)), layout="constrained")
-    t = result.tiling
-    has_grid = t is not None and wrong.ndim == 5 and can_locate(t)
-    legend = "; grey lines: L0 tiles, blue: core blocks" if has_grid else ""
-    figure.suptitle(
-        f"{wrong.sum()} of {wrong.size} elements are wrong (red), by {result.standard.name}{legend}"
-    )
-    for axes, (title, image) in zip(
-        figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True
-    ):
-        rows, columns = image.shape
-        colours = colormaps["Reds"].with_extremes(under="white")
-        extent = (0, columns, rows, 0)
-        axes.imshow(
-            _pooled(image),
-            cmap=colours,
-            vmin=0.5,
-            vmax=1.2,
-            aspect="auto",
-            extent=extent,
-            interpolation="nearest",
-        )
-        if image.sum() <= _MOST_RINGED:
-            y, x = np.nonzero(image)
-            axes.scatter(x + 0.5, y + 0.5, 90, "none", edgecolors="red", clip_on=False)
-        axes.set(title=f"{title}{image.sum()} wrong", xlabel=labels[0], ylabel=labels[1])
-        if t is not None and has_grid:
-            _draw_grid(axes, t, mode_for_tiles(t, result.errors.actual.dtype))
+    figure.suptitle(title)
+    all_axes = figure.subplots(len(panels), squeeze=False)[:, 0]
+    for axes, (heading, image) in zip(all_axes, panels.items(), strict=True):
+        _draw_errors(axes, image)
+        axes.set(title=f"{heading}{image.sum()} wrong", **axis_labels)
+        if grid_tiling is not None:
+            mode = mode_for_tiles(grid_tiling, result.errors.actual.dtype)
+            _draw_grid(axes, grid_tiling, mode)
     return figure
 
 
-def _draw_grid(axes: Axes, t: Tiling, p: CubeMode) -> None:
-    m, n = m_edges(t), n_edges(t, p)
-    if len(m) <= _MOST_LINES:
-        axes.vlines(m[1:-1], 0, n[-1], colors="grey", linewidths=0.7)
-    if len(n) <= _MOST_LINES:
-        axes.hlines(n[1:-1], 0, m[-1], colors="grey", linewidths=0.7)
-    core_m = [edge for edge in m[1:-1].tolist() if edge % t.singleCoreM == 0]
-    core_n = [e for e in n[1:-1].tolist() if e % geometry.n_total(t, p) % t.singleCoreCo == 0]
-    axes.vlines(core_m, 0, n[-1], colors="#1f77b4", linewidths=2)
-    axes.hlines(core_n, 0, m[-1], colors="#1f77b4", linewidths=2)
+def _worst_planes(wrong: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the planes of an NCDHW array that have the most errors, each under its heading."""
+    counts = wrong.sum(axis=(1, 3, 4))
+    panel_count = np.clip(np.count_nonzero(counts), 1, _MAX_PANELS)
+    worst_first = np.argsort(-counts, axis=None, kind="stable")
+    channels = wrong.shape[1]
+    planes = {}
+    for index in sorted(worst_first[:panel_count]):
+        n, d = np.unravel_index(index, counts.shape)
+        planes[f"n={n} d={d}: "] = wrong[n, :, d].reshape(channels, -1)
+    return planes
 
 
-def _pooled(image: np.ndarray) -> np.ndarray:
-    """Shrunk so that a single error stays visible."""
-    for axis, most in enumerate((_MOST_COLUMNS // 6, _MOST_COLUMNS)):
-        if image.shape[axis] > most:
-            image = np.logical_or.reduceat(image, np.arange(most) * image.shape[axis] // most, axis)
-    return image.astype(float)
+def _draw_errors(axes: Axes, image: np.ndarray) -> None:
+    """Draw a boolean matrix, in red where it is True."""
+    rows, columns = image.shape
+    # With these limits, 0 lies under the scale and is white, and 1 is a strong red.
+    axes.imshow(
+        _shrink(image).astype(float),
+        cmap=colormaps["Reds"].with_extremes(under="white"),
+        vmin=0.5,
+        vmax=1.2,
+        aspect="auto",
+        extent=(0, columns, rows, 0),
+        interpolation="nearest",
+    )
+    if image.sum() <= _MAX_RINGS:
+        y, x = np.nonzero(image)
+        axes.scatter(x + 0.5, y + 0.5, s=90, c="none", edgecolors="red", clip_on=False)
+
+
+def _shrink(image: np.ndarray) -> np.ndarray:
+    """Merge the neighbouring pixels of a large image, so that a single error stays visible."""
+    for axis, limit in enumerate(_MAX_IMAGE_SHAPE):
+        size = image.shape[axis]
+        if size > limit:
+            starts = np.arange(limit) * size // limit
+            image = np.logical_or.reduceat(image, starts, axis)
+    return image
+
+
+def _draw_grid(axes: Axes, t: Tiling, mode: CubeMode) -> None:
+    """Draw the edges of the L0 tiles in grey, and those of the core blocks in blue."""
+    _, *m_lines, width = m_edges(t).tolist()
+    _, *n_lines, height = n_edges(t, mode).tolist()
+    if len(m_lines) <= _MAX_GRID_LINES:
+        axes.vlines(m_lines, 0, height, colors="grey", linewidths=0.7)
+    if len(n_lines) <= _MAX_GRID_LINES:
+        axes.hlines(n_lines, 0, width, colors="grey", linewidths=0.7)
+
+    # Along N, the core blocks start afresh in each merged group.
+    group_channels = geometry.n_total(t, mode)
+    core_m_lines = [m for m in m_lines if m % t.singleCoreM == 0]
+    core_n_lines = [n for n in n_lines if (n % group_channels) % t.singleCoreCo == 0]
+    axes.vlines(core_m_lines, 0, height, colors=_CORE_EDGE_COLOUR, linewidths=2)
+    axes.hlines(core_n_lines, 0, width, colors=_CORE_EDGE_COLOUR, linewidths=2)

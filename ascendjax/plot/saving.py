@@ -1,4 +1,4 @@
-"""Saving a figure whole or not at all."""
+"""Save a figure whole or not at all."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from ascendjax.io.atomic import atomic_file
 
 
 def save_figure(figure: Figure, path: Path) -> None:
+    """Write a figure in the format that the path's suffix names."""
     kind = path.suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf"):
         raise AscendError(f"cannot write {path}: a figure's name must end in .png, .svg or .pdf.")
