@@ -17,11 +17,18 @@ from ascendjax.cli import (
     tiling_search,
     verify,
 )
-from ascendjax.cli.report import refusing_bad_input
+from ascendjax.cli.report import exit_on_bad_input
+
+
+def _add_commands(group: typer.Typer, *commands: Callable[..., None]) -> None:
+    """Add each function to `group` as a command of the same name. `--help` keeps their order."""
+    for command in commands:
+        group.command()(exit_on_bad_input(command))
+
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-command: Callable[..., None]
-for command in (
+_add_commands(
+    app,
     conv3d.conv3d,
     convert.convert,
     compare.compare,
@@ -31,17 +38,17 @@ for command in (
     tables.golden,
     tables.validate,
     explain.explain,
-):
-    app.command()(refusing_bad_input(command))
+)
 
 tiling_app = typer.Typer(no_args_is_help=True, help="Check, find, compare and plot Conv3D tilings.")
-for command in (tiling.check, tiling_search.search, tiling.compare, tiling.calibrate, tiling.plot):
-    tiling_app.command()(refusing_bad_input(command))
+_add_commands(
+    tiling_app, tiling.check, tiling_search.search, tiling.compare, tiling.calibrate, tiling.plot
+)
 app.add_typer(tiling_app, name="tiling")
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(requested: bool) -> None:
+    if requested:
         typer.echo(f"ascendjax {__version__}")
         raise typer.Exit
 

@@ -34,14 +34,19 @@ def compare(
     from ascendjax.core.words import described
     from ascendjax.io.tensors.file import agreed_dtype, open_tensor, write_tensor
 
-    files = open_tensor(a), open_tensor(b)
-    element = agreed_dtype(dtype, *files)
-    src0 = files[0].read(element)
-    if count is None and repeat_time is None:
-        shapes = [src0.shape] + ([files[1].shape] if src0.ndim == 1 and files[1].shape else [])
-        src1 = files[1].read(element, *shapes)
+    file0 = open_tensor(a)
+    file1 = open_tensor(b)
+    element_type = agreed_dtype(dtype, file0, file1)
+    src0 = file0.read(element_type)
+    if count is not None or repeat_time is not None:
+        # Only a part of each is compared, so their sizes may differ.
+        src1 = file1.read(element_type)
+    elif src0.ndim == 1 and file1.shape:
+        # A flat tensor matches one of any shape that has its size.
+        src1 = file1.read(element_type, src0.shape, file1.shape)
     else:
-        src1 = files[1].read(element)
+        src1 = file1.read(element_type, src0.shape)
+
     strides = None if repeat_params is None else parse_ints(repeat_params, "--repeat-params")
     bitmask = aj.compare(
         src0.ravel(),
@@ -56,23 +61,26 @@ def compare(
     if out is not None:
         write_tensor(out, bitmask)
 
-    chip, lanes, true = aj.get_soc(soc).name, 8 * bitmask.size, int(np.bitwise_count(bitmask).sum())
+    chip_name = aj.get_soc(soc).name
+    lanes = 8 * bitmask.size
+    true_lanes = int(np.bitwise_count(bitmask).sum())
     figures = {
-        "soc": chip,
+        "soc": chip_name,
         "mode": mode.upper(),
-        "dtype": element.name,
+        "dtype": element_type.name,
         "lanes": lanes,
-        "true": true,
-        "out": out and str(out),
+        "true": true_lanes,
+        "out": None if out is None else str(out),
     }
     rows = [
-        ("Compare", f"{mode.upper()} of {element} on {chip}"),
-        ("Result", f"{true} of {lanes} lanes true, as {described(bitmask)}"),
+        ("Compare", f"{mode.upper()} of {element_type} on {chip_name}"),
+        ("Result", f"{true_lanes} of {lanes} lanes true, as {described(bitmask)}"),
     ]
     report.show(as_json, figures, rows + report.saved_row(out))
 
 
 def _parse_mask(text: str) -> int | list[int]:
+    """Read `--mask`. One number is a count of lanes, and several are words of bits."""
     try:
         words = [int(word, 0) for word in text.strip("{}[] ").split(",")]
     except ValueError:

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the functions that parse their values."""
 
 import re
 from pathlib import Path
@@ -18,6 +18,9 @@ SocOverride = Annotated[
 Index = Annotated[int | None, typer.Option(min=0, help="Which of a file's tilings, from 0.")]
 TilingFile = Annotated[
     Path | None, typer.Option("--tiling", help="A tiling as JSON, the binary struct or a log.")
+]
+TensorSource = Annotated[
+    Path, typer.Argument(metavar="IN", help="A .npy file, or a headerless dump.")
 ]
 Dtype = Annotated[
     str | None,
@@ -58,24 +61,30 @@ Thresholds = Annotated[
 
 
 def parse_pairs(texts: list[str] | None, option: str) -> dict[str, str]:
-    """Read a repeated `NAME=VALUE` option; commas may separate pairs too."""
+    """Read the values of a repeated `NAME=VALUE` option. Commas may separate pairs too."""
+    if not texts:
+        return {}
     pairs: dict[str, str] = {}
-    for text in ",".join(texts).split(",") if texts else ():
-        name, _, value = map(str.strip, text.partition("="))
-        if not (name and value):
+    for text in ",".join(texts).split(","):
+        name, _, value = text.partition("=")
+        name = name.strip()
+        value = value.strip()
+        if not name or not value:
             raise AscendError(f"{option} {text!r} must be NAME=VALUE.")
-        if pairs.setdefault(name, value) != value:
+        if name in pairs and pairs[name] != value:
             raise AscendError(f"{option} gives {name} as both {pairs[name]} and {value}.")
+        pairs[name] = value
     return pairs
 
 
 def parse_ints(text: str, option: str) -> tuple[int, ...]:
-    """Read `1,64,16`; brackets, spaces and `1x64x16` are fine too.
+    """Read a value of `option` such as `1,64,16`. Brackets, spaces and `1x64x16` are fine too.
 
     >>> parse_ints("(1, 64, 16)", "--shape")
     (1, 64, 16)
     """
-    parts = re.split(r"\s*[,x]\s*|\s+", text.strip("()[] ").removesuffix(","))
+    bare = text.strip("()[] ").removesuffix(",")
+    parts = re.split(r"\s*[,x]\s*|\s+", bare)
     try:
         return tuple(int(part) for part in parts)
     except ValueError:
@@ -83,11 +92,18 @@ def parse_ints(text: str, option: str) -> tuple[int, ...]:
 
 
 def parse_shapes(**options: str | None) -> dict[str, tuple[int, ...] | None]:
-    """The values of options such as `--input-shape`, under names such as "input"."""
-    return {k: None if v is None else parse_ints(v, f"--{k}-shape") for k, v in options.items()}
+    """Read options such as `--input-shape`, given as `input=`. One that is absent stays None."""
+    return {
+        name: None if text is None else parse_ints(text, f"--{name}-shape")
+        for name, text in options.items()
+    }
 
 
 def parse_geometry(**options: str | None) -> dict[str, int | tuple[int, ...]]:
-    """Those of stride, padding and dilation that were given, as keywords for `Conv3DProblem`."""
-    given = {name: parse_ints(v, f"--{name}") for name, v in options.items() if v is not None}
-    return {name: sizes[0] if len(sizes) == 1 else sizes for name, sizes in given.items()}
+    """Read those of stride, padding and dilation that were given, as `Conv3DProblem`'s keywords."""
+    keywords: dict[str, int | tuple[int, ...]] = {}
+    for name, text in options.items():
+        if text is not None:
+            sizes = parse_ints(text, f"--{name}")
+            keywords[name] = sizes[0] if len(sizes) == 1 else sizes
+    return keywords

@@ -1,19 +1,16 @@
 """`ascendjax pack`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ascendjax.cli import report
-from ascendjax.cli.options import AsJson, Dtype, Out, SocName
+from ascendjax.cli.options import AsJson, Dtype, Out, SocName, TensorSource
 from ascendjax.core.errors import AscendError
 
 
 def pack(
-    source: Annotated[
-        Path, typer.Argument(metavar="IN", help="A .npy file, or a headerless dump.")
-    ],
+    source: TensorSource,
     dtype: Dtype = None,
     part: Annotated[str, typer.Option(help="LOWEST or HIGHEST: the half to fill.")] = "LOWEST",
     out: Out = None,
@@ -25,6 +22,7 @@ def pack(
 ) -> None:
     """Pack each 256-byte register of a file into half of a 256-byte register."""
     import ascendjax as aj
+    from ascendjax.core.arith import round_up
     from ascendjax.core.words import described
     from ascendjax.io.tensors.file import agreed_dtype, open_tensor, write_tensor
     from ascendjax.reg.register import REGISTER_BYTES
@@ -33,27 +31,28 @@ def pack(
     data = file.read(agreed_dtype(dtype, file))
     if pairs and data.itemsize != 8:
         raise AscendError(f"--pairs is for int64 and uint64, not {data.dtype}.")
-    step = REGISTER_BYTES * (2 if pairs else 1)
-    if data.nbytes % step:
+    group_bytes = 2 * REGISTER_BYTES if pairs else REGISTER_BYTES
+    if data.nbytes % group_bytes:
         raise AscendError(
             f"{source} has {data.nbytes} bytes of data, but whole registers take a multiple of "
-            f"{step}; pad it to {data.nbytes + -data.nbytes % step}."
+            f"{group_bytes}; pad it to {round_up(data.nbytes, group_bytes)}."
         )
-    packed = aj.reg.pack(data.reshape(-1, step // data.itemsize), part, soc=soc)
+    registers = data.reshape(-1, group_bytes // data.itemsize)
+    packed = aj.reg.pack(registers, part, soc=soc)
     if out is not None:
         write_tensor(out, packed)
 
-    chip = aj.get_soc(soc).name
+    chip_name = aj.get_soc(soc).name
     figures = {
-        "soc": chip,
+        "soc": chip_name,
         "part": part.upper(),
         "src_dtype": data.dtype.name,
         "dst_dtype": packed.dtype.name,
         "registers": len(packed),
-        "out": out and str(out),
+        "out": None if out is None else str(out),
     }
     rows = [
-        ("Pack", f"{part.upper()} of {data.dtype} on {chip}"),
+        ("Pack", f"{part.upper()} of {data.dtype} on {chip_name}"),
         ("Result", f"{len(packed)} registers, as {described(packed)}"),
     ]
     report.show(as_json, figures, rows + report.saved_row(out))

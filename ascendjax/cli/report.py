@@ -8,82 +8,90 @@ from typing import TypeVar
 
 import typer
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, track
+from rich.progress import Progress, ProgressColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from ascendjax.core.errors import AscendError, printable, reason_of
 
 Item = TypeVar("Item")
 Row = tuple[str, str | Text]
+"""A row is a label and its text. An empty label continues the row above."""
 
 
 def show(as_json: bool, figures: Mapping[str, object], rows: Iterable[Row]) -> None:
-    """Print the figures as JSON, or the labelled rows for a reader."""
+    """Print the figures as JSON, or else the labelled rows for a reader."""
     if as_json:
         typer.echo(json.dumps(figures, indent=2))
         return
-    console, rows = Console(soft_wrap=True), list(rows)
+    rows = list(rows)
     width = max(len(label) for label, _ in rows) + 2
+    console = Console(soft_wrap=True)
     for label, value in rows:
         text = value if isinstance(value, Text) else printable(value)
         console.print(Text.assemble((printable(label).ljust(width), "bold"), text))
 
 
 def show_lines(as_json: bool, figures: Mapping[str, object], lines: Iterable[str]) -> None:
-    typer.echo(json.dumps(figures, indent=2) if as_json else "\n".join(map(printable, lines)))
+    """Print the figures as JSON, or else the lines for a reader."""
+    if as_json:
+        typer.echo(json.dumps(figures, indent=2))
+    else:
+        typer.echo("\n".join(map(printable, lines)))
 
 
 def note(text: str) -> None:
-    """On stderr, so that it never mixes with JSON."""
+    """Print a remark on stderr, where it never mixes with JSON."""
     typer.echo(printable(text), err=True)
 
 
 def verdict(passed: bool, text: str) -> Text:
+    """Return `text` in green if something passed, and else in red."""
     return Text(printable(text), "green" if passed else "bold red")
 
 
 def saved_row(path: object) -> list[Row]:
+    """Return the row that says where a result was saved, or no row if `path` is None."""
     return [] if path is None else [("Saved", str(path))]
+
+
+def _progress_display(*columns: ProgressColumn) -> Progress:
+    """Return a display on stderr that shows only on a terminal, and vanishes when it is done."""
+    console = Console(stderr=True)
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 @contextlib.contextmanager
 def working() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal's stderr. Yields a function that names the current stage."""
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda stage: bar.update(task, description=stage)
-
-
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
-    """`items`, with a progress bar on a terminal's stderr."""
-    console = Console(stderr=True)
-    return track(
-        items, label, total, console=console, transient=True, disable=not console.is_terminal
-    )
+    """Show a spinner during the block. Yield a function that sets the name of the stage."""
+    stage_name = TextColumn("{task.description}", markup=False)
+    with _progress_display(SpinnerColumn(), stage_name, TimeElapsedColumn()) as display:
+        task = display.add_task("", total=None)
+        yield lambda stage: display.update(task, description=stage)
 
 
 @contextlib.contextmanager
 def counting(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A progress bar on a terminal's stderr. Yields a function of the work done and its total."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    """Show a progress bar during the block. Yield a function that takes the work done and due."""
+    with _progress_display() as display:
+        task = display.add_task(label, total=None)
+        yield lambda done, total: display.update(task, completed=done, total=total)
 
 
-def refusing_bad_input(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn bad input into one message and exit status 2."""
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
+    """Yield `items` under a progress bar. Give `total` if they have no length."""
+    with _progress_display() as display:
+        yield from display.track(items, total, description=label)
+
+
+def exit_on_bad_input(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that bad input gives one message and exit status 2, and no traceback."""
 
     @functools.wraps(command)
     def guarded(*args: object, **kwargs: object) -> None:
         try:
             return command(*args, **kwargs)
         except BrokenPipeError:
-            raise
+            raise  # the reader has left, as `head` does, and Typer ends quietly for that
         except (AscendError, OSError) as error:
             note(f"error: {reason_of(error)}")
             raise typer.Exit(2) from None

@@ -1,23 +1,14 @@
 """`ascendjax tiling check`, `plot`, `compare` and `calibrate`."""
 
-import contextlib
-import dataclasses
-import itertools
-import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ascendjax.cli import options, report
 from ascendjax.core.errors import AscendError
 
-if TYPE_CHECKING:
-    from ascendjax.conv.tiling.check import TilingCheck
-    from ascendjax.io.tilings.fields import StoredTiling
-    from ascendjax.search.cost import Estimate
-
-_MOST_COMPARED = 8
 _File = Annotated[Path, typer.Argument(help="JSON, a binary struct, a knowledge base or a log.")]
 _Dtype = Annotated[str | None, typer.Option(help="Else the file's, else float16.")]
 _Bias = Annotated[bool | None, typer.Option("--bias/--no-bias", help="Else the file's, else none.")]
@@ -38,24 +29,28 @@ def check(
 ) -> None:
     """Show each tiling's buffer use, broken rules and estimated time."""
     from ascendjax.cli import tiling_report
+    from ascendjax.io.tilings.evaluation import distinct_tilings, evaluate, evaluation_document
     from ascendjax.io.tilings.file import read_stored
 
-    found, firsts = read_stored(file, report.note), dict[object, int]()
-    for index, (tiling, setting, *rest) in enumerate(found):
-        firsts.setdefault((tiling, repr(setting), *rest), index)
-    given = {"soc": soc, "dtype": dtype, "bias": bias, "batch": batch, "hf32": hf32}
-    judged = [_judge(found[index], strict, **given) for index in firsts.values()]
+    tilings = distinct_tilings(read_stored(file, report.note))
+    overrides = {"soc": soc, "dtype": dtype, "bias": bias, "batch": batch, "hf32": hf32}
+    evaluations = []
     rows: list[report.Row] = []
-    for index, (verdict, cost) in zip(firsts.values(), judged, strict=True):
-        if len(judged) > 1:
-            rows += [("", ""), ("Index", str(index))] if index else [("Index", "0")]
-        rows += tiling_report.judged_rows(verdict, cost)
-        rows += [("Note", found[index].note)] * bool(found[index].note)
-    documents = [tiling_report.judged_figures(*pair) for pair in judged]
-    is_legal = all(document["ok"] for document in documents)
-    report.show(
-        as_json, documents[0] if len(judged) == 1 else {"ok": is_legal, "tilings": documents}, rows
-    )
+    for index, stored in tilings.items():
+        evaluation = evaluate(stored, overrides, strict)
+        evaluations.append(evaluation)
+        if rows:
+            rows.append(("", ""))
+        if len(tilings) > 1:
+            rows.append(("Index", str(index)))
+        rows += tiling_report.evaluation_rows(evaluation)
+        if stored.note:
+            rows.append(("Note", stored.note))
+
+    is_legal = all(evaluation.check.ok for evaluation in evaluations)
+    documents = [evaluation_document(evaluation) for evaluation in evaluations]
+    figures = documents[0] if len(documents) == 1 else {"ok": is_legal, "tilings": documents}
+    report.show(as_json, figures, rows)
     raise typer.Exit(0 if is_legal else 1)
 
 
@@ -72,16 +67,18 @@ def plot(
 ) -> None:
     """Draw a tiling's cores, walk order, buffer use and time per pipe."""
     from ascendjax.conv.tiling.check import runnable
+    from ascendjax.io.tilings.evaluation import evaluate
     from ascendjax.io.tilings.file import read_one
     from ascendjax.plot.saving import save_figure
     from ascendjax.plot.tiling_figure import tiling_figure
 
     stored = read_one(file, index, report.note)
-    verdict, cost = _judge(stored, soc=soc, dtype=dtype, bias=bias, batch=batch, hf32=hf32)
-    runnable("tiling plot", stored.tiling, verdict.setting.mode)
-    if cost is None:
+    overrides = {"soc": soc, "dtype": dtype, "bias": bias, "batch": batch, "hf32": hf32}
+    evaluation = evaluate(stored, overrides)
+    runnable("tiling plot", stored.tiling, evaluation.check.setting.mode)
+    if evaluation.cost is None:
         raise AscendError(f"tiling plot: {file} is too large to price.")
-    save_figure(tiling_figure(verdict, cost), out)
+    save_figure(tiling_figure(evaluation.check, evaluation.cost), out)
     report.show(as_json, {"out": str(out)}, report.saved_row(out))
 
 
@@ -98,38 +95,25 @@ def compare(
 ) -> None:
     """Set tilings or chips side by side, and say why one is slower."""
     from ascendjax.cli import tiling_report
-    from ascendjax.io.tilings.file import read_stored
-    from ascendjax.search.comparison import Priced, why_slower
+    from ascendjax.io.tilings.evaluation import Evaluation, compare_files, evaluation_document
 
     chips: list[str | None] = [name.strip() for name in soc.split(",")] if soc else [None]
-    priced, verdicts = [], []
-    for file in files:
-        found = read_stored(file, report.note)
-        for (index, stored), chip in itertools.product(enumerate(found), chips):
-            name = str(file) + f"[{index}]" * (len(found) > 1) + f" on {chip}" * (len(chips) > 1)
-            verdict, cost = _judge(stored, soc=chip, dtype=dtype, bias=bias, batch=batch, hf32=hf32)
-            if cost is None:
-                raise AscendError(f"{name} cannot be priced; see `tiling check`.")
-            priced.append(Priced(name, stored.tiling, cost))
-            verdicts.append(verdict)
-    if not 2 <= len(priced) <= _MOST_COMPARED:
-        raise AscendError(
-            f"give 2 to {_MOST_COMPARED} tilings or chips to compare, not {len(priced)}."
-        )
-    legal = [each for each, verdict in zip(priced, verdicts, strict=True) if verdict]
-    best = min(legal or priced, key=lambda each: float(each.cost.microseconds))
-    sentences = [
-        why_slower(each, best) if verdict else f"{each.name} is illegal: {verdict.reasons()[0]}."
-        for each, verdict in zip(priced, verdicts, strict=True)
-        if each is not best or not legal
-    ]
-    documents = [
-        {"name": each.name, **tiling_report.judged_figures(verdict, each.cost)}
-        for each, verdict in zip(priced, verdicts, strict=True)
-    ]
-    figures = {"fastest": best.name, "reasons": sentences, "tilings": documents}
-    report.show_lines(as_json, figures, [*tiling_report.side_by_side(priced), "", *sentences])
-    raise typer.Exit(0 if len(legal) == len(priced) else 1)
+    overrides = {"dtype": dtype, "bias": bias, "batch": batch, "hf32": hf32}
+    comparison = compare_files(files, chips, overrides, report.note)
+
+    documents = []
+    for candidate in comparison.candidates:
+        evaluation = Evaluation(candidate.check, candidate.priced.cost)
+        documents.append({"name": candidate.priced.name} | evaluation_document(evaluation))
+    figures = {
+        "fastest": comparison.fastest.priced.name,
+        "reasons": comparison.reasons,
+        "tilings": documents,
+    }
+    table = tiling_report.side_by_side([candidate.priced for candidate in comparison.candidates])
+    report.show_lines(as_json, figures, [*table, "", *comparison.reasons])
+    is_legal = all(candidate.check.ok for candidate in comparison.candidates)
+    raise typer.Exit(0 if is_legal else 1)
 
 
 def calibrate(
@@ -139,8 +123,6 @@ def calibrate(
     as_json: options.AsJson = False,
 ) -> None:
     """Fit the cost model's constants to times that you measured."""
-    import statistics
-
     import ascendjax as aj
     from ascendjax.core.chips import chip_document
     from ascendjax.io.atomic import require_writable
@@ -151,40 +133,29 @@ def calibrate(
     if out.suffix.lower() != ".json" or out.resolve() == measurements.resolve():
         raise AscendError(f"--out {out} must be a .json file other than the measurements.")
     require_writable(out)
-    timed, named = read_measurements(measurements)
-    if soc is None and len(named) > 1:
-        raise AscendError(f"the tilings name {len(named)} chips; give --soc.")
-    base = aj.get_soc(soc or min(named, default="A2"))
+    timed, chip_names = read_measurements(measurements)
+    if soc is None and len(chip_names) > 1:
+        raise AscendError(f"the tilings name {len(chip_names)} chips; give --soc.")
+    base = aj.get_soc(soc or min(chip_names, default="A2"))
     with report.working() as stage:
         stage("Fitting")
-        chip = aj.calibrate(timed, soc=base)
-    write_json(out, chip_document(chip))
-    rows: list[report.Row] = [("Chip", f"{chip.name}, from {len(timed)} measurements")]
-    rows += [(k, f"{getattr(base.pipes, k):.0f} -> {getattr(chip.pipes, k):.0f}") for k in FITTED]
-    for label, errors in (("Error before", chip.errors_before), ("Error, left out", chip.errors)):
-        sizes = [abs(error) for error in errors]
-        worst = f"worst {max(sizes):.1%}, in measurement {sizes.index(max(sizes))}"
-        rows.append((label, f"median {statistics.median(sizes):.1%}; {worst}"))
-    report.show(as_json, chip_document(chip), rows + report.saved_row(out))
+        fitted = aj.calibrate(timed, soc=base)
+    document = chip_document(fitted)
+    write_json(out, document)
+
+    rows: list[report.Row] = [("Chip", f"{fitted.name}, from {len(timed)} measurements")]
+    for name in FITTED:
+        rows.append((name, f"{getattr(base.pipes, name):.0f} -> {getattr(fitted.pipes, name):.0f}"))
+    rows.append(("Error before", _describe_errors(fitted.errors_before)))
+    rows.append(("Error, left out", _describe_errors(fitted.errors)))
+    report.show(as_json, document, rows + report.saved_row(out))
 
 
-def _judge(
-    stored: "StoredTiling", strict: bool = False, **given: object
-) -> "tuple[TilingCheck, Estimate | None]":
-    """The verdict, and the estimate unless the sizes make no sense. Options override the file."""
-    from ascendjax.conv.tiling.check import check_in
-    from ascendjax.conv.tiling.setting import resolve_setting
-    from ascendjax.search.cost import estimate_in
+def _describe_errors(errors: Sequence[float]) -> str:
+    """Give the median and the worst of a model's relative errors, one for each measurement."""
+    import statistics
 
-    keywords: dict[str, Any] = (
-        {"soc": "A2"} | stored.setting | {k: v for k, v in given.items() if v is not None}
-    )
-    setting = resolve_setting("tiling", None, **keywords, strict=strict)
-    # A stored split holds only for its own batch, and on a chip with cores enough.
-    is_same_batch = setting.batch == stored.setting.get("batch")
-    if stored.split and is_same_batch and math.prod(stored.split) <= setting.soc.cube_cores:
-        setting = dataclasses.replace(setting, split=stored.split)
-    verdict = check_in(setting, stored.tiling)
-    with contextlib.suppress(AscendError):
-        return verdict, estimate_in(setting, stored.tiling)
-    return verdict, None
+    sizes = [abs(error) for error in errors]
+    median = statistics.median(sizes)
+    worst = max(sizes)
+    return f"median {median:.1%}; worst {worst:.1%}, in measurement {sizes.index(worst)}"

@@ -11,12 +11,15 @@ from ascendjax.core.errors import AscendError
 
 
 class CannotWrite(AscendError):
-    """A full disk or the like, which stops a whole run."""
+    """A file could not be written, as on a full disk. This stops a whole run, not only one row."""
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Report a failure under the user's own path, and not that of a hidden file."""
+    """Report any `OSError` in the block as a failure to write `path`.
+
+    The error itself often names a temporary file, which means nothing to the user.
+    """
     try:
         yield
     except OSError as error:
@@ -24,7 +27,10 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def require_writable(path: Path) -> Path:
-    """The file behind any links. Call it before long work, so that a typo does not waste it."""
+    """Refuse a path at which no file can be made, and return it with its links resolved.
+
+    Call this before long work, so that a typo does not waste the work.
+    """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise AscendError(f"cannot write {path}: it is a folder or a device, not a file.")
@@ -35,8 +41,9 @@ def require_writable(path: Path) -> Path:
 
 @contextlib.contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block ends without an error."""
+    """Open a file that takes the place of `path` only if the block ends without an error."""
     target = require_writable(path)
+    # A rename is atomic only within one file system, so the new file starts beside its target.
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with writing(path):
@@ -46,3 +53,9 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Make `path` hold `data`, or leave it as it was."""
+    with atomic_file(path) as file:
+        file.write(data)

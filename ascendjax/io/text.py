@@ -1,7 +1,8 @@
-"""Users' small text and JSON files."""
+"""Reading users' small text and JSON files, in whatever encoding they were saved."""
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,13 +11,18 @@ import charset_normalizer
 from ascendjax.core.errors import AscendError
 
 Json: TypeAlias = Any
-"""Whatever a file held, until its reader has checked it."""
+"""A value from a JSON file, whose type its reader has yet to check."""
 
 MAX_TEXT_BYTES = 2**26
-ENCODINGS = ("utf_8", "utf_32", "utf_16", "gbk")
+CSV_DELIMITERS = ",;\t"
+"""Spreadsheets save with any of these, depending on the user's locale."""
+
+_ENCODINGS = ("utf_8", "utf_32", "utf_16", "gbk")
+_JSON_START = re.compile(r"\s*(\[\s*)?\{")
 
 
 def read_small_file(path: Path) -> bytes:
+    """Return the bytes of a file, and refuse one that is too large to be text of the user's."""
     with path.open("rb") as file:
         data = file.read(MAX_TEXT_BYTES + 1)
     if len(data) > MAX_TEXT_BYTES:
@@ -24,20 +30,31 @@ def read_small_file(path: Path) -> bytes:
     return data
 
 
-def read_text(path: Path, encodings: tuple[str, ...] = ENCODINGS) -> str:
-    # Of those that can decode it, the first. A score would rest on too few words.
-    found = charset_normalizer.from_bytes(
-        read_small_file(path), cp_isolation=[*encodings], threshold=math.inf
-    )
-    if not found:
+def read_text(path: Path, encodings: tuple[str, ...] = _ENCODINGS) -> str:
+    """Return the text of a file, in the first of `encodings` that can decode it."""
+    data = read_small_file(path)
+    matches = charset_normalizer.from_bytes(data, cp_isolation=list(encodings), threshold=math.inf)
+    if not matches:
         raise AscendError(f"{path} is not text in UTF-8, UTF-16 or GBK; save it as UTF-8.")
-    return str(min(found, key=lambda match: [*encodings, "ascii"].index(match.encoding)))
+    # The library's own ranking would rest on too few words, as these files are mostly numbers.
+    preference = [*encodings, "ascii"]
+    return str(min(matches, key=lambda match: preference.index(match.encoding)))
+
+
+def read_log(path: Path) -> str:
+    """Return the text of a log. Stray bytes are no error, since only its ASCII matters."""
+    return read_text(path, (*_ENCODINGS, "latin_1"))
+
+
+def is_json(text: str, path: Path) -> bool:
+    """Tell whether a file is named .json, or its text starts as an object or a list of objects."""
+    return path.suffix.lower() == ".json" or _JSON_START.match(text) is not None
 
 
 def parse_json(text: str, path: Path) -> Json:
-    """Like `json.loads`, but a key that an object gives two values is refused."""
+    """Parse the text of the file `path`, and refuse an object that gives one key two values."""
 
-    def unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    def build_object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
         result: dict[str, Json] = {}
         for key, value in pairs:
             if key in result and result[key] != value:
@@ -46,15 +63,24 @@ def parse_json(text: str, path: Path) -> Json:
         return result
 
     try:
-        return json.loads(text, object_pairs_hook=unambiguous)
+        return json.loads(text, object_pairs_hook=build_object)
     except AscendError:
         raise
     except (ValueError, RecursionError) as error:
         raise AscendError(f"{path} is not valid JSON: {error}.") from error
 
 
-def whole_numbers(value: Json) -> Json:
-    """`value` with floats such as 16.0, which some tools write for 16, as ints."""
+def whole_floats_to_ints(value: Json) -> Json:
+    """Turn a float such as 16.0, which some tools write for 16, into an int.
+
+    The items of a flat list are turned too. Anything else comes back as it is.
+    """
     if isinstance(value, list):
-        return [whole_numbers(item) if isinstance(item, float) else item for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+        return [_whole_float_to_int(item) for item in value]
+    return _whole_float_to_int(value)
+
+
+def _whole_float_to_int(value: Json) -> Json:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value

@@ -1,4 +1,4 @@
-"""What became of one case of a table."""
+"""The record of one case of a table, and the labels that every report takes from it."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from ascendjax.io.text import Json
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class CaseRecord:
-    """What became of one case, as results.json holds it.
+    """A record says what became of one case, as results.json holds it.
 
     Attributes:
         name: the case's name.
@@ -17,17 +17,17 @@ class CaseRecord:
         status: "written" or "kept" for a golden; "passed" or "failed" for a result; "skipped"
             if the case is not modelled; "error" if its row or its files could not be used.
         standard: the pass rule that was applied.
-        thresholds: that rule's.
-        figures: what it measured.
+        thresholds: the limits of that rule.
+        figures: what that rule measured.
         first_wrong: the logical indices of the first few wrong elements.
-        causes: a sentence for each fault that explains them, under its code.
+        causes: a sentence for each fault that explains them, under its code, the likeliest first.
         message: one line on why the case did not pass.
         explanation: for a failure, the whole diagnosis.
         warnings: what the status alone would hide, such as that all zeros would also have passed.
         operation: the name of what the case runs.
         dtype: the type of its data.
-        elements: of all its inputs and outputs together.
-        seed: from which its inputs were drawn, if that is known.
+        elements: the number of elements in all its inputs and outputs together.
+        seed: the seed from which its inputs were drawn, if that is known.
         traits: what may set it apart from other cases, such as "a bias".
         verdicts: whether it passes by the bound and by a vendor's rule, under their names.
         details: the parameters of the first cause, such as the K steps that were left out.
@@ -65,6 +65,52 @@ class CaseRecord:
 
 
 def as_json(record: CaseRecord) -> dict[str, Json]:
-    """Without the fields that do not apply. `CaseRecord(**data)` is the inverse."""
-    always = ("name",) if record.seed is None else ("name", "seed")
-    return {key: value for key, value in vars(record).items() if value or key in always}
+    """Return the fields of a record that are not empty. `CaseRecord(**data)` is the inverse."""
+    data = {}
+    for field, value in vars(record).items():
+        # A seed of 0 is a real seed, and a row that has no name still needs the field.
+        is_known_seed = field == "seed" and value is not None
+        if value or is_known_seed or field == "name":
+            data[field] = value
+    return data
+
+
+def finite_compared(case: CaseRecord) -> int:
+    """Return the number of finite values that were compared for a case."""
+    return int(case.figures.get("finite_compared", 0))
+
+
+def likeliest_cause(case: CaseRecord) -> str | None:
+    """Return the sentence on the likeliest cause of a failure, or None if no cause was found."""
+    return next(iter(case.causes.values()), None)
+
+
+def lacks_usable_output(case: CaseRecord) -> bool:
+    """Tell whether a failed case has neither a cause nor a wrong element to point at.
+
+    That is so when its output is missing or cannot be read.
+    """
+    return not case.causes and not case.first_wrong
+
+
+def cause_label(case: CaseRecord) -> str:
+    """Return the few words under which reports file a failure, or "" for any other status."""
+    if case.status != "failed":
+        return ""
+    if lacks_usable_output(case):
+        return "no usable output"
+    return next(iter(case.causes), "no cause found")
+
+
+def rule_label(case: CaseRecord) -> str:
+    """Return the name of the rule that judged a case, with its thresholds in brackets."""
+    # The bound's K differs from case to case, and would keep cases from being counted together.
+    limits = [f"{name}={value:g}" for name, value in case.thresholds.items() if name != "K"]
+    if not limits:
+        return case.standard
+    return f"{case.standard} ({', '.join(limits)})"
+
+
+def verdict_labels(case: CaseRecord) -> list[str]:
+    """Return the verdict of each rule in words, such as "mixed passed"."""
+    return [f"{rule} {'passed' if passed else 'failed'}" for rule, passed in case.verdicts.items()]

@@ -1,71 +1,80 @@
-"""A run's records as a few lines of text."""
+"""A run's failures grouped by cause, and the whole run as a few lines of text."""
 
 import collections
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from ascendjax.core.errors import printable
-from ascendjax.io.reports.groups import NO_OUTPUT, FailureGroup, failure_groups
-from ascendjax.io.reports.record import CaseRecord
+from ascendjax.core.errors import listed, printable
+from ascendjax.io.reports.record import (
+    CaseRecord,
+    cause_label,
+    finite_compared,
+    lacks_usable_output,
+    likeliest_cause,
+    rule_label,
+)
 
-
-def summary_lines(
-    cases: Sequence[CaseRecord], counts: Mapping[str, int], most: int | None = None
-) -> list[str]:
-    """Up to `most` reasons, errors and groups of failures, then the rules and the counts."""
-    lines = _skipped(cases, most)
-    errors = [f"error {case.name}: {case.message}" for case in cases if case.status == "error"]
-    lines += _cut(errors, most, "error")
-    lines += _failures(failure_groups(cases), most)
-    rules = collections.Counter(rule_of(case) for case in cases if case.standard)
-    lines += [f"{count} judged by {rule}" for rule, count in rules.items()]
-    if rules:
-        lines.append(f"{sum(map(finite_compared, cases))} finite values compared")
-    if dirty := [case for case in cases if case.figures.get("nonzero_pad_lanes")]:
-        lines.append(f"{len(dirty)} with pad lanes that are not zero: {_names(dirty, most)}")
-    for warning, warned in by_warning(cases).items():
-        lines.append(f"warning: in {len(warned)}, {warning}: {_names(warned, most)}")
-    return [printable(line) for line in [*lines, tally(counts)]]
+_MAX_COMMON_TRAITS = 3
+_MAX_CHANCE = 0.01
+"""A common trait is reported only if so many failures would share it by chance this seldom."""
 
 
-def _cut(lines: list[str], most: int | None, what: str) -> list[str]:
-    rest = 0 if most is None else len(lines) - most
-    return lines[:most] + [f"... and {rest} more {what}"] * (rest > 0)
+class FailureGroup(NamedTuple):
+    """A group holds the failed cases that have one cause."""
+
+    cause: str
+    cases: list[CaseRecord]
+    """The smallest case comes first, as it is the easiest to debug."""
+    in_common: str
+    """A clause on the traits that set these cases apart from the passing ones, or ""."""
+
+    @property
+    def title(self) -> str:
+        return f"{len(self.cases)} with {self.cause}"
 
 
-def _skipped(cases: Sequence[CaseRecord], most: int | None) -> list[str]:
-    by_reason = collections.defaultdict(list)
+def failure_groups(cases: Sequence[CaseRecord]) -> list[FailureGroup]:
+    """Group the failed ones of `cases` by cause, and return the largest group first."""
+    by_cause = collections.defaultdict(list)
     for case in cases:
-        if case.status == "skipped":
-            by_reason[case.message].append(case)
-    lines = [f"skipped {_names(own, most)}: {reason}" for reason, own in by_reason.items()]
-    return _cut(lines, most, "reasons to skip")
+        if case.status == "failed":
+            by_cause[cause_label(case)].append(case)
+    passing = [frozenset(case.traits) for case in cases if case.status == "passed"]
+
+    groups = []
+    for cause, failed in by_cause.items():
+        smallest_first = sorted(failed, key=lambda case: case.elements)
+        groups.append(FailureGroup(cause, smallest_first, _describe_common_traits(failed, passing)))
+    return sorted(groups, key=lambda group: len(group.cases), reverse=True)
 
 
-def _failures(groups: list[FailureGroup], most: int | None) -> list[str]:
-    """With a limit, only the largest group's smallest case is explained in full."""
-    lines = []
-    for index, group in enumerate(groups[:most]):
-        # Files are unusable for reasons of their own, and each takes only a line.
-        shown = most if most is None or group.cause == NO_OUTPUT else 1
-        lines.append(f"{group.title}: {group.in_common}" if group.in_common else group.title)
-        for case in group.cases[:shown]:
-            causes = [f"Likely cause: {text}" for text in case.causes.values()][:1]
-            lines.append(f"  failed {case.name}: {case.message}")
-            lines += [
-                f"    {line}" for line in (causes if most and index else case.explanation[1:])
-            ]
-        if shown is not None and (others := group.cases[shown:]):
-            lines.append(f"  also {_names(others, most)}")
-    if rest := groups[len(groups[:most]) :]:
-        lines.append(f"... and {sum(len(group.cases) for group in rest)} more failed")
-    return lines
+def _describe_common_traits(failed: Sequence[CaseRecord], passing: list[frozenset[str]]) -> str:
+    """Say which traits all the failed cases have and few passing cases do, or return "".
+
+    `passing` holds the traits of each passing case.
+    """
+    candidates = sorted(set.intersection(*(set(case.traits) for case in failed)))
+    chosen: list[str] = []
+    alike = passing  # the passing cases that have every trait chosen so far
+    while candidates and alike and len(chosen) < _MAX_COMMON_TRAITS:
+        counts = {trait: sum(trait in traits for traits in alike) for trait in candidates}
+        rarest = min(candidates, key=lambda trait: counts[trait])
+        # If failures fell at random, each would have the trait with this probability.
+        frequency = (counts[rarest] + len(failed)) / (len(alike) + len(failed))
+        if frequency ** len(failed) > _MAX_CHANCE:
+            break
+        chosen.append(rarest)
+        alike = [traits for traits in alike if rarest in traits]
+
+    if not chosen:
+        return ""
+    if not alike:
+        return f"all have {listed(chosen)}, and no passing case does"
+    return f"all have {listed(chosen)}, as do {len(alike)} of {len(passing)} passing cases"
 
 
-def finite_compared(case: CaseRecord) -> int:
-    return int(case.figures.get("finite_compared", 0))
-
-
-def by_warning(cases: Sequence[CaseRecord]) -> dict[str, list[CaseRecord]]:
+def cases_by_warning(cases: Sequence[CaseRecord]) -> dict[str, list[CaseRecord]]:
+    """Return, for each warning, the cases that have it."""
     groups = collections.defaultdict(list)
     for case in cases:
         for warning in case.warnings:
@@ -73,16 +82,108 @@ def by_warning(cases: Sequence[CaseRecord]) -> dict[str, list[CaseRecord]]:
     return groups
 
 
-def _names(cases: Sequence[CaseRecord], most: int | None) -> str:
-    names = [case.name for case in cases[:most]]
-    return ", ".join(names + ["..."] * (len(cases) > len(names)))
+def count_rules(cases: Sequence[CaseRecord]) -> collections.Counter[str]:
+    """Return the number of cases that each rule judged, under the rule's label."""
+    return collections.Counter(rule_label(case) for case in cases if case.standard)
 
 
 def tally(counts: Mapping[str, int]) -> str:
+    """Put the number of cases with each status in words, as in "3 passed, 1 failed"."""
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
-def rule_of(case: CaseRecord) -> str:
-    """Without the bound's K, which differs from case to case."""
-    limits = ", ".join(f"{k}={v:g}" for k, v in case.thresholds.items() if k != "K")
-    return f"{case.standard} ({limits})" if limits else case.standard
+def summary_lines(
+    cases: Sequence[CaseRecord], counts: Mapping[str, int], most: int | None = None
+) -> list[str]:
+    """Put a run in words.
+
+    Args:
+        cases: the record of each case.
+        counts: the number of cases with each status.
+        most: how many items each list may show, or None for all of them.
+
+    Returns:
+        Lines on skipped cases, errors, failures, the rules and the warnings, and last the counts.
+    """
+    lines = _skipped_lines(cases, most)
+    errors = [f"error {case.name}: {case.message}" for case in cases if case.status == "error"]
+    lines += _truncate(errors, most, "error")
+    lines += _failure_lines(failure_groups(cases), most)
+
+    rules = count_rules(cases)
+    lines += [f"{count} judged by {rule}" for rule, count in rules.items()]
+    if rules:
+        lines.append(f"{sum(map(finite_compared, cases))} finite values compared")
+
+    dirty = [case for case in cases if case.figures.get("nonzero_pad_lanes")]
+    if dirty:
+        lines.append(f"{len(dirty)} with pad lanes that are not zero: {_list_names(dirty, most)}")
+    for warning, warned in cases_by_warning(cases).items():
+        lines.append(f"warning: in {len(warned)}, {warning}: {_list_names(warned, most)}")
+
+    lines.append(tally(counts))
+    return [printable(line) for line in lines]
+
+
+def _skipped_lines(cases: Sequence[CaseRecord], most: int | None) -> list[str]:
+    """Return a line for each reason for which cases were skipped."""
+    by_reason = collections.defaultdict(list)
+    for case in cases:
+        if case.status == "skipped":
+            by_reason[case.message].append(case)
+    lines = [
+        f"skipped {_list_names(skipped, most)}: {reason}" for reason, skipped in by_reason.items()
+    ]
+    return _truncate(lines, most, "reasons to skip")
+
+
+def _failure_lines(groups: list[FailureGroup], most: int | None) -> list[str]:
+    """Describe up to `most` groups. With a limit, only the largest gets a whole diagnosis."""
+    shown = groups[:most]
+    hidden = groups[len(shown) :]
+    lines = []
+    for index, group in enumerate(shown):
+        lines += _group_lines(group, most, in_full=most is None or index == 0)
+    if hidden:
+        lines.append(f"... and {sum(len(group.cases) for group in hidden)} more failed")
+    return lines
+
+
+def _group_lines(group: FailureGroup, most: int | None, in_full: bool) -> list[str]:
+    """Describe one group of failures. With a limit, its smallest case stands for the others."""
+    # Each unusable file has a reason of its own, and takes only a line.
+    shows_several = most is None or lacks_usable_output(group.cases[0])
+    shown = group.cases[:most] if shows_several else group.cases[:1]
+    others = group.cases[len(shown) :]
+
+    lines = [f"{group.title}: {group.in_common}" if group.in_common else group.title]
+    for case in shown:
+        lines.append(f"  failed {case.name}: {case.message}")
+        lines += [f"    {line}" for line in _detail_lines(case, in_full)]
+    if others:
+        lines.append(f"  also {_list_names(others, most)}")
+    return lines
+
+
+def _detail_lines(case: CaseRecord, in_full: bool) -> list[str]:
+    """Return what is printed under a failure's message: its diagnosis, or only its cause."""
+    if in_full:
+        repeats_message = case.explanation[:1] == [case.message]
+        return case.explanation[1:] if repeats_message else case.explanation
+    cause = likeliest_cause(case)
+    return [] if cause is None else [f"Likely cause: {cause}"]
+
+
+def _truncate(lines: list[str], most: int | None, noun: str) -> list[str]:
+    """Keep up to `most` lines, and add one that says how many more of `noun` there are."""
+    if most is None or len(lines) <= most:
+        return lines
+    return [*lines[:most], f"... and {len(lines) - most} more {noun}"]
+
+
+def _list_names(cases: Sequence[CaseRecord], most: int | None) -> str:
+    """Join the names of up to `most` cases, with "..." for the rest."""
+    names = [case.name for case in cases[:most]]
+    if len(names) < len(cases):
+        names.append("...")
+    return ", ".join(names)

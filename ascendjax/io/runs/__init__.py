@@ -1,1 +1,1 @@
-"""What a run keeps on disk: the kit's replay folders, and the journal."""
+"""What a run finds and keeps on disk: replay folders, the device's dumps, and the journal."""

@@ -14,50 +14,67 @@ FORMAT_VERSION = 1
 
 
 class Journal:
-    """One file of JSON lines per process. A key stands for all that its outcome depends on."""
+    """A journal keeps one file of JSON lines for each process of a job, inside `folder`.
+
+    Each line holds a key and a case's record. The key must change with anything that could change
+    the record, so that a stale line is simply never asked for.
+    """
 
     def __init__(self, folder: Path, job: str) -> None:
-        self.folder, self.job = folder / OWN_FOLDER, job
+        self.folder = folder / OWN_FOLDER
+        self.job = job
 
     def write(
         self, process: int, entries: Iterable[tuple[str, CaseRecord]], fresh: bool = False
     ) -> None:
+        """Add pairs of a key and a record to a process's file, each as soon as it arrives.
+
+        With `fresh`, what the file held is dropped first.
+        """
+        mode = "w" if fresh else "a"
         with writing(self.folder.parent):
             self.folder.mkdir(parents=True, exist_ok=True)
-        mode, path = "w" if fresh else "a", self._path(process)
-        with writing(self.folder.parent), path.open(mode, buffering=1, encoding="utf-8") as file:
-            file.write("\n")  # ends any line that a kill cut short
-            for key, outcome in entries:
-                entry = {"format_version": FORMAT_VERSION, "key": key, "outcome": as_json(outcome)}
-                file.write(json.dumps(entry) + "\n")
+            with self._path(process).open(mode, buffering=1, encoding="utf-8") as file:
+                file.write("\n")  # ends any line that a kill cut short
+                for key, case in entries:
+                    entry = {"format_version": FORMAT_VERSION, "key": key, "outcome": as_json(case)}
+                    file.write(json.dumps(entry) + "\n")
 
     def read(self, processes: int | None = None) -> dict[str, CaseRecord]:
-        """The entries of so many processes; by default, of all that ever wrote."""
-        entries = {}
-        for path in self._all() if processes is None else map(self._path, range(processes)):
+        """Return the records of the first `processes` processes by key, or with None, of all."""
+        if processes is None:
+            paths = self._existing_paths()
+        else:
+            paths = [self._path(process) for process in range(processes)]
+        records = {}
+        for path in paths:
             with path.open("rb") as file:
                 for line in file:
+                    # A line that is blank or cut short is passed over, and its case runs again.
                     with contextlib.suppress(ValueError, KeyError, TypeError):
                         entry = json.loads(line)
                         if entry["format_version"] == FORMAT_VERSION:
-                            entries[entry["key"]] = CaseRecord(**entry["outcome"])
-        return entries
+                            records[entry["key"]] = CaseRecord(**entry["outcome"])
+        return records
 
     def merge(self, keys: Sequence[str], processes: int | None = None) -> list[CaseRecord]:
-        entries = self.read(processes)
-        if missing := sum(key not in entries for key in keys):
+        """Return the record of each key, in order, and refuse if any is missing."""
+        records = self.read(processes)
+        missing = [key for key in keys if key not in records]
+        if missing:
             raise AscendError(
-                f"{missing} case(s) have no outcome in {self.folder}. Every process must see the "
-                "same unchanging files; run the command again to finish."
+                f"{len(missing)} case(s) have no outcome in {self.folder}. Every process must see "
+                "the same unchanging files; run the command again to finish."
             )
-        return [entries[key] for key in keys]
+        return [records[key] for key in keys]
 
     def clear(self) -> None:
-        for path in self._all():
+        """Delete the file of every process."""
+        for path in self._existing_paths():
             path.unlink()
 
     def _path(self, process: int) -> Path:
         return self.folder / f"{self.job}-{process}.jsonl"
 
-    def _all(self) -> list[Path]:
+    def _existing_paths(self) -> list[Path]:
         return sorted(self.folder.glob(f"{self.job}-*.jsonl"))

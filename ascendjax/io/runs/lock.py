@@ -15,20 +15,26 @@ from ascendjax.io.runs.replay_folder import OWN_FOLDER
 
 @contextlib.contextmanager
 def locked(folder: Path, job: str) -> Iterator[None]:
-    """The system frees the lock if its holder is killed."""
-    own = folder / OWN_FOLDER
-    lock, holder = filelock.FileLock(own / f"{job}.lock"), own / f"{job}.holder"
+    """Hold the lock of `job` in `folder` during the block, or refuse at once if it is taken.
+
+    The system frees the lock if its holder is killed.
+    """
+    own_folder = folder / OWN_FOLDER
+    lock = filelock.FileLock(own_folder / f"{job}.lock")
+    holder_file = own_folder / f"{job}.holder"
     with contextlib.ExitStack() as stack:
         with writing(folder):
-            own.mkdir(parents=True, exist_ok=True)
+            own_folder.mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(lock.acquire(blocking=False))
             except filelock.Timeout:
-                who = holder.read_text(errors="replace") if holder.exists() else "another process"
+                holder = "another process"
+                if holder_file.exists():
+                    holder = holder_file.read_text(errors="replace")
                 raise AscendError(
-                    f"{folder} is in use by a run of `{job}` ({who}); wait for it, or use another "
-                    "folder."
+                    f"{folder} is in use by a run of `{job}` ({holder}); wait for it, or use "
+                    "another folder."
                 ) from None
-            stack.callback(holder.unlink, missing_ok=True)
-            holder.write_text(f"process {os.getpid()} on {platform.node()}")
+            stack.callback(holder_file.unlink, missing_ok=True)
+            holder_file.write_text(f"process {os.getpid()} on {platform.node()}")
         yield

@@ -23,78 +23,99 @@ FORMAT_VERSION = 1
 OWN_FOLDER = ".ascendjax"
 
 _REPLAY_FILE = re.compile(r"(input|golden)_\d+_\w+\.bin")
-_LONGEST_NAME, _KEPT_OF_NAME, _DIGEST_DIGITS = 120, 96, 12
+
+# The kit shortens a long or unsafe name with these sizes, so they are not ours to choose.
+_MAX_NAME_CHARS = 120
+_KEPT_NAME_CHARS = 96
+_DIGEST_CHARS = 12
 
 
 def input_name(slot: int, dtype: np.dtype | None) -> str:
-    return f"input_{slot}_{'none' if dtype is None else dtype.name}.bin"
+    """Return the kit's name for the file of input number `slot`. An absent input has no type."""
+    type_name = "none" if dtype is None else dtype.name
+    return f"input_{slot}_{type_name}.bin"
 
 
 def golden_name(index: int, dtype: np.dtype, shape: Shape) -> str:
-    return f"golden_{index}_{dtype.name}__shape_{'x'.join(map(str, shape))}.bin"
+    """Return the kit's name for the file with the golden of output number `index`."""
+    sizes = "x".join(map(str, shape))
+    return f"golden_{index}_{dtype.name}__shape_{sizes}.bin"
 
 
 def safe_name(name: str) -> str:
-    """The folder in which the kit looks for a case.
+    """Return the name of the folder in which the kit looks for the case `name`.
 
     >>> safe_name("conv_1"), safe_name("a b(1)")[:6]
     ('conv_1', 'a_b_1-')
     """
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._") or "case"
-    if safe == name and len(name) <= _LONGEST_NAME:
+    if safe == name and len(name) <= _MAX_NAME_CHARS:
         return name
-    return f"{safe[:_KEPT_OF_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:_DIGEST_DIGITS]}"
+    digest = hashlib.sha256(name.encode()).hexdigest()
+    return f"{safe[:_KEPT_NAME_CHARS]}-{digest[:_DIGEST_CHARS]}"
 
 
 def bytes_of(tensor: np.ndarray) -> memoryview:
+    """Return a tensor's bytes in row-major order, with no copy if they already lie so."""
     return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data
 
 
 def checksum(path: Path) -> str:
+    """Return the SHA-256 of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)
 class Record:
+    """A record says what a replay folder was made from. The oldest have only three fields."""
+
     row: str
     """A digest of the whole row."""
     seed: int
     files: dict[str, int]
-    """Their sizes."""
+    """The size of each file in bytes, under its name."""
     data: str | None = None
-    """A digest of the cells that affect the data. The oldest records lack it, and what follows."""
+    """A digest of those cells of the row that affect the data."""
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The SHA-256 of each file, under its name."""
     adopted: tuple[str, ...] = ()
-    """The inputs that are the user's own."""
+    """The names of the input files that are the user's own."""
     backend: str = ""
-    """What computed the goldens: "cpu", "gpu" or "tpu". Older records do not say."""
+    """What computed the goldens: "cpu", "gpu" or "tpu", or "" if that was not recorded."""
 
 
 class ReplayFolder:
+    """This is the folder of the case `name` under `root`, whether or not it exists yet."""
+
     def __init__(self, root: Path, name: str) -> None:
-        own, self.safe_name = root / OWN_FOLDER, safe_name(name)
-        # Folders were once named as their cases are, and those are still used where they exist.
-        is_older = (
-            self.safe_name != name and (own / f"{name}.json").exists() and (root / name).exists()
+        own_folder = root / OWN_FOLDER
+        self.safe_name = safe_name(name)
+        # An earlier release may have made a folder under the case's own name. That is still used.
+        has_older_folder = (
+            self.safe_name != name
+            and (own_folder / f"{name}.json").exists()
+            and (root / name).exists()
         )
-        name = name if is_older else self.safe_name
-        self.path, self.record_path = root / name, own / f"{name}.json"
-        self._new, self._old = own / f"{name}.partial", own / f"{name}.old"
+        folder_name = name if has_older_folder else self.safe_name
+        self.path = root / folder_name
+        self.record_path = own_folder / f"{folder_name}.json"
+        self._staged = own_folder / f"{folder_name}.partial"
+        self._replaced = own_folder / f"{folder_name}.old"
 
     def record(self) -> Record | None:
-        """None if there is none, or if it is damaged."""
+        """Read the folder's record. Return None if there is none, or if it is damaged."""
         try:
             stored = json.loads(self.record_path.read_bytes())
-            version, origin = stored["format_version"], stored["origin"]
+            version = stored["format_version"]
             record = Record(
-                str(origin["row"]),
-                int(origin["seed"]),
-                dict(stored["files"]),
-                stored.get("data"),
-                dict(stored.get("checksums", {})),
-                tuple(stored.get("adopted", ())),
-                str(stored.get("backend", "")),
+                row=str(stored["origin"]["row"]),
+                seed=int(stored["origin"]["seed"]),
+                files=dict(stored["files"]),
+                data=stored.get("data"),
+                checksums=dict(stored.get("checksums", {})),
+                adopted=tuple(stored.get("adopted", ())),
+                backend=str(stored.get("backend", "")),
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
@@ -103,58 +124,74 @@ class ReplayFolder:
         return record
 
     def write_record(self, record: Record) -> None:
-        stored = dict(vars(record))
-        origin = {name: stored.pop(name) for name in ("row", "seed")}
+        """Replace the folder's record in one step, so that a kill cannot leave half of it."""
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "origin": {"row": record.row, "seed": record.seed},
+            "files": record.files,
+            "data": record.data,
+            "checksums": record.checksums,
+            "adopted": record.adopted,
+            "backend": record.backend,
+        }
         partial = self.record_path.with_suffix(".tmp")
-        partial.write_text(
-            json.dumps({"format_version": FORMAT_VERSION, "origin": origin} | stored)
-        )
+        partial.write_text(json.dumps(stored))
         partial.replace(self.record_path)
 
     def names(self) -> set[str]:
-        """Of the files that are there. Refuses a folder that has any of another kind."""
+        """Return the names of the folder's files, and refuse it if it holds anything else."""
         if not os.path.lexists(self.path):
             return set()
-        is_folder = self.path.is_dir() and not self.path.is_symlink()
-        entries = list(os.scandir(self.path)) if is_folder else []
-        others = [e.name for e in entries if not (_REPLAY_FILE.fullmatch(e.name) and e.is_file())]
-        if others or not is_folder:
-            reason = f", as it holds {min(others)}" if others else ""
-            raise AscendError(
-                f"{self.path} exists and is not a replay folder{reason}; move that, or rename the "
-                "case."
-            )
+        if self.path.is_symlink() or not self.path.is_dir():
+            raise self._not_a_replay_folder()
+        entries = list(os.scandir(self.path))
+        foreign = [entry.name for entry in entries if not _is_replay_file(entry)]
+        if foreign:
+            raise self._not_a_replay_folder(f", as it holds {min(foreign)}")
         return {entry.name for entry in entries}
 
-    def write(self, record: Record, files: dict[str, memoryview], kept: Collection[str]) -> None:
-        """Make the folder hold `files`, and those that are `kept`, which are never moved.
+    def _not_a_replay_folder(self, reason: str = "") -> AscendError:
+        return AscendError(
+            f"{self.path} exists and is not a replay folder{reason}; move that, or rename the case."
+        )
 
-        The record is written first, so that a kill leaves no file that looks like a user's.
+    def write(self, record: Record, files: dict[str, memoryview], kept: Collection[str]) -> None:
+        """Make the folder hold `files`, and of its present files only those named in `kept`.
+
+        The record is written before any new file moves in, so that a kill leaves no file that
+        looks like a user's.
         """
         with self._staging():
             for name, data in files.items():
-                (self._new / name).write_bytes(data)
+                (self._staged / name).write_bytes(data)
             if kept:
+                # The kept files may be the user's only copy, so they are never moved.
                 for name in self.names() - set(kept):
                     (self.path / name).unlink()
                 self.write_record(record)
                 for name in files:
-                    (self._new / name).rename(self.path / name)
-                return
-            if self.path.exists():
-                self.path.rename(self._old)
-            self.write_record(record)
-            self._new.rename(self.path)
+                    (self._staged / name).rename(self.path / name)
+            else:
+                if self.path.exists():
+                    self.path.rename(self._replaced)
+                self.write_record(record)
+                self._staged.rename(self.path)
 
     @contextlib.contextmanager
     def _staging(self) -> Iterator[None]:
-        def clear() -> None:
-            for folder in filter(Path.exists, (self._new, self._old)):
-                shutil.rmtree(folder)
-
-        clear()
-        self._new.mkdir()
+        """Provide an empty folder for new files during the block, and clean up after it."""
+        self._remove_temporary_folders()  # a killed run may have left them
+        self._staged.mkdir()
         try:
             yield
         finally:
-            clear()
+            self._remove_temporary_folders()
+
+    def _remove_temporary_folders(self) -> None:
+        for folder in (self._staged, self._replaced):
+            if folder.exists():
+                shutil.rmtree(folder)
+
+
+def _is_replay_file(entry: os.DirEntry[str]) -> bool:
+    return _REPLAY_FILE.fullmatch(entry.name) is not None and entry.is_file()

@@ -1,1 +1,1 @@
-"""Case tables. Each dialect is a reader that yields a `CaseDescription`."""
+"""Case tables. `rows` splits a file into rows, and `dialects` turns each into a description."""

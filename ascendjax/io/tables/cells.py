@@ -1,9 +1,9 @@
-"""Cells that mean the same in every CSV dialect of the kit."""
+"""Reading the cells that mean the same in every dialect: shapes, types, ranges and attributes."""
 
 import math
 import re
 from collections.abc import Sequence
-from typing import cast
+from typing import TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -12,50 +12,64 @@ from ascendjax.core.args import Shape, as_ints
 from ascendjax.core.chips import Soc, is_in_series
 from ascendjax.core.dtypes import as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.io.tables.description import DISTRIBUTIONS, Blame, Unmodelled, Values, blaming
+from ascendjax.io.tables.description import DISTRIBUTIONS, MakeError, Unmodelled, Values, blaming
 from ascendjax.io.tables.rows import Row
 from ascendjax.io.tensors.file import require_size
 
 ATTRIBUTE_COLUMNS = ("attributes", *(f"attributes{index}" for index in range(1, 10)))
 
+_TOLERANCE_COLUMNS = {"precision_tolerances": ["rtol", "ptol"], "absolute_precision": ["atol"]}
+"""Each column gives these thresholds, in this order."""
 _UNMODELLED_TYPES = ("hifloat", "hif8", "float8", "fp8", "float4", "int4", "complex")
-_MOST_AXES = 16
-_Number = int | float | None
+_MAX_AXES = 16
+
+# Values are drawn in float32, which holds every whole number up to 2**24, and nothing past 3.4e38.
+_MAX_WHOLE_FLOAT = 2**24
+_MAX_FLOAT = 3e38
+
+_Limit = int | float | None
+"""One end of a range, where None asks for the default."""
+_Item = TypeVar("_Item")
 
 
 def require_enabled(row: Row, soc: Soc) -> None:
+    """Raise `Unmodelled` if the row is switched off, or is meant for other chips than `soc`."""
     if row.text("is_enabled").lower() in ("false", "0"):
         raise Unmodelled("is_enabled is false")
+    # The cell lists series of chips. A minus sign before one excludes it.
     names = re.findall(r"-?\w[\w-]*", row.text("soc_series").replace("None", ""))
-    excluded = [name[1:] for name in names if name.startswith("-")]
+    excluded = [name.removeprefix("-") for name in names if name.startswith("-")]
     included = [name for name in names if not name.startswith("-")]
     is_included = not included or any(is_in_series(soc, name) for name in included)
-    if not is_included or any(is_in_series(soc, name) for name in excluded):
+    is_excluded = any(is_in_series(soc, name) for name in excluded)
+    if is_excluded or not is_included:
         raise Unmodelled(f"soc_series leaves out {soc.name}; --soc names another chip")
 
 
 def require_drawn_inputs(row: Row, column: str) -> None:
+    """Raise `Unmodelled` if `column` names input files, which the kit would read and we do not."""
     if row.text(column) not in ("", "()", "None"):
         raise Unmodelled("the row names its own input files; put them in its folder instead")
 
 
-def attributes_of(row: Row) -> dict[str, object]:
-    """Later columns win. Names that start with @ are the kit's own."""
+def read_attributes(row: Row) -> dict[str, object]:
+    """Return the operator's attributes from all the columns that hold some. Later columns win."""
     merged: dict[str, object] = {}
     for column, _ in row.filled(ATTRIBUTE_COLUMNS):
         attributes = row.literal(column) or {}
         if not isinstance(attributes, dict):
             raise row.error(column, f"{attributes!r} must be a dict")
         merged |= attributes
+    # Names that start with @ are the kit's own settings.
     return {name: value for name, value in merged.items() if not str(name).startswith("@")}
 
 
 def tolerances(row: Row, output: int) -> dict[str, float]:
-    """The row's own thresholds for the rule `close`. The kit's pair is (rtol, ptol)."""
-    found: dict[str, float] = {}
-    columns = {"precision_tolerances": ["rtol", "ptol"], "absolute_precision": ["atol"]}
-    for column, names in columns.items():
-        if (value := row.literal(column)) is None:
+    """Return the thresholds that the row gives the rule `close`, for output number `output`."""
+    thresholds: dict[str, float] = {}
+    for column, names in _TOLERANCE_COLUMNS.items():
+        value = row.literal(column)
+        if value is None:
             continue
         try:
             per_output = np.array(value, float).reshape(-1, len(names))
@@ -63,11 +77,14 @@ def tolerances(row: Row, output: int) -> dict[str, float]:
             per_output = np.array([])
         if not per_output.size or not (per_output >= 0).all():
             raise row.error(column, f"{row.text(column)!r} must give {' and '.join(names)}")
-        found |= zip(names, per_output[min(output, len(per_output) - 1)].tolist(), strict=True)
-    return found
+        # The last entry also serves all later outputs.
+        entry = per_output[min(output, len(per_output) - 1)]
+        thresholds.update(zip(names, entry.tolist(), strict=True))
+    return thresholds
 
 
-def entries(row: Row, column: str) -> Sequence[object]:
+def read_entries(row: Row, column: str) -> Sequence[object]:
+    """Return the entries of a cell that holds a tuple. A bare name or an empty cell is one."""
     value = row.literal(column)
     if isinstance(value, str) or value is None:
         return (value,)
@@ -76,97 +93,139 @@ def entries(row: Row, column: str) -> Sequence[object]:
     return value
 
 
-def per_tensor(given: Sequence[object], count: int) -> list[object]:
-    """A single entry applies to every tensor, and absent ones are None."""
-    return [*given] * count if len(given) == 1 else [*given, *[None] * count][:count]
+def read_per_tensor(row: Row, column: str, count: int) -> list[object]:
+    """Return a cell's entry for each of `count` tensors, with None where it has too few."""
+    return _spread(read_entries(row, column), count)
 
 
-def shapes_of(row: Row, column: str) -> list[Shape | None]:
+def _spread(entries: Sequence[object], count: int) -> list[object]:
+    """Return an entry for each of `count` tensors. A single one applies to them all."""
+    if len(entries) == 1:
+        return [entries[0]] * count
+    return fit_length(entries, count)
+
+
+def fit_length(items: Sequence[_Item], count: int) -> list[_Item | None]:
+    """Cut `items` down to `count`, or fill them up to it with None."""
+    fitted: list[_Item | None] = list(items[:count])
+    return fitted + [None] * (count - len(fitted))
+
+
+def read_shapes(row: Row, column: str) -> list[Shape | None]:
+    """Return the shapes in a cell, with None for an absent tensor."""
     value = row.literal(column) or ()
     if not isinstance(value, tuple | list):
         raise row.error(column, f"{value!r} must be a tuple of shapes")
-    if value and all(isinstance(size, int) for size in value):
+    is_one_bare_shape = len(value) > 0 and all(isinstance(size, int) for size in value)
+    if is_one_bare_shape:
         value = [value]
     with blaming(row.error, column):
         return [None if shape is None else checked_shape(shape) for shape in value]
 
 
 def checked_shape(sizes: object) -> Shape:
+    """Return `sizes` as a shape, and refuse one that no tensor of ours can have."""
     shape = as_ints(sizes, "a shape")
-    if min(shape, default=0) < 0 or len(shape) > _MOST_AXES:
-        raise AscendError(f"a shape has a negative size, or over {_MOST_AXES} axes")
+    if min(shape, default=0) < 0 or len(shape) > _MAX_AXES:
+        raise AscendError(f"a shape has a negative size, or over {_MAX_AXES} axes")
     if 0 in shape:
         raise Unmodelled("empty tensors are not modelled")
     return shape
 
 
 def dtype_named(name: object) -> np.dtype:
-    if any(word in str(name).lower() for word in _UNMODELLED_TYPES):
+    """Return the type that the kit means by `name`."""
+    spelling = str(name).lower()
+    if any(word in spelling for word in _UNMODELLED_TYPES):
         raise Unmodelled(f"{name} is not modelled")
     # The kit counts bits, where NumPy would count bytes.
-    return as_dtype("uint8" if str(name).lower() == "u8" else name)
+    return as_dtype("uint8" if spelling == "u8" else name)
 
 
-def input_dtype(error: Blame, name: object, shape: Shape) -> np.dtype:
-    """The named type, unless an input of that shape would then be too large."""
-    with blaming(error, "input_dtypes"):
+def input_dtype(make_error: MakeError, name: object, shape: Shape) -> np.dtype:
+    """Return the type called `name`, and refuse it if an input of `shape` would be too large."""
+    with blaming(make_error, "input_dtypes"):
         dtype = dtype_named(name)
-    with blaming(error, "input_shapes"):
+    with blaming(make_error, "input_shapes"):
         require_size("an input", shape, dtype)
     return dtype
 
 
-def values_of(row: Row, index: int, count: int, dtype: np.dtype) -> Values:
-    """For one of a row's `count` tensors."""
-    distribution = per_tensor(entries(row, "input_distributions"), count)[index] or "uniform"
+def read_values(row: Row, index: int, count: int, dtype: np.dtype) -> Values:
+    """Return how to draw tensor number `index`, of type `dtype`, among a row's `count` tensors."""
+    distribution = read_per_tensor(row, "input_distributions", count)[index] or "uniform"
     if distribution not in DISTRIBUTIONS:
         known = listed(DISTRIBUTIONS, "or")
         raise row.error("input_distributions", f"{distribution!r} is unknown; use {known}")
-    ranges = entries(row, "input_data_ranges")
+
+    ranges = read_entries(row, "input_data_ranges")
+    is_one_bare_range = len(ranges) > 0 and all(isinstance(entry, _Limit) for entry in ranges)
     if row.literal("input_data_ranges") is None and is_float(dtype):
         ranges = [(-1, 1)]
-    elif ranges and all(isinstance(entry, _Number) for entry in ranges):
+    elif is_one_bare_range:
         ranges = [ranges]
     with blaming(row.error, "input_data_ranges"):
-        return values_within(per_tensor(ranges, count)[index], dtype, str(distribution))
+        return parse_range(_spread(ranges, count)[index], dtype, str(distribution))
 
 
-def values_within(limits: object, dtype: np.dtype, distribution: str) -> Values:
-    """One value is a constant. Two are a range, and any others must appear too.
+def parse_range(limits: object, dtype: np.dtype, distribution: str) -> Values:
+    """Turn a table's range for a tensor of `dtype` into the values that can be drawn.
 
-    None stands for -2 or 2 with floats, and for the type's limit with integers.
+    One number is a constant. Two are the ends of a range, and any others must appear too. As an
+    end, None stands for -2 or 2 with floats, and for the type's limit with integers.
     """
-    given = [limits] if isinstance(limits, _Number) else limits
-    if not isinstance(given, tuple | list) or not all(isinstance(v, _Number) for v in given):
-        raise AscendError(f"{limits!r} must be a pair (low, high), within a tuple of pairs")
-    first, last, *others = cast(
-        list[_Number], [*given, *given[:1]] if len(given) == 1 else given or [None] * 2
-    )
-    is_whole = not is_float(dtype) or distribution in ("integer", "special")
-    (least, most), defaults = _limits_of(dtype, is_whole)
-    required = tuple(value for value in others if value is not None)
-    if not is_float(dtype) and not all(least <= value <= most for value in required):
+    low, high, required = _split_range(limits)
+    is_integer = not is_float(dtype)
+    draws_whole_numbers = is_integer or distribution in ("integer", "special")
+    lowest, highest = _drawable_range(dtype, draws_whole_numbers)
+    if is_integer and not all(lowest <= value <= highest for value in required):
         raise AscendError(f"{limits!r} holds a value that {dtype} cannot")
-    ends = (defaults[0] if first is None else first, defaults[1] if last is None else last)
-    if any(map(math.isnan, ends)) or (ends[0] == ends[1] and math.isinf(ends[0])):
-        if not is_float(dtype) or str(ends[0]) != str(ends[1]):
-            raise AscendError(f"{limits!r} holds no value of {dtype}")
-        return Values(*ends, "uniform", required)
-    low, high = (min(max(end, least), most) for end in ends)
-    if not is_float(dtype) and low <= high and math.ceil(low) > high:
-        low = high = int(low)  # as a cast does, where a table gives all of its tensors one range
-    if is_whole:
-        low, high = math.ceil(low), math.floor(high)
+    if low is None:
+        low = lowest if is_integer else -2
+    if high is None:
+        high = highest if is_integer else 2
+
+    is_constant_nan = math.isnan(low) and math.isnan(high)
+    is_constant_infinity = math.isinf(low) and low == high
+    if (is_constant_nan or is_constant_infinity) and not is_integer:
+        return Values(low, high, "uniform", required)
+    if math.isnan(low) or math.isnan(high) or is_constant_infinity:
+        raise AscendError(f"{limits!r} holds no value of {dtype}")
+
+    low = min(max(low, lowest), highest)
+    high = min(max(high, lowest), highest)
+    lies_between_integers = low <= high and math.ceil(low) > high
+    if is_integer and lies_between_integers:
+        # A table may give all of its tensors one range, such as (0.1, 0.9). Do as a cast does.
+        low = int(low)
+        high = low
+    if draws_whole_numbers:
+        low = math.ceil(low)
+        high = math.floor(high)
     if low > high:
         raise AscendError(f"{limits!r} holds no value")
     return Values(low, high, distribution, required)
 
 
-def _limits_of(dtype: np.dtype, is_whole: bool) -> tuple[tuple[float, float], tuple[float, float]]:
-    """The widest range that can be drawn, and the default one."""
+def _split_range(limits: object) -> tuple[_Limit, _Limit, tuple[float, ...]]:
+    """Return the two ends of a table's range, and the other values that it lists."""
+    numbers = [limits] if isinstance(limits, _Limit) else limits
+    if not isinstance(numbers, tuple | list) or not all(isinstance(n, _Limit) for n in numbers):
+        raise AscendError(f"{limits!r} must be a pair (low, high), within a tuple of pairs")
+    if not numbers:
+        return None, None, ()
+    if len(numbers) == 1:
+        return numbers[0], numbers[0], ()
+    low, high, *others = numbers
+    return low, high, tuple(value for value in others if value is not None)
+
+
+def _drawable_range(dtype: np.dtype, draws_whole_numbers: bool) -> tuple[float, float]:
+    """Return the lowest and the highest value that can be drawn for a type."""
     if dtype.kind in "iu":
-        return ((np.iinfo(dtype).min, np.iinfo(dtype).max),) * 2
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
     if not is_float(dtype):
         raise Unmodelled(f"{dtype} is not modelled")
-    most = min(float(ml_dtypes.finfo(dtype).max), 2**24 if is_whole else 3e38)
-    return (-most, most), (-2, 2)
+    limit = _MAX_WHOLE_FLOAT if draws_whole_numbers else _MAX_FLOAT
+    highest = min(float(ml_dtypes.finfo(dtype).max), limit)
+    return -highest, highest

@@ -15,37 +15,45 @@ DISTRIBUTIONS = ("uniform", "normal", "outliers", "integer", "special")
 
 
 class Unmodelled(AscendError):
-    """A well-formed case that this project does not model."""
+    """The case is well-formed, but this project does not model it. Its row is skipped."""
 
 
-class Misdescribed(AscendError):
-    """A fault in a table, whose message already says where it is."""
+class TableError(AscendError):
+    """A table has a mistake, and the message already gives its line and column."""
 
 
-Blame: TypeAlias = Callable[[str, object], Misdescribed]
-"""Makes an error that points at one part of a case, named as the kernel CSV's column."""
+MakeError: TypeAlias = Callable[[str, object], TableError]
+"""Such a function takes a part of a case and a message, and returns an error that points at it.
+
+Parts are named as the kernel dialect names its columns, such as "input_shapes". Each other dialect
+translates the name into a column of its own.
+"""
 
 
 class Values(NamedTuple):
-    """Where an input's values come from."""
+    """These are the range and the distribution from which an input's values are drawn."""
 
     low: float
     high: float
     distribution: str
+    """One of `DISTRIBUTIONS`."""
     required: tuple[float, ...] = ()
     """Values that must appear too."""
 
 
 class StoredAs(NamedTuple):
-    """A tensor's format as the table spells it, if it gives one."""
+    """This is a tensor's format as the table spells it. What the table leaves out is None."""
 
     data_format: object = None
     original_format: object = None
+    """The format of the same tensor before it was blocked."""
     original_shape: Shape | None = None
-    """Of the same tensor before it was blocked. A blocked shape alone hides the real sizes."""
+    """Its shape before it was blocked. A blocked shape alone hides the real sizes."""
 
 
 class InputSpec(NamedTuple):
+    """This is what a table says about one input."""
+
     dtype: np.dtype
     shape: Shape
     stored_as: StoredAs
@@ -53,7 +61,7 @@ class InputSpec(NamedTuple):
 
 
 class OutputSpec(NamedTuple):
-    """A table need not give these. Those that it gives are checked."""
+    """This is what a table says about one output. It may say nothing; what it says is checked."""
 
     dtype: np.dtype | None = None
     shape: Shape | None = None
@@ -62,27 +70,32 @@ class OutputSpec(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CaseDescription:
+    """This is what a table says about one case."""
+
     inputs: list[InputSpec | None]
-    """As the table numbers them, with None for an absent one."""
+    """The inputs as the table numbers them, with None for an absent one."""
     outputs: list[OutputSpec]
     attributes: Mapping[str, object]
-    error: Blame
+    error: MakeError
+    """The function that makes errors which point into this case's row."""
     soc: Soc = dataclasses.field(default_factory=lambda: get_soc("A2"))
     """The chip that the run is for. Tables do not say."""
 
     def output(self, index: int) -> OutputSpec:
+        """Return what the table says about output number `index`, which may be nothing."""
         return self.outputs[index] if index < len(self.outputs) else OutputSpec()
 
     def blaming(self, part: str) -> contextlib.AbstractContextManager[None]:
+        """Make any `AscendError` in a block point at one part of this case."""
         return blaming(self.error, part)
 
 
 @contextlib.contextmanager
-def blaming(error: Blame, part: str) -> Iterator[None]:
-    """Point any refusal in the block at one part of a case."""
+def blaming(make_error: MakeError, part: str) -> Iterator[None]:
+    """Make any `AscendError` in the block point at one part of a case, unless it already does."""
     try:
         yield
-    except (Unmodelled, Misdescribed):
+    except (Unmodelled, TableError):
         raise
     except AscendError as cause:
-        raise error(part, cause) from None
+        raise make_error(part, cause) from None

@@ -1,1 +1,1 @@
-"""Tensor files: headerless dumps and `.npy`."""
+"""Tensor files: headerless dumps, `.npy`, ATB's dumps, PyTorch, safetensors and kernel logs."""

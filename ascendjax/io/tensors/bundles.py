@@ -1,4 +1,4 @@
-"""Files that may hold several tensors: PyTorch's, safetensors, and a kernel's log."""
+"""Files that may hold several tensors, of which the user picks one: PyTorch's and safetensors."""
 
 import functools
 import math
@@ -15,7 +15,8 @@ import safetensors
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import is_torch, to_numpy
 
-_MOST_LISTED, _DEEPEST = 20, 8
+_MAX_NAMES_LISTED = 20
+_MAX_NESTING = 8
 
 
 class MissingReader(AscendError):
@@ -23,23 +24,32 @@ class MissingReader(AscendError):
 
 
 class Member(NamedTuple):
+    """A member is one tensor of a file. Its data is read only if `load` is called."""
+
     description: str
+    """Its type and shape, for a message that lists the members."""
     load: Callable[[], np.ndarray]
 
 
-def pick(path: Path, members: Mapping[str, Member], key: str | None) -> np.ndarray:
-    """The only tensor, or the one that the user named."""
+def load_member(path: Path, members: Mapping[str, Member], key: str | None) -> np.ndarray:
+    """Load the member named `key` of the file `path`, or with None, its only member."""
     if not members:
         raise AscendError(f"{path} holds no tensor.")
-    if key in members or (key is None and len(members) == 1):
-        return members[key if key is not None else next(iter(members))].load()
-    names = [f"{name} ({member.description})" for name, member in members.items()]
-    listing = ", ".join(names[:_MOST_LISTED] + ["..."] * (len(names) > _MOST_LISTED))
-    problem = f"holds {len(names)} tensors" if key is None else f"has no tensor {key!r}"
-    raise AscendError(f"{path} {problem}; pick one as {path}:NAME, from {listing}.")
+    if key is None and len(members) == 1:
+        (only,) = members.values()
+        return only.load()
+    if key is not None and key in members:
+        return members[key].load()
+
+    choices = [f"{name} ({member.description})" for name, member in members.items()]
+    if len(choices) > _MAX_NAMES_LISTED:
+        choices = [*choices[:_MAX_NAMES_LISTED], "..."]
+    problem = f"holds {len(members)} tensors" if key is None else f"has no tensor {key!r}"
+    raise AscendError(f"{path} {problem}; pick one as {path}:NAME, from {', '.join(choices)}.")
 
 
 def torch_members(path: Path) -> dict[str, Member]:
+    """Return the tensors of a PyTorch file by name. Nested ones have names such as "out.0"."""
     try:
         import torch
     except ImportError:
@@ -48,47 +58,49 @@ def torch_members(path: Path) -> dict[str, Member]:
         ) from None
     try:
         # Only tensors are unpickled, so a file cannot run code.
-        held = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except OSError:
         raise
-    except Exception as error:
+    except Exception as error:  # a damaged pickle can raise almost any kind of error
         raise AscendError(f"{path} is not a whole file of plain PyTorch tensors.") from error
-    return dict(_nested(held, ()))
+    return dict(_find_torch_tensors(content, ()))
 
 
-def _nested(held: Any, keys: tuple[object, ...]) -> Iterator[tuple[str, Member]]:
-    if is_torch(held):
-        description = f"{str(held.dtype).removeprefix('torch.')}{list(held.shape)}"
-        yield (
-            ".".join(map(str, keys)) or "0",
-            Member(description, functools.partial(to_numpy, held)),
-        )
-    elif isinstance(held, Mapping | list | tuple) and len(keys) < _DEEPEST:
-        for key, inner in held.items() if isinstance(held, Mapping) else enumerate(held):
-            yield from _nested(inner, (*keys, key))
+def _find_torch_tensors(value: Any, keys: tuple[object, ...]) -> Iterator[tuple[str, Member]]:
+    """Yield the name and member of each tensor in `value`, which `keys` lead to in the file."""
+    if is_torch(value):
+        name = ".".join(map(str, keys)) or "0"
+        type_name = str(value.dtype).removeprefix("torch.")
+        yield name, Member(f"{type_name}{list(value.shape)}", functools.partial(to_numpy, value))
+    elif isinstance(value, Mapping | list | tuple) and len(keys) < _MAX_NESTING:
+        children = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for key, child in children:
+            yield from _find_torch_tensors(child, (*keys, key))
 
 
-def safetensors_members(path: Path, most_bytes: int) -> dict[str, Member]:
-    path.stat()  # names a missing file as every other reader does
+def safetensors_members(path: Path, max_bytes: int) -> dict[str, Member]:
+    """Return the tensors of a safetensors file by name. One over `max_bytes` will not load."""
+    path.stat()  # raises the same error for a missing file as every other reader does
     try:
         file = safetensors.safe_open(path, "np")
     except safetensors.SafetensorError as error:
         raise AscendError(f"{path} is not a whole safetensors file ({error}).") from None
 
-    def member(name: str) -> Member:
-        shape, dtype = file.get_slice(name).get_shape(), file.get_slice(name).get_dtype()
+    def load(name: str, type_name: str, shape: list[int]) -> np.ndarray:
+        # The names of types hold their width, as in F16. Only BOOL does not.
+        width = re.search(r"\d+", type_name)
+        bits = int(width[0]) if width else 8
+        if math.prod(shape) * bits > 8 * max_bytes:
+            raise AscendError(f"{path}: {name} is over the limit of {max_bytes} bytes a tensor.")
+        try:
+            return file.get_tensor(name)
+        except (TypeError, AttributeError, safetensors.SafetensorError):
+            raise AscendError(f"{path}: {name} is {type_name}, which is not supported.") from None
 
-        def load() -> np.ndarray:
-            bits = re.search(r"\d+|$", dtype)
-            if math.prod(shape) * int((bits and bits[0]) or 8) > 8 * most_bytes:
-                raise AscendError(
-                    f"{path}: {name} is over the limit of {most_bytes} bytes a tensor."
-                )
-            try:
-                return file.get_tensor(name)
-            except (TypeError, AttributeError, safetensors.SafetensorError):
-                raise AscendError(f"{path}: {name} is {dtype}, which is not supported.") from None
-
-        return Member(f"{dtype}{shape}", load)
-
-    return {name: member(name) for name in file.keys()}  # noqa: SIM118
+    members = {}
+    for name in file.keys():  # noqa: SIM118  (the file is no dict)
+        type_name = file.get_slice(name).get_dtype()
+        shape = file.get_slice(name).get_shape()
+        loader = functools.partial(load, name, type_name, shape)
+        members[name] = Member(f"{type_name}{shape}", loader)
+    return members

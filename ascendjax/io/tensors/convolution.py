@@ -18,17 +18,23 @@ from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.stored import StoredTensor
 
 MAX_FLOPS = 2 * 10**13
-_DRAW_CHUNK = 2**22
+_VALUES_PER_DRAW = 2**22
+"""Values are drawn in float32, so many at a time, to keep a large tensor's peak memory low."""
+_SEED_STREAMS = {"input": 0, "weight": 1, "output": 2}
+"""Each tensor has a random stream of its own, so that giving one does not change another."""
+_STACKED_RANK = 6
+"""An NCDHW tensor has so many axes when cases are stacked in front of it."""
 
 
-def require_modest(problem: Conv3DProblem) -> None:
-    """Refuse, from the shapes alone, what would exhaust memory or patience."""
+def check_size_limits(problem: Conv3DProblem) -> None:
+    """Refuse, from its shapes alone, a convolution that would take too much memory or time."""
     for name, shape in device_shapes(problem).items():
         require_size(f"the {name} in {DEVICE_FORMATS[name].name}", shape, problem.dtype)
     require_quick(problem)
 
 
 def require_quick(problem: Conv3DProblem) -> None:
+    """Refuse a convolution that has too many multiplications to finish in reasonable time."""
     if problem.flops > MAX_FLOPS:
         raise AscendError(
             f"the convolution takes {problem.flops / 1e12:.1f} TFLOP, and the limit is "
@@ -38,27 +44,18 @@ def require_quick(problem: Conv3DProblem) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class ConvFiles:
-    """Those of "input", "weight", "bias" and "output" that the user gave."""
+    """These are the files that the user gave for a convolution."""
 
     files: dict[str, TensorFile]
+    """Each is under "input", "weight", "bias" or "output". Any of them may be absent."""
     device_layout: bool
+    """Whether they are in NDC1HWC0 and FRACTAL_Z_3D, and not in NCDHW."""
 
     @classmethod
     def open(cls, device_layout: bool, **paths: Path | None) -> "ConvFiles":
+        """Open each path that is not None, under the name of its keyword."""
         files = {name: open_tensor(path) for name, path in paths.items() if path is not None}
         return cls(files, device_layout)
-
-    @property
-    def data_files(self) -> list[TensorFile]:
-        """Those that hold the convolution's own dtype."""
-        return [file for name, file in self.files.items() if name != "bias"]
-
-    def _header_shape(self, name: str) -> Shape | None:
-        shape = self.files[name].shape if name in self.files else None
-        if not shape or len(shape) == 1 or self.device_layout:
-            return None
-        is_stack = len(shape) == 6 and "output" in self.files
-        return shape[1:] if is_stack else shape
 
     def problem(
         self,
@@ -69,72 +66,112 @@ class ConvFiles:
         groups: int | None = None,
         hf32: bool | None = None,
     ) -> Conv3DProblem:
-        """The convolution that the user's options, the files and a tiling describe together.
+        """Work out the convolution that the user's options, the files and a tiling describe.
 
-        Each part comes from its argument, else from a .npy header, else from the tiling.
+        Args:
+            stored: the tiling that the user gave, if any.
+            dtype, groups, hf32: the user's options, with None for one that was not given.
+            shapes: the user's shapes for "input" and "weight", likewise.
+            steps: those of "stride", "padding" and "dilation" that the user gave.
+
+        Returns:
+            The convolution. Each part is from its option, else from a header, else from the tiling.
         """
         parts: dict[str, Any] = {}
         if stored is not None:
-            parts |= vars(problem_of(stored.tiling, stored.setting.get("batch", 1), "half", False))
-            if not any(file.dtype for file in self.data_files):
-                dtype = dtype or stored.setting.get("dtype")
+            # Only the sizes are wanted here. The type and the bias are replaced below.
+            batch = stored.setting.get("batch", 1)
+            parts |= vars(problem_of(stored.tiling, batch, dtype="float16", bias=False))
         for name in ("input", "weight"):
-            if (shape := shapes[name] or self._header_shape(name)) is not None:
+            shape = shapes[name] or self._shape_in_header(name)
+            if shape is not None:
                 parts[f"{name}_shape"] = shape
             elif stored is None:
                 raise AscendError(
                     f"give --{name}-shape, an NCDHW .npy file as --{name}, or --tiling."
                 )
         parts |= steps
-        parts["dtype"] = agreed_dtype(dtype, *self.data_files, default="float16")
-        parts["groups"] = groups or parts.get("groups", 1)
-        runs_as_hf32 = stored is not None and stored.setting.get("hf32", False)
-        parts["hf32"] = runs_as_hf32 and parts["dtype"] == np.float32 if hf32 is None else hf32
+        if groups:
+            parts["groups"] = groups
+
+        setting = {} if stored is None else stored.setting
+        parts["dtype"] = self._choose_dtype(dtype, setting.get("dtype"))
+        if hf32 is None:
+            hf32 = setting.get("hf32", False) and parts["dtype"] == np.float32
+        parts["hf32"] = hf32
         parts["bias"] = "bias" in self.files
+
         problem = Conv3DProblem(**parts)
-        require_modest(problem)
+        check_size_limits(problem)
         return problem
 
+    def _shape_in_header(self, name: str) -> Shape | None:
+        """Return the NCDHW shape that a file's header gives for one case, or None."""
+        if name not in self.files or self.device_layout:
+            return None
+        shape = self.files[name].shape
+        if shape is None or len(shape) <= 1:
+            return None
+        # Cases are stacked only where there is an output to verify.
+        is_stack = len(shape) == _STACKED_RANK and "output" in self.files
+        return shape[1:] if is_stack else shape
+
+    def _choose_dtype(self, from_user: str | None, from_tiling: str | None) -> np.dtype:
+        """Return the user's type, else a header's, else the tiling's, else float16."""
+        # The bias may be wider than the data, so it says nothing.
+        data_files = [file for name, file in self.files.items() if name != "bias"]
+        given = from_user
+        if not from_user and from_tiling and all(file.dtype is None for file in data_files):
+            given = from_tiling
+        return agreed_dtype(given, *data_files, default="float16")
+
     def tensor(self, name: str, problem: Conv3DProblem, seed: int = 0) -> np.ndarray:
-        """The input, weight or output in NCDHW. With no file, seeded values from -1 to 1."""
+        """Return the input, weight or output in NCDHW. With no file, draw it from `seed`."""
+        if name in self.files:
+            return self.stored(name, problem).load(self.raw(name, problem))
         shape = getattr(problem, f"{name}_shape")
-        if name not in self.files:
-            return _uniform(shape, problem.dtype, [seed, list(DEVICE_FORMATS).index(name)])
-        return self.stored(name, problem).load(self.raw(name, problem))
+        return _draw_uniform(shape, problem.dtype, [seed, _SEED_STREAMS[name]])
+
+    def bias(self, problem: Conv3DProblem) -> np.ndarray | None:
+        """Return the bias in the type that the cube takes, or None if there is none."""
+        if "bias" not in self.files:
+            return None
+        return self.raw("bias", problem)
 
     def stored(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> StoredTensor:
+        """Return how the file of a tensor is laid out, with `cases` as leading axes."""
         return storage_of(problem, name, self.device_layout, cases)
 
     def raw(self, name: str, problem: Conv3DProblem, cases: Shape = ()) -> np.ndarray:
-        """As the file holds it, with `cases` as leading axes."""
+        """Return a tensor as its file holds it, with `cases` as leading axes."""
         if name == "bias":
-            return self._read_bias(problem, (*cases, problem.weight_shape[0]))
+            out_channels = problem.weight_shape[0]
+            return self._read_bias(problem, (*cases, out_channels))
         try:
             return read_stored_tensor(self.files[name], self.stored(name, problem, cases))
         except AscendError as error:
             if name != "output":
                 raise
+            # An output of the wrong size often means that one of these options was forgotten.
             geometry = f"stride {problem.stride} and padding {problem.padding}"
             raise AscendError(f"{error} The convolution has {geometry}.") from None
 
     def _read_bias(self, problem: Conv3DProblem, shape: Shape) -> np.ndarray:
-        """Tables give bfloat16 data a bfloat16 bias, which is widened."""
+        """Read the bias, and widen it if it has the data's type, as tables give it for bfloat16."""
         file = self.files["bias"]
-        is_narrow = file.mapped.nbytes == math.prod(shape) * problem.dtype.itemsize
+        has_data_width = file.mapped.nbytes == math.prod(shape) * problem.dtype.itemsize
         # By its size alone, a float16 bias would pass for a bfloat16 one.
-        is_other = file.dtype not in (None, problem.dtype) or "_float16" in file.path.name
-        stored = problem.dtype if is_narrow and not is_other else problem.bias_dtype
-        return file.read(stored, shape).astype(problem.bias_dtype)
-
-    def bias(self, problem: Conv3DProblem) -> np.ndarray | None:
-        if "bias" not in self.files:
-            return None
-        return self.raw("bias", problem)
+        names_other_type = file.dtype not in (None, problem.dtype) or "_float16" in file.path.name
+        has_data_type = has_data_width and not names_other_type
+        file_dtype = problem.dtype if has_data_type else problem.bias_dtype
+        return file.read(file_dtype, shape).astype(problem.bias_dtype)
 
 
-def _uniform(shape: Shape, dtype: np.dtype, seed: list[int]) -> np.ndarray:
-    rng, values = np.random.default_rng(seed), np.empty(shape, dtype)
-    for start in range(0, values.size, _DRAW_CHUNK):
-        chunk = values.reshape(-1)[start : start + _DRAW_CHUNK]
+def _draw_uniform(shape: Shape, dtype: np.dtype, seed: list[int]) -> np.ndarray:
+    """Return a tensor of seeded values from -1 to 1."""
+    rng = np.random.default_rng(seed)
+    values = np.empty(shape, dtype)
+    for start in range(0, values.size, _VALUES_PER_DRAW):
+        chunk = values.reshape(-1)[start : start + _VALUES_PER_DRAW]
         chunk[:] = 2 * rng.random(chunk.size, np.float32) - 1
     return values

@@ -1,7 +1,12 @@
-"""Tensors as headerless little-endian dumps, or in files that give their own type and shape."""
+"""Opening, reading and writing a tensor file of any kind.
+
+A dump is a tensor's little-endian bytes and nothing else. Every other kind has a header, which
+gives its type and its shape.
+"""
 
 import dataclasses
 import math
+import re
 import tokenize
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,18 +18,34 @@ from ascendjax.core.dtypes import as_dtype, bit_width
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
 from ascendjax.io.atomic import atomic_file
-from ascendjax.io.tensors.bundles import pick, safetensors_members, torch_members
-from ascendjax.io.tensors.headers import HEAD_BYTES, is_atb, is_text, map_atb
-from ascendjax.io.tensors.printed import printed_members
+from ascendjax.io.tensors.bundles import load_member, safetensors_members, torch_members
+from ascendjax.io.tensors.printed import is_text, printed_members
 
 MAX_TENSOR_BYTES = 2**31
-_TYPES_BY_SIZE = {1: "int8", 2: "float16", 4: "float32", 8: "int64"}
-_WORTH_MAPPING = 2**20
+
+_MIN_MAPPED_BYTES = 2**20
+"""A smaller dump is read whole, which is quicker than mapping it."""
+_HEAD_BYTES = 4096
+"""So many bytes are read to tell what kind a file is."""
+_EXAMPLE_TYPE_BY_SIZE = {1: "int8", 2: "float16", 4: "float32", 8: "int64"}
 _TORCH_SUFFIXES = (".pt", ".pth")
-_ARCHIVES = (".npz", ".safetensors", *_TORCH_SUFFIXES)
+_ARCHIVE_SUFFIXES = (".npz", ".safetensors", *_TORCH_SUFFIXES)
+
+_ATB_START = b"$Version="
+_ATB_END = re.compile(rb"^\$End=1\r?\n", re.MULTILINE)
+_ATB_TYPES = {
+    "0": "float32",
+    "1": "float16",
+    "2": "int8",
+    "3": "int32",
+    "9": "int64",
+    "12": "bool",
+    "27": "bfloat16",
+}
 
 
 def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
+    """Refuse a tensor that is too large to hold. `what` names it in the message."""
     size = math.prod(shape) * dtype.itemsize
     if size > MAX_TENSOR_BYTES:
         raise AscendError(
@@ -35,21 +56,23 @@ def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class TensorFile:
-    """A mapped file: its size and header are known, and none of its data has been read."""
+    """This is an open file, whose size and header are known before its data is used."""
 
     path: Path
     mapped: np.ndarray
+    """The data, mapped into memory if the file is large. For a dump, it is flat bytes."""
     has_header: bool
     is_printed: bool = False
-    """Whether its values have only six decimals."""
+    """Whether its values come from a log, and so have only six decimals."""
 
     @property
     def shape(self) -> Shape | None:
+        """Return the shape that the header gives, or None for a dump."""
         return self.mapped.shape if self.has_header else None
 
     @property
     def dtype(self) -> np.dtype | None:
-        """None for a dump, and for the void that `.npy` stores in place of bfloat16."""
+        """Return the header's type, or None for a dump and for `.npy`'s void for bfloat16."""
         if not self.has_header or self.mapped.dtype.type is np.void:
             return None
         return as_dtype(self.mapped.dtype, f"{self.path}: dtype")
@@ -60,20 +83,18 @@ class TensorFile:
         *shapes: Shape,
         lookalikes: Callable[[], Mapping[str, Shape]] = dict,
     ) -> np.ndarray:
-        """The data in the first of `shapes`; with none, in its own shape, which is flat for a dump.
+        """Return the data, after checking that it is what the caller expects.
 
-        A `.npy` file may have any of `shapes`, or be flat. If the size is wrong, `lookalikes` is
-        asked for other shapes that would explain it, by name.
+        Args:
+            dtype: the type that the file must hold. Values are never cast.
+            shapes: a file with a header may have any of these, or be flat.
+            lookalikes: called only if the size is wrong. It returns the shapes that common
+                mistakes would give, each under a description of its mistake.
+
+        Returns:
+            The data in the first of `shapes`. With none, it has its own shape, flat for a dump.
         """
-        if bit_width(dtype) < 8:
-            raise AscendError(f"{self.path}: files of {dtype} are not supported; use whole bytes.")
-        is_other_type = self.dtype is not None and self.dtype != dtype
-        if is_other_type or (self.has_header and self.mapped.itemsize != dtype.itemsize):
-            stored = self.dtype or f"{self.mapped.itemsize}-byte void"
-            raise AscendError(
-                f"{self.path} holds {stored} values, but {dtype} is needed. Files are never "
-                f"cast, so save it as {dtype}."
-            )
+        self._require_dtype(dtype)
         if shapes:
             self._require_shape(dtype, shapes, lookalikes)
         elif self.mapped.nbytes % dtype.itemsize:
@@ -81,8 +102,23 @@ class TensorFile:
                 f"{self.path} has {self.mapped.nbytes} bytes, which is not a whole number of "
                 f"{dtype} values; it may be cut short, or of another dtype."
             )
-        data = np.asarray(self.mapped, dtype) if self.dtype else self.mapped.view(dtype)
-        return np.asarray(data).reshape(shapes[0]) if shapes else np.asarray(data)
+        if self.dtype is None:
+            data = np.asarray(self.mapped.view(dtype))
+        else:
+            data = np.asarray(self.mapped, dtype)  # swaps the bytes of a big-endian file
+        return data.reshape(shapes[0]) if shapes else data
+
+    def _require_dtype(self, dtype: np.dtype) -> None:
+        if bit_width(dtype) < 8:
+            raise AscendError(f"{self.path}: files of {dtype} are not supported; use whole bytes.")
+        is_other_type = self.dtype is not None and self.dtype != dtype
+        is_other_width = self.has_header and self.mapped.itemsize != dtype.itemsize
+        if is_other_type or is_other_width:
+            stored = self.dtype or f"{self.mapped.itemsize}-byte void"
+            raise AscendError(
+                f"{self.path} holds {stored} values, but {dtype} is needed. Files are never "
+                f"cast, so save it as {dtype}."
+            )
 
     def _require_shape(
         self,
@@ -90,50 +126,59 @@ class TensorFile:
         shapes: tuple[Shape, ...],
         lookalikes: Callable[[], Mapping[str, Shape]],
     ) -> None:
-        found, count = self.mapped.nbytes, math.prod(shapes[0])
-        if found != count * dtype.itemsize:
-            held = f" (shape {self.shape})" if self.has_header else ""
+        shape = shapes[0]
+        count = math.prod(shape)
+        needed_bytes = count * dtype.itemsize
+        if self.mapped.nbytes != needed_bytes:
+            own_shape = f" (shape {self.shape})" if self.has_header else ""
+            hint = self._explain_size(dtype, count, lookalikes())
             raise AscendError(
-                f"{self.path} has {found} bytes of data{held}, but {dtype}{list(shapes[0])} needs "
-                f"{count * dtype.itemsize}. {self._likely_cause(dtype, count, lookalikes())}"
+                f"{self.path} has {self.mapped.nbytes} bytes of data{own_shape}, but "
+                f"{dtype}{list(shape)} needs {needed_bytes}. {hint}"
             )
         if self.has_header and self.mapped.ndim > 1 and self.shape not in shapes:
             raise AscendError(
-                f"{self.path} has shape {self.shape}, but {shapes[0]} is needed; check the order "
+                f"{self.path} has shape {self.shape}, but {shape} is needed; check the order "
                 "of its axes."
             )
 
-    def _likely_cause(self, dtype: np.dtype, count: int, lookalikes: Mapping[str, Shape]) -> str:
-        found, expected = self.mapped.nbytes, count * dtype.itemsize
-        causes = [
-            cause
-            for cause, shape in lookalikes.items()
-            if math.prod(shape) * dtype.itemsize == found
-        ]
-        width, spare = divmod(found, count)
-        if not self.has_header and not spare and width in _TYPES_BY_SIZE:
-            causes.append(f"another dtype, of {width} B a value, such as {_TYPES_BY_SIZE[width]}")
-        if found % expected == 0:
-            causes.append(f"{found // expected} such tensors in a row")
+    def _explain_size(self, dtype: np.dtype, count: int, lookalikes: Mapping[str, Shape]) -> str:
+        """Suggest in a sentence why the file does not have the size of `count` values."""
+        file_bytes = self.mapped.nbytes
+        needed_bytes = count * dtype.itemsize
+        causes = []
+        for mistake, shape in lookalikes.items():
+            if math.prod(shape) * dtype.itemsize == file_bytes:
+                causes.append(mistake)
+        width, remainder = divmod(file_bytes, count)
+        if not self.has_header and remainder == 0 and width in _EXAMPLE_TYPE_BY_SIZE:
+            example = _EXAMPLE_TYPE_BY_SIZE[width]
+            causes.append(f"another dtype, of {width} B a value, such as {example}")
+        if file_bytes % needed_bytes == 0:
+            causes.append(f"{file_bytes // needed_bytes} such tensors in a row")
+
         if causes:
             return f"That size fits {', or '.join(causes)}."
-        return "Check the shape" + (", or the file may be cut short." if found < expected else ".")
+        if file_bytes < needed_bytes:
+            return "Check the shape, or the file may be cut short."
+        return "Check the shape."
 
 
 def open_tensor(path: Path) -> TensorFile:
-    """Open a file of any kind. `FILE:NAME` picks one of several tensors."""
+    """Open a tensor file of any kind. A path of the form `FILE:NAME` picks one of several."""
     source, key = _split_key(path)
     suffix = source.suffix.lower()
     if suffix in _TORCH_SUFFIXES:
-        file = TensorFile(path, pick(source, torch_members(source), key), True)
+        members = torch_members(source)
+        file = TensorFile(path, load_member(source, members, key), has_header=True)
     elif suffix == ".safetensors":
-        file = TensorFile(
-            path, pick(source, safetensors_members(source, MAX_TENSOR_BYTES), key), True
-        )
-    elif _is_npy(source):
-        file = TensorFile(path, _map_npy(path), True)
+        members = safetensors_members(source, MAX_TENSOR_BYTES)
+        file = TensorFile(path, load_member(source, members, key), has_header=True)
+    elif suffix == ".npy":
+        file = TensorFile(path, _map_npy(path), has_header=True)
     else:
-        file = _open_dump(path, source, key)
+        _refuse_archive(source)
+        file = _open_by_content(path, source, key)
     if file.mapped.size == 0:
         raise AscendError(f"{path} is empty: it has 0 bytes of data.")
     require_size(str(path), file.mapped.shape, file.mapped.dtype)
@@ -141,11 +186,21 @@ def open_tensor(path: Path) -> TensorFile:
 
 
 def _split_key(path: Path) -> tuple[Path, str | None]:
-    """Both the file's name and the tensor's may hold colons."""
+    """Split `FILE:NAME` into the file and the tensor's name. A plain path gives None for a name."""
+    if path.exists():
+        return path, None
+    # Either part may hold colons itself, so try each colon until the file exists.
     text = str(path)
-    cuts = [] if path.exists() else [at for at, letter in enumerate(text) if letter == ":"]
-    found = ((Path(text[:at]), text[at + 1 :]) for at in cuts if Path(text[:at]).is_file())
-    return next(found, (path, None))
+    for colon in re.finditer(":", text):
+        source = Path(text[: colon.start()])
+        if source.is_file():
+            return source, text[colon.end() :]
+    return path, None
+
+
+def _refuse_archive(path: Path) -> None:
+    if path.suffix.lower() in _ARCHIVE_SUFFIXES:
+        raise AscendError(f"{path}: {path.suffix} files are not supported; use .npy or .bin.")
 
 
 def _map_npy(path: Path) -> np.ndarray:
@@ -161,52 +216,79 @@ def _map_npy(path: Path) -> np.ndarray:
     return mapped
 
 
-def _open_dump(path: Path, source: Path, key: str | None) -> TensorFile:
+def _open_by_content(path: Path, source: Path, key: str | None) -> TensorFile:
+    """Open a log, an ATB dump or a raw dump. `source` and `key` are the two parts of `path`."""
     with source.open("rb") as file:
-        head = file.read(HEAD_BYTES)
+        head = file.read(_HEAD_BYTES)
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         raise AscendError(f"{path} starts with a .npy header; name it .npy.")
-    if head and not is_atb(head) and is_text(source, head):
-        if members := printed_members(source):
-            return TensorFile(path, pick(source, members, key), True, is_printed=True)
-        raise AscendError(
-            f"{source} is text, not a tensor's bytes, and has no DumpTensor line; save the values "
-            "as .npy or .bin."
-        )
+
+    is_atb = head.startswith(_ATB_START)
+    if head and not is_atb and is_text(source, head):
+        members = printed_members(source)
+        if not members:
+            raise AscendError(
+                f"{source} is text, not a tensor's bytes, and has no DumpTensor line; save the "
+                "values as .npy or .bin."
+            )
+        values = load_member(source, members, key)
+        return TensorFile(path, values, has_header=True, is_printed=True)
+
     if key is not None:
         raise AscendError(f"{source} holds one tensor with no name; leave out :{key}.")
-    return TensorFile(path, map_atb(path, head), True) if is_atb(head) else map_raw(path)
+    if is_atb:
+        return TensorFile(path, _map_atb(path, head), has_header=True)
+    return map_raw(path)
+
+
+def _map_atb(path: Path, head: bytes) -> np.ndarray:
+    """Map a dump of the vendor's ATB library, which has lines of `name=value` before its data."""
+    end = _ATB_END.search(head)
+    header = head[: end.start()].decode("latin-1") if end else ""
+    fields = dict(re.findall(r"^(\w+)=(\S*)", header, re.MULTILINE))
+    has_dims = re.fullmatch(r"\d+(,\d+)*", fields.get("dims", "")) is not None
+    if end is None or not has_dims or fields.get("dtype") not in _ATB_TYPES:
+        raise AscendError(f"{path} has an ATB header that lacks $End=1, dims or a known dtype.")
+
+    dtype = as_dtype(_ATB_TYPES[fields["dtype"]])
+    shape = tuple(int(size) for size in fields["dims"].split(","))
+    data = np.memmap(path, np.uint8, mode="r")[end.end() :]
+    if data.size != math.prod(shape) * dtype.itemsize:
+        raise AscendError(
+            f"{path} has {data.size} bytes after its ATB header, which says {dtype}{list(shape)}."
+        )
+    return data.view(dtype).reshape(shape)
 
 
 def map_raw(path: Path) -> TensorFile:
-    """A file that is known to be headerless."""
-    if path.stat().st_size < _WORTH_MAPPING:
-        return TensorFile(path, np.frombuffer(path.read_bytes(), np.uint8), False)
-    return TensorFile(path, np.memmap(path, np.uint8, mode="r"), False)
+    """Open a file that is known to be a dump, with no look at what it holds."""
+    if path.stat().st_size < _MIN_MAPPED_BYTES:
+        return TensorFile(path, np.frombuffer(path.read_bytes(), np.uint8), has_header=False)
+    return TensorFile(path, np.memmap(path, np.uint8, mode="r"), has_header=False)
 
 
 def write_tensor(path: Path, tensor: Tensor) -> None:
-    """Write `.npy` if the name says so, else a headerless dump."""
-    array, has_header = np.ascontiguousarray(tensor), _is_npy(path)
+    """Write a tensor as `.npy` if the path says so, and else as a dump."""
+    _refuse_archive(path)
+    array = np.ascontiguousarray(tensor)
+    is_numpy_type = array.dtype.type.__module__ == "numpy"
     with atomic_file(path) as file:
-        if has_header:
-            # NumPy has no name for bfloat16 and its kin, so they go as void of the same width.
-            is_numpy_type = array.dtype.type.__module__ == "numpy"
-            np.save(file, array if is_numpy_type else array.view(f"V{array.itemsize}"))
-        else:
+        if path.suffix.lower() != ".npy":
             file.write(array.reshape(-1).view(np.uint8).data)
-
-
-def _is_npy(path: Path) -> bool:
-    if path.suffix.lower() in _ARCHIVES:
-        raise AscendError(f"{path}: {path.suffix} files are not supported; use .npy or .bin.")
-    return path.suffix.lower() == ".npy"
+        elif is_numpy_type:
+            np.save(file, array)
+        else:
+            # NumPy has no name for bfloat16 and its kin, so they go as void of the same width.
+            np.save(file, array.view(f"V{array.itemsize}"))
 
 
 def agreed_dtype(
     given: str | None, *files: TensorFile, default: str | None = None, option: str = "--dtype"
 ) -> np.dtype:
-    """The dtype that the user gave, else the first that a header gives, else `default`."""
+    """Return the type that the user gave, else the first that a file gives, else `default`.
+
+    If there is none, the error asks for `option`.
+    """
     if given is not None:
         return as_dtype(given, option)
     for file in files:

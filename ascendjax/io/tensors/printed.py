@@ -1,5 +1,6 @@
 """Tensors that a kernel printed into its log with DumpTensor, to six decimals."""
 
+import codecs
 import collections
 import functools
 import re
@@ -11,73 +12,118 @@ from ascendjax.core.bits import narrowed
 from ascendjax.core.dtypes import as_dtype, is_float
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tensors.bundles import Member
-from ascendjax.io.text import ENCODINGS, read_text
+from ascendjax.io.text import read_log
 
 DECIMALS = 6
 RESOLUTION = 0.5 * 10.0**-DECIMALS
+"""A printed value is at most this far from the true one."""
+
+_TEXT_SUFFIXES = (".log", ".txt", ".csv", ".json")
+_PRINTABLE_ASCII = re.compile(rb"[\t\r\n\x1b -~]+")
+_GAP_BETWEEN_NUMBERS = re.compile(rb"\d[,;\s]+-?\d")
+
 _HEADER = re.compile(r"DumpTensor:\s*(desc\s*=[^\r\n]*)")
-_FIELD = re.compile(r"(\w+)\s*=\s*([^,\s]+)")
+_HEADER_FIELD = re.compile(r"(\w+)\s*=\s*([^,\s]+)")
+# A lone dash stands for a value that was not dumped.
 _VALUE = r"(?:[-+]?(?:nan|inf|\d[\d.]*(?:e[-+]?\d+)?)|-)"
+# The quantifiers are possessive, so that a long line that does not match fails quickly.
 _LINE_OF_VALUES = re.compile(rf"[\s\[\],]*+(?:{_VALUE}(?:[\s\[\],]++|$))*+", re.IGNORECASE)
 
 
+def is_text(path: Path, head: bytes) -> bool:
+    """Tell from a file's name and first bytes whether it is text, and not a tensor's raw bytes."""
+    # Dropping zero bytes turns ASCII that was saved as UTF-16 back into ASCII.
+    if path.suffix.lower() in _TEXT_SUFFIXES or b"DumpTensor" in head.replace(b"\0", b""):
+        return True
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        head = head[2:].replace(b"\0", b"")
+    head = head.removeprefix(codecs.BOM_UTF8)
+    if not _PRINTABLE_ASCII.fullmatch(head):
+        return False
+    # Raw values can all be printable by chance, but they do not spell out number after number.
+    return len(_GAP_BETWEEN_NUMBERS.findall(head)) >= max(len(head) // 64, 3)
+
+
 def printed_members(path: Path) -> dict[str, Member]:
-    """Named by `desc`; where a tag repeats, as 5.0, 5.1 and so on."""
-    # A log may hold stray bytes, and only its ASCII matters.
-    _, *parts = _HEADER.split(read_text(path, (*ENCODINGS, "latin_1")))
-    headers = [dict(_FIELD.findall(header)) for header in parts[::2]]
-    totals, seen = (
-        collections.Counter(h.get("desc", "") for h in headers),
-        collections.Counter[str](),
-    )
+    """Return a log's tensors under their `desc` tags. A repeated 5 gives 5.0, 5.1 and so on."""
+    # Splitting gives the text before the first header, and then headers and bodies in turn.
+    pieces = _HEADER.split(read_log(path))
+    headers = [dict(_HEADER_FIELD.findall(text)) for text in pieces[1::2]]
+    bodies = pieces[2::2]
+
+    totals = collections.Counter(header.get("desc", "") for header in headers)
+    seen = collections.Counter[str]()
     members = {}
-    for header, body in zip(headers, parts[1::2], strict=True):
+    for header, body in zip(headers, bodies, strict=True):
         tag = header.get("desc", "")
         name = f"{tag}.{seen[tag]}" if totals[tag] > 1 else tag
         seen[tag] += 1
-        description = (
-            f"{header.get('data_type')}[{header.get('dump_size', '')}] in {header.get('position')}"
-        )
-        members[name] = Member(
-            description, functools.partial(_values, f"{path}:{name}", header, body)
-        )
+        size = header.get("dump_size", "")
+        description = f"{header.get('data_type')}[{size}] in {header.get('position')}"
+        load = functools.partial(_parse_values, f"{path}:{name}", header, body)
+        members[name] = Member(description, load)
     return members
 
 
-def _values(where: str, header: dict[str, str], body: str) -> np.ndarray:
-    """Flat, and without the dashes that stand for values which were not dumped."""
-    dtype = as_dtype(header.get("data_type", "").lower().removeprefix("dt_"), f"{where}: data_type")
-    lines, depth = [], 0
-    # Other lines of the log may come before the list, or between its lines.
-    for line in filter(_LINE_OF_VALUES.fullmatch, body.splitlines()):
-        if depth or line.lstrip().startswith("["):
-            lines.append(line)
-            if (depth := depth + line.count("[") - line.count("]")) <= 0:
-                break
-    words = [word for word in re.split(r"[\s\[\],]+", " ".join(lines)) if word not in ("", "-")]
-    size, is_shaped = header.get("dump_size", ""), "".join(lines).count("[") > 1
-    if depth or not words or (size.isdecimal() and len(words) != int(size) and not is_shaped):
+def _parse_values(where: str, header: dict[str, str], body: str) -> np.ndarray:
+    """Return the values that follow one header as a flat array, without those not dumped."""
+    type_name = header.get("data_type", "").lower().removeprefix("dt_")
+    dtype = as_dtype(type_name, f"{where}: data_type")
+    text = _first_list(body)
+    words = [word for word in re.split(r"[\s\[\],]+", text) if word not in ("", "-")]
+
+    size = header.get("dump_size", "")
+    is_unclosed = text.count("[") != text.count("]")
+    # A tensor that is printed with a shape shows as many values as that shape has.
+    is_nested = text.count("[") > 1
+    has_wrong_count = size.isdecimal() and len(words) != int(size) and not is_nested
+    if is_unclosed or not words or has_wrong_count:
         raise AscendError(
             f"{where} has {len(words)} values of {size or 'a list'}; it may be cut short."
         )
     try:
         if is_float(dtype):
             return narrowed(np.array(words, float), dtype)
-        return np.array(list(map(int, words)), dtype)
+        return np.array([int(word) for word in words], dtype)
     except (ValueError, OverflowError) as error:
         raise AscendError(f"{where} holds a value that is no {dtype}: {error}.") from None
 
 
+def _first_list(body: str) -> str:
+    """Return the first list in brackets of a log's text, joined into one line."""
+    lines = []
+    open_brackets = 0
+    for line in body.splitlines():
+        # Other lines of the log may come before the list, or between its lines.
+        if not _LINE_OF_VALUES.fullmatch(line):
+            continue
+        if open_brackets == 0 and not line.lstrip().startswith("["):
+            continue
+        lines.append(line)
+        open_brackets += line.count("[") - line.count("]")
+        if open_brackets <= 0:
+            break
+    return " ".join(lines)
+
+
 def nearest_that_prints_alike(printed: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Printing loses a small value's digits. This gives them the benefit of the doubt."""
+    """Move each value of `printed` as close to `other` as it can go and still print the same.
+
+    Printing loses the digits of small values, and that loss must not count as the device's error.
+    """
     if not is_float(printed.dtype):
         return printed
     with np.errstate(all="ignore"):
-        shown, wanted = printed.astype(float).round(DECIMALS), other.astype(float)
-        near = narrowed(
-            wanted.clip(shown - 0.999 * RESOLUTION, shown + 0.999 * RESOLUTION), printed.dtype
-        )
-        best = np.where(near.astype(float).round(DECIMALS) == shown, near, printed)
-        is_alike = np.abs(wanted - shown) <= RESOLUTION * (1 + 1e-9)
-        is_alike |= np.isnan(wanted) & np.isnan(shown)
-    return np.where(is_alike, narrowed(other, printed.dtype), best)
+        shown = printed.astype(float).round(DECIMALS)
+        target = other.astype(float)
+        # Stay just inside the interval, whose very ends could round the other way.
+        reach = 0.999 * RESOLUTION
+        moved = narrowed(target.clip(shown - reach, shown + reach), printed.dtype)
+        # Rounding to the tensor's type can carry a value out of the interval again.
+        still_prints_alike = moved.astype(float).round(DECIMALS) == shown
+        closest = np.where(still_prints_alike, moved, printed)
+
+        # The margin keeps an exact tie, which float64's own rounding could lose.
+        target_prints_alike = np.abs(target - shown) <= RESOLUTION * (1 + 1e-9)
+        target_prints_alike |= np.isnan(target) & np.isnan(shown)
+    return np.where(target_prints_alike, narrowed(other, printed.dtype), closest)

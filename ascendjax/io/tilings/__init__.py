@@ -1,1 +1,1 @@
-"""Tiling files (JSON, the binary struct and logs), and lists of layers to tile."""
+"""Tiling files of every kind, lists of layers to tile, and users' measurements of tilings."""

@@ -1,9 +1,10 @@
-"""From named values, in any of the vendor's spellings, to a tiling; and the fields it implies."""
+"""What every reader of tilings shares: the fields' spellings, and the fields that others imply."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, NoReturn
 
+from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
@@ -13,10 +14,14 @@ from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.mode import FLOAT16, FLOAT32, GRANULE, CubeMode, cube_mode
 from ascendjax.io.text import Json
 
-REQUIRED = tuple(name for name in FIELD_BITS if name != "pBufferFlag")
+REQUIRED_FIELDS = tuple(name for name in FIELD_BITS if name != "pBufferFlag")
 ALIASES = {
-    **{f"orgk{axis}": f"kernel{axis}" for axis in "DHW"},
-    **{f"single{part}": f"singleCore{part}" for part in ("Co", "Do", "M")},
+    "orgkD": "kernelD",
+    "orgkH": "kernelH",
+    "orgkW": "kernelW",
+    "singleCo": "singleCoreCo",
+    "singleDo": "singleCoreDo",
+    "singleM": "singleCoreM",
     "mAL1Value": "mAL1",
     "nBL1Value": "nBL1",
     "isWeightBypass": "bl1BypassFlag",
@@ -25,119 +30,184 @@ ALIASES = {
     "KBL1Divk0": "kBL1DivK0",
     "KBL1TailDivk0": "kBL1TailDivK0",
 }
-OF_THE_950 = ("hoL0", "woL0", "hoL1", "woL1", "singleCoreHo", "singleCoreWo", "mMode")
-WITHOUT_EFFECT = (
-    *("singleCoreGroupOpt", "fixpParamsFullLoadFlag", "hf32TransMode"),
-    *("resvered1", "resvered2", "resvered3"),  # the vendor's spelling
-    *("mUB", "nUB", "quantType", "scaleAndBiasLoadType"),
+"""The struct's name for each field that the vendor's logs and files spell in another way."""
+FIELDS_OF_950 = ("hoL0", "woL0", "hoL1", "woL1", "singleCoreHo", "singleCoreWo", "mMode")
+"""Only a tiling for the 950 has these."""
+_IGNORED_FIELDS = (
+    "singleCoreGroupOpt",
+    "fixpParamsFullLoadFlag",
+    "hf32TransMode",
+    "resvered1",  # the vendor's spelling
+    "resvered2",
+    "resvered3",
+    "mUB",
+    "nUB",
+    "quantType",
+    "scaleAndBiasLoadType",
 )
-_ONLY_THROUGH_L1 = ("kBL1Tail", "kBL1DivK0", "kBL1TailDivK0", "nBL1DivnL0")
-_ONLY_UNGROUPED = ("groupOpt", "cinOpt", "coutOpt")
+_UNCHECKED_IF_L1_IS_BYPASSED = ("kBL1Tail", "kBL1DivK0", "kBL1TailDivK0", "nBL1DivnL0")
+_UNCHECKED_IF_GROUPED = ("groupOpt", "cinOpt", "coutOpt")
 
 
 class StoredTiling(NamedTuple):
+    """This is a tiling that was read from a file, with whatever else the file says about it."""
+
     tiling: TConv3DApiTiling
     setting: dict[str, Json]
-    """Those of soc, batch, dtype, bias and hf32 that the file gives."""
+    """Those of "soc", "batch", "dtype", "bias" and "hf32" that the file gives."""
     split: CoreSplit | None = None
+    """How the operator deals the work to its cores, if the file says."""
     note: str = ""
-    """What a reader of its figures must know."""
+    """A caveat to show beside any figures on this tiling."""
 
 
-class OtherTiling(AscendError):
-    """A well-formed tiling of a kind that is not modelled."""
+class NamedTiling(NamedTuple):
+    """This is a tiling to be written, with the layer that it is for."""
+
+    name: str
+    tiling: TConv3DApiTiling
+    problem: Conv3DProblem | None
 
 
-def derived_fields(t: TConv3DApiTiling, p: CubeMode = FLOAT16) -> dict[str, int]:
-    """The struct's undocumented fields, which follow from the documented ones."""
-    k, unit = geometry.k_total(t, p), max(geometry.k_unit(t, p), 1)
-    a_tail, b_tail = (k % size or size if size else 0 for size in (t.kAL1, t.kBL1))
-    plane, merged = t.orgHi * t.orgWi, geometry.merging(t, p)
+class UnmodelledTiling(AscendError):
+    """The tiling is well-formed, but of a kind that this project does not model."""
+
+
+def derived_fields(t: TConv3DApiTiling, mode: CubeMode = FLOAT16) -> dict[str, int]:
+    """Return the struct's undocumented fields, which follow from the documented ones.
+
+    The tiling need not be legal, so any divisor may be 0.
+    """
+    k_total = geometry.k_total(t, mode)
+    k_unit = max(geometry.k_unit(t, mode), 1)
+    a_tail = _last_step(k_total, t.kAL1)
+    b_tail = _last_step(k_total, t.kBL1)
+    plane = t.orgHi * t.orgWi
+    merged_groups = geometry.merging(t, mode)
     return {
         "kAL1Tail": a_tail,
         "kBL1Tail": b_tail,
-        "kBL1DivK0": t.kBL1 // p.c0,
-        "kBL1TailDivK0": b_tail // p.c0,
+        "kBL1DivK0": t.kBL1 // mode.c0,
+        "kBL1TailDivK0": b_tail // mode.c0,
         "nBL1DivnL0": ceil_div(t.nBL1, max(t.nL0, 1)),
         "mAL1DivmL0": ceil_div(t.mAL1, max(t.mL0, 1)),
-        "cin1InAL1": t.kAL1 // unit,
-        "cin1InAL1Tail": a_tail // unit,
-        "nL0xk0": t.nL0 * p.c0,
+        "cin1InAL1": t.kAL1 // k_unit,
+        "cin1InAL1Tail": a_tail // k_unit,
+        "nL0xk0": t.nL0 * mode.c0,
         "kL0xorgCoAlignN0": t.kL0 * round_up(t.orgCo, GRANULE),
         "kernelHxkernelW": t.kernelH * t.kernelW,
-        "cin1xOriHixOriWixk0": geometry.c1(t, p) * plane * p.c0,
-        "oriHixOriWixk0": plane * p.c0,
-        "oriWixk0": t.orgWi * p.c0,
+        "cin1xOriHixOriWixk0": geometry.c1(t, mode) * plane * mode.c0,
+        "oriHixOriWixk0": plane * mode.c0,
+        "oriWixk0": t.orgWi * mode.c0,
         "orgHixWi": plane,
         "orgHoxWo": geometry.m_total(t),
-        "groupOpt": merged.count,
-        "cinOpt": merged.inputs,
-        "coutOpt": merged.outputs,
+        "groupOpt": merged_groups.count,
+        "cinOpt": merged_groups.inputs,
+        "coutOpt": merged_groups.outputs,
         "bl1BypassFlag": int(geometry.bypasses_l1(t)),
         "offsetx": 0,
-        "hf32Enable": int(p.is_hf32),
+        "hf32Enable": int(mode.is_hf32),
     }
 
 
-_DERIVED = derived_fields(TConv3DApiTiling(**dict.fromkeys(REQUIRED, 1)))
-KNOWN = frozenset((*FIELD_BITS, *ALIASES, *_DERIVED, *WITHOUT_EFFECT, *OF_THE_950))
+def _last_step(total: int, step: int) -> int:
+    """Return the size of the last piece when `total` is cut into steps, or 0 for a step of 0."""
+    if step == 0:
+        return 0
+    return total % step or step
 
 
-def refuse_the_950(names: Mapping[str, object], where: str) -> None:
-    if found := [name for name in OF_THE_950 if name in names]:
-        raise OtherTiling(
+# Any tiling serves to learn the names of the derived fields.
+_DERIVED_FIELDS = tuple(derived_fields(TConv3DApiTiling(**dict.fromkeys(REQUIRED_FIELDS, 1))))
+KNOWN_FIELDS = frozenset(
+    (*FIELD_BITS, *ALIASES, *_DERIVED_FIELDS, *_IGNORED_FIELDS, *FIELDS_OF_950)
+)
+
+
+def refuse_950_tiling(names: Collection[str], where: str) -> None:
+    """Raise `UnmodelledTiling` if the names of a tiling's fields show that it is for the 950."""
+    found = [name for name in FIELDS_OF_950 if name in names]
+    if found:
+        raise UnmodelledTiling(
             f"{where} is a tiling for the 950 (it has {listed(found)}). That chip's operator has "
             "another struct; only the Conv3D API of A2 and A3 is modelled."
         )
 
 
 def refuse_row_mode(where: str) -> NoReturn:
-    raise OtherTiling(
+    """Raise `UnmodelledTiling` for a tiling that is known to be in the operator's row mode."""
+    raise UnmodelledTiling(
         f"{where} is in row mode (HW_Mode), which tiles W and counts singleCoreM in rows. That is "
         "not modelled."
     )
 
 
-def split_from(values: Mapping[str, int], where: str) -> CoreSplit:
-    parts = (as_int(values.get(name, 1), f"{where}: {name}", low=1) for name in CoreSplit._fields)
-    return CoreSplit._make(parts)
+def split_from_fields(values: Mapping[str, int], where: str) -> CoreSplit:
+    """Return the split among cores that `values` gives. An axis that it leaves out is not cut."""
+    parts = {}
+    for name in CoreSplit._fields:
+        parts[name] = as_int(values.get(name, 1), f"{where}: {name}", low=1)
+    return CoreSplit(**parts)
 
 
-def tiling_from(values: Mapping[str, int], where: str, if_missing: str = "") -> StoredTiling:
-    """Refuses missing fields, and derived ones that contradict the rest. Legality is not judged."""
+def tiling_from_fields(
+    values: Mapping[str, int], where: str, hint_if_missing: str = ""
+) -> StoredTiling:
+    """Build a tiling, and refuse missing or contradictory fields. Its legality is not judged.
+
+    Args:
+        values: the fields, in any of the vendor's spellings.
+        where: the place that they come from, with which any error starts.
+        hint_if_missing: text to add to the error on missing fields.
+
+    Returns:
+        The tiling, with its type and HF32 flag if its derived fields show it to be for float32.
+    """
     fields: dict[str, int] = {}
     for spelling, value in values.items():
         name = ALIASES.get(spelling, spelling)
-        if fields.setdefault(name, value) != value:
+        if name in fields and fields[name] != value:
             raise AscendError(f"{where} gives {name} as both {fields[name]} and {value}.")
         if abs(value) >= 2**64:
             raise AscendError(f"{where}: {name} does not fit 64 bits.")
-    if missing := [name for name in REQUIRED if name not in fields]:
-        raise AscendError(f"{where} lacks {listed(missing)}.{if_missing}")
-    t = TConv3DApiTiling(**{name: fields[name] for name in FIELD_BITS if name in fields})
+        fields[name] = value
+    missing = [name for name in REQUIRED_FIELDS if name not in fields]
+    if missing:
+        raise AscendError(f"{where} lacks {listed(missing)}.{hint_if_missing}")
+    tiling = TConv3DApiTiling(**{name: fields[name] for name in FIELD_BITS if name in fields})
+
     # No field gives the type, but several hold C0, which tells float32 from the 16-bit types.
     hf32 = cube_mode(where, "A2", FLOAT32.operand_dtype, hf32=True)
-    found = {p: _contradictions(fields, t, p) for p in (FLOAT16, FLOAT32, hf32)}
-    p = min(found, key=lambda p: len(found[p]))
-    for name, expected in found[p].items():
-        sizes = f" (kBL1={t.kBL1}, nBL1={t.nBL1})" if name == "bl1BypassFlag" else ""
+    by_mode = {mode: _contradictions(fields, tiling, mode) for mode in (FLOAT16, FLOAT32, hf32)}
+    best_fit = min(by_mode, key=lambda mode: len(by_mode[mode]))
+    if by_mode[best_fit]:
+        name, expected = next(iter(by_mode[best_fit].items()))
+        sizes = f" (kBL1={tiling.kBL1}, nBL1={tiling.nBL1})" if name == "bl1BypassFlag" else ""
         raise AscendError(
             f"{where}: {name}={fields[name]} contradicts the other fields{sizes}, which make "
             f"it {expected}."
         )
-    return StoredTiling(t, {} if p is FLOAT16 else {"dtype": p.dtype.name, "hf32": p.is_hf32})
+    if best_fit is FLOAT16:
+        return StoredTiling(tiling, {})  # bfloat16 would give the same fields
+    return StoredTiling(tiling, {"dtype": best_fit.operand_dtype.name, "hf32": best_fit.is_hf32})
 
 
-def _contradictions(fields: Mapping[str, int], t: TConv3DApiTiling, p: CubeMode) -> dict[str, int]:
-    """The derived fields that are wrong. With groups, they may also be the whole layer's."""
-    waived: set[str] = set()
-    if geometry.bypasses_l1(t):
-        waived.update(_ONLY_THROUGH_L1)
-    if t.groups != 1:
-        waived.update(_ONLY_UNGROUPED)
-    ungrouped = derived_fields(dataclasses.replace(t, groups=1), p)
-    return {
-        name: expected
-        for name, expected in derived_fields(t, p).items()
-        if name not in waived and fields.get(name, expected) not in (expected, ungrouped[name])
-    }
+def _contradictions(
+    fields: Mapping[str, int], tiling: TConv3DApiTiling, mode: CubeMode
+) -> dict[str, int]:
+    """Return the right value of each derived field that `fields` has wrong for `mode`."""
+    unchecked: set[str] = set()
+    if geometry.bypasses_l1(tiling):
+        unchecked.update(_UNCHECKED_IF_L1_IS_BYPASSED)
+    if tiling.groups != 1:
+        unchecked.update(_UNCHECKED_IF_GROUPED)
+    # With groups, a field may describe either one merged group or the whole layer.
+    whole_layer = derived_fields(dataclasses.replace(tiling, groups=1), mode)
+
+    contradictions = {}
+    for name, expected in derived_fields(tiling, mode).items():
+        if name not in fields or name in unchecked:
+            continue
+        if fields[name] not in (expected, whole_layer[name]):
+            contradictions[name] = expected
+    return contradictions

@@ -1,35 +1,48 @@
-"""Reading a tiling from JSON, the binary struct or a log, and writing it as the first two."""
+"""Reading and writing a tiling file of any kind. The other modules each know one kind."""
 
 from __future__ import annotations
 
+import enum
 import json
 import os
-import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.tiling.check import check_tiling
 from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.errors import AscendError
-from ascendjax.io.atomic import atomic_file
+from ascendjax.io.atomic import write_atomically
 from ascendjax.io.tensors.file import open_tensor
-from ascendjax.io.text import ENCODINGS, parse_json, read_small_file, read_text
-from ascendjax.io.tilings import header
+from ascendjax.io.text import is_json, parse_json, read_log, read_small_file
 from ascendjax.io.tilings.binary import pack_struct, unpack_struct
 from ascendjax.io.tilings.document import parse_document, tiling_document
-from ascendjax.io.tilings.fields import OtherTiling, StoredTiling
-from ascendjax.io.tilings.knowledge_base import (
-    is_knowledge_base,
-    parse_knowledge_base,
-    updated_knowledge_base,
-)
+from ascendjax.io.tilings.fields import NamedTiling, StoredTiling, UnmodelledTiling
+from ascendjax.io.tilings.header import header_text
+from ascendjax.io.tilings.knowledge_base import parse_knowledge_base, updated_knowledge_base
 from ascendjax.io.tilings.log import parse_log
 
-_JSON_START = re.compile(r"\s*(\[\s*)?\{")
+
+class TilingFormat(enum.Enum):
+    """These are the kinds of file in which tilings can be written."""
+
+    JSON = enum.auto()
+    BINARY = enum.auto()
+    HEADER = enum.auto()
+    KNOWLEDGE_BASE = enum.auto()
+
+
+def output_format(path: Path) -> TilingFormat:
+    """Return the kind of file that a name asks for. An unknown suffix means JSON."""
+    if path.name.lower().endswith("_runtime_kb.json"):
+        return TilingFormat.KNOWLEDGE_BASE
+    if path.suffix.lower() in (".h", ".hpp"):
+        return TilingFormat.HEADER
+    if path.suffix.lower() == ".bin":
+        return TilingFormat.BINARY
+    return TilingFormat.JSON
 
 
 def read_tilings(path: str | os.PathLike[str]) -> list[TConv3DApiTiling]:
@@ -47,26 +60,38 @@ def read_tilings(path: str | os.PathLike[str]) -> list[TConv3DApiTiling]:
 
 
 def read_stored(path: Path, on_skip: Callable[[str], None] = warnings.warn) -> list[StoredTiling]:
-    found = list(_parse(path))
-    ours = [each for each in found if isinstance(each, StoredTiling)]
-    others = [each for each in found if isinstance(each, OtherTiling)]
-    if not ours:
-        raise others[0] if others else AscendError(f"{path} holds no tiling.")
-    for reason in dict.fromkeys(others):
+    """Return a file's tilings with all that it says about them, and refuse a file that has none.
+
+    `on_skip` is called with a message for each tiling that is not modelled.
+    """
+    found = _parse_file(path)
+    tilings = [each for each in found if isinstance(each, StoredTiling)]
+    unmodelled = [each for each in found if isinstance(each, UnmodelledTiling)]
+    if unmodelled and not tilings:
+        raise unmodelled[0]
+    if not tilings:
+        raise AscendError(f"{path} holds no tiling.")
+    # A log can yield one and the same error several times.
+    for reason in dict.fromkeys(unmodelled):
         on_skip(f"Skipped: {reason}")
-    return ours
+    return tilings
 
 
-def _parse(path: Path) -> Iterable[StoredTiling | OtherTiling]:
-    data, where, suffix = read_small_file(path), str(path), path.suffix.lower()
+def _parse_file(path: Path) -> Sequence[StoredTiling | UnmodelledTiling]:
+    """Tell what kind a file is from its name and its content, and hand it to that kind's reader."""
+    where = str(path)
+    suffix = path.suffix.lower()
+    data = read_small_file(path)
     if suffix in (".npy", ".pt"):
-        data, suffix = open_tensor(path).mapped.tobytes(), ".bin"
+        # The kit can save a struct's bytes as a tensor.
+        return [unpack_struct(open_tensor(path).mapped.tobytes(), where)]
     # Small fields leave runs of zero bytes in a struct. Text in UTF-16 has single ones.
-    if suffix == ".bin" or (suffix != ".json" and b"\0" * 4 in data):
+    looks_binary = suffix != ".json" and b"\0\0\0\0" in data
+    if suffix == ".bin" or looks_binary:
         return [unpack_struct(data, where)]
-    # A log may hold stray bytes, and only its ASCII matters.
-    text = read_text(path, (*ENCODINGS, "latin_1"))
-    if suffix != ".json" and not _JSON_START.match(text):
+
+    text = read_log(path)
+    if not is_json(text, path):
         return parse_log(text, where)
     if '"info_dict"' in text:
         return parse_knowledge_base(text, path)
@@ -76,14 +101,17 @@ def _parse(path: Path) -> Iterable[StoredTiling | OtherTiling]:
 def read_one(
     path: Path, index: int | None, on_skip: Callable[[str], None] = warnings.warn
 ) -> StoredTiling:
-    """The only tiling of a file, or the one that the user picked."""
-    found = read_stored(path, on_skip)
-    if (index or 0) >= len(found) or (index is None and found.count(found[0]) < len(found)):
-        raise AscendError(
-            f"{path} holds {len(found)} tiling(s); pick one with --index, from 0 to "
-            f"{len(found) - 1}."
-        )
-    return found[index or 0]
+    """Return a file's tiling number `index`, or with None, the only one that it holds."""
+    tilings = read_stored(path, on_skip)
+    are_all_equal = all(stored == tilings[0] for stored in tilings)
+    if index is None and are_all_equal:
+        return tilings[0]
+    if index is not None and index < len(tilings):
+        return tilings[index]
+    raise AscendError(
+        f"{path} holds {len(tilings)} tiling(s); pick one with --index, from 0 to "
+        f"{len(tilings) - 1}."
+    )
 
 
 def write_tiling(
@@ -103,48 +131,37 @@ def write_tiling(
             the struct for float32.
         soc: JSON also records the chip.
     """
-    tiling, path = as_static("write_tiling", tiling), Path(path)
-    setting = resolve_setting("write_tiling", problem, "A2" if is_binary(path) else soc or "A2")
-    if is_for_a_kernel(path):
-        write_for_a_kernel(path, [("layer", tiling, problem)], setting.soc)
-    elif is_binary(path):
-        with atomic_file(path) as file:
-            file.write(pack_struct(tiling, setting.mode))
+    tiling = as_static("write_tiling", tiling)
+    path = Path(path)
+    file_format = output_format(path)
+    if file_format is TilingFormat.BINARY:
+        # The struct holds nothing that depends on the chip.
+        mode = resolve_setting("write_tiling", problem, "A2").mode
+        write_atomically(path, pack_struct(tiling, mode))
+        return
+
+    setting = resolve_setting("write_tiling", problem, soc or "A2")
+    layers = [NamedTiling("layer", tiling, problem)]
+    if file_format is TilingFormat.HEADER:
+        write_header(path, layers, setting.soc)
+    elif file_format is TilingFormat.KNOWLEDGE_BASE:
+        write_knowledge_base(path, layers, setting.soc)
     elif problem is None and soc is None:
         write_json(path, tiling_document(tiling))
     else:
         write_json(path, tiling_document(tiling, setting))
 
 
-def is_for_a_kernel(path: Path) -> bool:
-    return is_knowledge_base(path) or path.suffix.lower() in header.SUFFIXES
+def write_header(path: Path, layers: Sequence[NamedTiling], soc: Soc) -> None:
+    """Write a C++ header with a constant for each layer's tiling on the chip `soc`."""
+    write_atomically(path, header_text(path.stem, layers, soc).encode())
 
 
-def write_for_a_kernel(
-    path: Path, layers: Sequence[tuple[str, TConv3DApiTiling, Conv3DProblem | None]], soc: Soc
-) -> None:
-    """A header, or entries among those that a knowledge base already has."""
-    if is_knowledge_base(path):
-        known = [(problem, t) for _, t, problem in layers if problem is not None]
-        if len(known) < len(layers):
-            raise AscendError("write_tiling: a knowledge base's entry needs the problem; give it.")
-        for problem, t in known:
-            if not (check := check_tiling(t, problem, soc=soc)):
-                raise AscendError(
-                    f"write_tiling: the operator cannot run it: {check.reasons()[0]}."
-                )
-        text = updated_knowledge_base(path, known, soc)
-    else:
-        settings = [(name, t, resolve_setting("write_tiling", p, soc)) for name, t, p in layers]
-        text = header.header_text(path.stem, settings)
-    with atomic_file(path) as file:
-        file.write(text.encode())
-
-
-def is_binary(path: Path) -> bool:
-    return path.suffix.lower() == ".bin"
+def write_knowledge_base(path: Path, layers: Sequence[NamedTiling], soc: Soc) -> None:
+    """Give a knowledge base for the chip `soc` an entry for each layer, and keep its others."""
+    write_atomically(path, updated_knowledge_base(path, layers, soc).encode())
 
 
 def write_json(path: Path, document: object) -> None:
-    with atomic_file(path) as file:
-        file.write(json.dumps(document, indent=2).encode() + b"\n")
+    """Write any object as indented JSON."""
+    write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")

@@ -1,151 +1,234 @@
-"""The operator's tuned entries: a JSON object on each line, in a file named for its chip."""
+"""The operator's tuned entries: a JSON object on each line, in a file named for its chip.
 
-import contextlib
+An entry holds a key under `info_dict`, which describes a layer, and its tiling under `knowledge`.
+"""
+
 import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.check import check_tiling
 from ascendjax.conv.tiling.core_split import operator_split
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.chips import Soc, get_soc
 from ascendjax.core.errors import AscendError
-from ascendjax.io.text import Json, parse_json, read_text, whole_numbers
+from ascendjax.io.text import Json, parse_json, read_text, whole_floats_to_ints
 from ascendjax.io.tilings.fields import (
-    OtherTiling,
+    NamedTiling,
     StoredTiling,
-    refuse_the_950,
-    split_from,
-    tiling_from,
+    UnmodelledTiling,
+    refuse_950_tiling,
+    split_from_fields,
+    tiling_from_fields,
 )
 
-SUFFIX = "_runtime_kb.json"
-_FILE_NAME = re.compile(r"(Ascend[\w-]+?)_(\d+)_AiCore_", re.IGNORECASE)
-_TYPES = {"float32": 0, "float16": 1, "bfloat16": 27}
-_NCDHW, _NDC1HWC0, _FRACTAL_Z_3D = 30, 32, 33
-_PADS = {"padUp": "padTop", "padDown": "padBottom"}
-_POINTWISE = "It is for the pointwise path, whose buffers and times are not those that are shown."
+_FILE_NAME = re.compile(r"(?P<chip>Ascend[\w-]+?)_\d+_AiCore_", re.IGNORECASE)
+# The entries may have been put into a JSON list, whose brackets and commas are passed over.
+_ENTRY_START = re.compile(r"[^\s,\[\]]")
+
+# These are the vendor's numbers for types and formats.
+_DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 27}
+_NCDHW = 30
+_NDC1HWC0 = 32
+_FRACTAL_Z_3D = 33
+
+_ENTRY_SPELLINGS = {"padUp": "padTop", "padDown": "padBottom"}
+_POINTWISE_NOTE = (
+    "It is for the pointwise path, whose buffers and times are not those that are shown."
+)
 
 
-def is_knowledge_base(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIX)
+class _Entry(NamedTuple):
+    line: int
+    """Where it starts in its file, or 0 if it is new."""
+    text: str
+    """Its JSON on one line, exactly as the file has it where possible."""
+    data: dict[str, Json]
 
 
-def chip_of(path: Path) -> Soc | None:
-    with contextlib.suppress(AscendError):
-        if match := _FILE_NAME.search(path.name):
-            return get_soc(match[1])
-    return None
-
-
-def _entries(text: str, path: Path) -> Iterator[tuple[int, str, dict[str, Json]]]:
-    """Each with its line and its text. An editor may have spread one over several lines."""
-    decoder, at, line = json.JSONDecoder(), 0, 1
-    while start := re.compile(r"[^\s,\[\]]").search(text, at):
-        line += text.count("\n", at, start.start())
+def parse_knowledge_base(text: str, path: Path) -> list[StoredTiling | UnmodelledTiling]:
+    """Return for each entry in the text of the file `path` its tiling, or why it is skipped."""
+    chip = _chip_in_file_name(path)
+    found: list[StoredTiling | UnmodelledTiling] = []
+    for entry in _split_entries(text, path):
         try:
-            at = decoder.raw_decode(text, start.start())[1]
+            found.append(_parse_entry(entry.data, chip, f"{path}, line {entry.line},"))
+        except UnmodelledTiling as reason:
+            found.append(reason)
+    return found
+
+
+def _chip_in_file_name(path: Path) -> Soc | None:
+    """Return the chip that a file is named for, or None if its name gives none that we know."""
+    match = _FILE_NAME.search(path.name)
+    if match is None:
+        return None
+    try:
+        return get_soc(match["chip"])
+    except AscendError:
+        return None
+
+
+def _split_entries(text: str, path: Path) -> Iterator[_Entry]:
+    """Yield each entry of a file's text. An editor may have spread one over several lines."""
+    decoder = json.JSONDecoder()
+    line = 1
+    end = 0
+    while True:
+        match = _ENTRY_START.search(text, end)
+        if match is None:
+            return
+        start = match.start()
+        line += text.count("\n", end, start)
+        try:
+            _, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             raise AscendError(f"{path} is not one JSON object after another: {error}.") from None
-        entry = parse_json(own := text[start.start() : at], path)
-        if not (
-            isinstance(entry, dict)
-            and all(isinstance(entry.get(k), dict) for k in ("info_dict", "knowledge"))
-        ):
+
+        source = text[start:end]
+        data = parse_json(source, path)
+        if not _has_key_and_knowledge(data):
             raise AscendError(f"{path}, line {line}: an entry needs info_dict and knowledge.")
-        yield line, own, entry
-        line += own.count("\n")
+        yield _Entry(line, json.dumps(data) if "\n" in source else source, data)
+        line += source.count("\n")
 
 
-def parse_knowledge_base(text: str, path: Path) -> Iterator[StoredTiling | OtherTiling]:
-    chip = chip_of(path)
-    for line, _, entry in _entries(text, path):
-        try:
-            yield _parse_entry(entry, chip, f"{path}, line {line},")
-        except OtherTiling as reason:
-            yield reason
+def _has_key_and_knowledge(data: Json) -> bool:
+    if not isinstance(data, dict):
+        return False
+    return isinstance(data.get("info_dict"), dict) and isinstance(data.get("knowledge"), dict)
 
 
 def _parse_entry(entry: dict[str, Json], chip: Soc | None, where: str) -> StoredTiling:
-    key, fields = (
-        {k: whole_numbers(v) for k, v in entry[part].items()} for part in ("info_dict", "knowledge")
-    )
-    refuse_the_950(fields, where)
-    dtype = next((name for name, code in _TYPES.items() if code == key.get("aDtype")), None)
-    if dtype is None or "conv3d" not in str(entry.get("op", "Conv3D")).lower():
-        raise OtherTiling(
-            f"{where} has {entry.get('op')} of aDtype {key.get('aDtype')}: not modelled."
-        )
-    if bad := [name for name, value in fields.items() if not isinstance(value, int)]:
-        raise AscendError(f"{where} gives {bad[0]} as {fields[bad[0]]!r}, not a whole number.")
+    key = {name: whole_floats_to_ints(value) for name, value in entry["info_dict"].items()}
+    fields = {name: whole_floats_to_ints(value) for name, value in entry["knowledge"].items()}
+    refuse_950_tiling(fields, where)
     # No field of an entry holds C0, so the key alone tells the type.
-    is_hf32 = bool(fields.pop("hf32Enable", 0)) and dtype == "float32"
+    code = key.get("aDtype")
+    dtype = next((name for name in _DTYPE_CODES if _DTYPE_CODES[name] == code), None)
+    is_conv3d = "conv3d" in str(entry.get("op", "Conv3D")).lower()
+    if dtype is None or not is_conv3d:
+        raise UnmodelledTiling(f"{where} has {entry.get('op')} of aDtype {code}: not modelled.")
+    for name, value in fields.items():
+        if not isinstance(value, int):
+            raise AscendError(f"{where} gives {name} as {value!r}, not a whole number.")
+
     setting = {"batch": key.get("aShapeN", 1), "dtype": dtype, "bias": bool(key.get("biasFlag"))}
-    setting |= ({"hf32": True} if is_hf32 else {}) | ({"soc": chip.name} if chip else {})
-    note = _POINTWISE if key.get("aFormat") == _NCDHW else ""
-    return StoredTiling(tiling_from(fields, where).tiling, setting, split_from(fields, where), note)
+    # The flag may be set for 16-bit data too, where it has no effect.
+    enables_hf32 = fields.pop("hf32Enable", 0)
+    if enables_hf32 and dtype == "float32":
+        setting["hf32"] = True
+    if chip is not None:
+        setting["soc"] = chip.name
+    return StoredTiling(
+        tiling=tiling_from_fields(fields, where).tiling,
+        setting=setting,
+        split=split_from_fields(fields, where),
+        note=_POINTWISE_NOTE if key.get("aFormat") == _NCDHW else "",
+    )
 
 
-def updated_knowledge_base(
-    path: Path, layers: Sequence[tuple[Conv3DProblem, Tiling]], soc: Soc
-) -> str:
-    """An entry with a layer's key is replaced, and the others stay as they are."""
-    if (named := chip_of(path)) is not None and named.name != soc.name:
-        raise AscendError(f"{path} is named for {named.name}, not {soc.name}; give that as --soc.")
-    old = list(_entries(read_text(path), path)) if path.is_file() and path.stat().st_size else []
-    lines = [json.dumps(entry) if "\n" in text else text for _, text, entry in old]
-    entries, added = [entry for _, _, entry in old], dict[str, Tiling]()
-    for problem, t in layers:
-        key, ids = _key(problem, t), [e["id"] for e in entries if isinstance(e.get("id"), int)]
-        if added.setdefault(repr(key), t) != t:
+def updated_knowledge_base(path: Path, layers: Sequence[NamedTiling], soc: Soc) -> str:
+    """Return the text of the knowledge base `path`, with an entry for each layer on `soc`.
+
+    The file need not exist. An entry that has a layer's key is replaced, and the others stay.
+    """
+    problems = [_require_runnable(layer, soc) for layer in layers]
+    named_chip = _chip_in_file_name(path)
+    if named_chip is not None and named_chip.name != soc.name:
+        raise AscendError(
+            f"{path} is named for {named_chip.name}, not {soc.name}; give that as --soc."
+        )
+    entries = []
+    if path.is_file() and path.stat().st_size > 0:
+        entries = list(_split_entries(read_text(path), path))
+
+    tiling_by_key: dict[str, Tiling] = {}
+    for layer, problem in zip(layers, problems, strict=True):
+        key = _entry_key(problem, layer.tiling)
+        earlier_tiling = tiling_by_key.setdefault(repr(key), layer.tiling)
+        if earlier_tiling != layer.tiling:
             raise AscendError("two layers differ only in hf32, which an entry's key does not hold.")
-        places = [
-            at for at, e in enumerate(entries) if e["info_dict"] == key and e.get("op") == "Conv3D"
-        ]
-        for at in places or [len(entries)]:
-            number = entries[at].get("id") if places else max(ids, default=0) + 1
-            entry = {
-                "id": number,
-                "info_dict": key,
-                "knowledge": _knowledge(problem, t, soc),
-                "op": "Conv3D",
-                "version": 0,
-            }
-            entries[at : at + 1], lines[at : at + 1] = [entry], [json.dumps(entry)]
-    return "".join(f"{line}\n" for line in lines)
+        _put_entry(entries, key, _entry_knowledge(problem, layer.tiling, soc))
+    return "".join(f"{entry.text}\n" for entry in entries)
 
 
-def _key(problem: Conv3DProblem, t: Tiling) -> dict[str, object]:
-    (n, _, *volume), fields = problem.input_shape, _renamed(t)
-    shapes = {
-        "a": ("NDHW", (n, *volume)),
-        "b": ("NCDHW", problem.weight_shape),
-        "c": ("DHW", problem.output_shape[2:]),
+def _require_runnable(layer: NamedTiling, soc: Soc) -> Conv3DProblem:
+    """Return a layer's problem, and refuse a layer that has none or whose tiling is illegal."""
+    if layer.problem is None:
+        raise AscendError("write_tiling: a knowledge base's entry needs the problem; give it.")
+    check = check_tiling(layer.tiling, layer.problem, soc=soc)
+    if not check:
+        raise AscendError(f"write_tiling: the operator cannot run it: {check.reasons()[0]}.")
+    return layer.problem
+
+
+def _put_entry(entries: list[_Entry], key: dict[str, object], knowledge: dict[str, int]) -> None:
+    """Replace each entry that has `key`, keeping its id. If none has, add one with a new id."""
+
+    def new_entry(entry_id: Json) -> _Entry:
+        data = {
+            "id": entry_id,
+            "info_dict": key,
+            "knowledge": knowledge,
+            "op": "Conv3D",
+            "version": 0,
+        }
+        return _Entry(line=0, text=json.dumps(data), data=data)
+
+    is_replaced = False
+    for index, entry in enumerate(entries):
+        if entry.data["info_dict"] == key and entry.data.get("op") == "Conv3D":
+            entries[index] = new_entry(entry.data.get("id"))
+            is_replaced = True
+    if not is_replaced:
+        ids = [entry.data["id"] for entry in entries if isinstance(entry.data.get("id"), int)]
+        entries.append(new_entry(max(ids, default=0) + 1))
+
+
+def _entry_key(problem: Conv3DProblem, tiling: Tiling) -> dict[str, object]:
+    """Return the key by which the operator finds a layer. Its tensors are a * b -> c."""
+    dtype_code = _DTYPE_CODES[problem.dtype.name]
+    key: dict[str, object] = {
+        "aDtype": dtype_code,
+        "bDtype": dtype_code,
+        "cDtype": dtype_code,
+        "biasDtype": _DTYPE_CODES[problem.bias_dtype.name],
     }
-    return {
-        **{f"{tensor}Dtype": _TYPES[problem.dtype.name] for tensor in "abc"},
-        "biasDtype": _TYPES[problem.bias_dtype.name],
-        **{
-            f"{k}Shape{axis}": size
-            for k, (axes, sizes) in shapes.items()
-            for axis, size in zip(axes, sizes, strict=True)
-        },
-        **{"aFormat": _NDC1HWC0, "bFormat": _FRACTAL_Z_3D, "cFormat": _NDC1HWC0},
-        **{
-            k: v for k, v in fields.items() if k.startswith(("groups", "stride", "dilation", "pad"))
-        },
-        "biasFlag": problem.bias,
+    key |= _shape_key("a", problem.input_shape, axes="NDHW")
+    key |= _shape_key("b", problem.weight_shape, axes="NCDHW")
+    key |= _shape_key("c", problem.output_shape, axes="DHW")
+    key |= {"aFormat": _NDC1HWC0, "bFormat": _FRACTAL_Z_3D, "cFormat": _NDC1HWC0}
+    for name, value in _entry_fields(tiling).items():
+        if name.startswith(("groups", "stride", "dilation", "pad")):
+            key[name] = value
+    key["biasFlag"] = problem.bias
+    return key
+
+
+def _shape_key(tensor: str, shape: Sequence[int], axes: str) -> dict[str, int]:
+    """Return the sizes of some `axes` of an NCDHW shape, under names such as aShapeN."""
+    sizes = dict(zip("NCDHW", shape, strict=True))
+    return {f"{tensor}Shape{axis}": sizes[axis] for axis in axes}
+
+
+def _entry_knowledge(problem: Conv3DProblem, tiling: Tiling, soc: Soc) -> dict[str, int]:
+    """Return what an entry tells the operator: the tiling, its flags and its split among cores."""
+    flags = {
+        "fixpParamsFullLoadFlag": 0,
+        "offsetx": 0,
+        "hf32TransMode": 0,
+        "hf32Enable": int(problem.hf32),
+        "bl1BypassFlag": int(geometry.bypasses_l1(tiling)),
     }
+    split = operator_split(tiling, problem.precision, problem.batch, soc.cube_cores)
+    return _entry_fields(tiling) | flags | split._asdict()
 
 
-def _renamed(t: Tiling) -> dict[str, int]:
-    return {_PADS.get(name, name): value for name, value in vars(t).items()}
-
-
-def _knowledge(problem: Conv3DProblem, t: Tiling, soc: Soc) -> dict[str, int]:
-    split = operator_split(t, problem.precision, problem.batch, soc.cube_cores)
-    flags = dict.fromkeys(("fixpParamsFullLoadFlag", "offsetx", "hf32TransMode"), 0)
-    flags |= {"hf32Enable": int(problem.hf32), "bl1BypassFlag": int(geometry.bypasses_l1(t))}
-    return _renamed(t) | flags | split._asdict()
+def _entry_fields(tiling: Tiling) -> dict[str, int]:
+    """Return a tiling's fields as entries spell them."""
+    return {_ENTRY_SPELLINGS.get(name, name): value for name, value in vars(tiling).items()}

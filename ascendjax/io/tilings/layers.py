@@ -9,11 +9,12 @@ from ascendjax.core.args import as_int, as_shape
 from ascendjax.core.arith import ceil_div
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.io.text import Json, parse_json, read_text, whole_numbers
+from ascendjax.io.text import Json, parse_json, read_text, whole_floats_to_ints
 
 MAX_LAYERS = 10_000
-_REQUIRED = ("N", "Cin", "D", "H", "W", "Cout", "kernel")
-_OPTIONAL = {
+_INPUT_KEYS = ("N", "Cin", "D", "H", "W")
+_REQUIRED_KEYS = (*_INPUT_KEYS, "Cout", "kernel")
+_OPTIONAL_KEYS = {
     "stride": "stride",
     "pad": "padding",
     "dilation": "dilation",
@@ -22,10 +23,12 @@ _OPTIONAL = {
     "groups": "groups",
     "hf32": "hf32",
 }
-"""Each key's name in `Conv3DProblem`."""
+"""Each optional key of a layer maps to its keyword in `Conv3DProblem`."""
 
 
 class Layer(NamedTuple):
+    """A layer is one convolution of a network."""
+
     name: str
     problem: Conv3DProblem
     calls: int
@@ -33,38 +36,58 @@ class Layer(NamedTuple):
 
 
 def read_layers(path: Path, dtype: DTypeLike = "float16", hf32: bool = False) -> list[Layer]:
-    """`dtype` and `hf32` are for those that give no dtype."""
-    layers = parse_json(read_text(path), path)
-    if not isinstance(layers, list) or not 1 <= len(layers) <= MAX_LAYERS:
+    """Return the layers that a file lists. `dtype` and `hf32` apply to those that give no type."""
+    items = parse_json(read_text(path), path)
+    if not isinstance(items, list) or not 1 <= len(items) <= MAX_LAYERS:
         raise AscendError(f"{path} must be a JSON list of 1 to {MAX_LAYERS} layers.")
-    named = []
-    for index, layer in enumerate(layers):
-        if not isinstance(layer, dict):
-            raise AscendError(f"{path}: layer {index} must be an object with {listed(_REQUIRED)}.")
-        name = " ".join(str(layer[key]) for key in ("network", "layer") if layer.get(key))
+    layers = []
+    for index, item in enumerate(items):
+        where = f"{path}: layer {index}"
+        if not isinstance(item, dict):
+            raise AscendError(f"{where} must be an object with {listed(_REQUIRED_KEYS)}.")
+        name = " ".join(str(item[key]) for key in ("network", "layer") if item.get(key))
+        if name:
+            where += f" ({name})"
+        values = {key: whole_floats_to_ints(value) for key, value in item.items()}
         try:
-            calls = as_int(whole_numbers(layer.get("count", 1)), "count", low=1)
-            named.append(Layer(name or f"layer {index}", _problem(layer, dtype, hf32), calls))
+            calls = as_int(values.get("count", 1), "count", low=1)
+            problem = _parse_problem(values, dtype, hf32)
         except AscendError as error:
-            raise AscendError(f"{path}: layer {index}{name and f' ({name})'}: {error}") from error
-    return named
+            raise AscendError(f"{where}: {error}") from error
+        layers.append(Layer(name or f"layer {index}", problem, calls))
+    return layers
 
 
-def _problem(given: dict[str, Json], dtype: DTypeLike, hf32: bool) -> Conv3DProblem:
-    layer = {key: whole_numbers(value) for key, value in given.items()}
-    # Other keys are the user's remarks, unless one looks like a misspelling of an absent key.
-    absent = [key for key in _OPTIONAL if key not in layer]
-    for key in layer:
-        if close := difflib.get_close_matches(key.lower(), absent, n=1):
-            raise AscendError(f"unknown key {key!r}; did you mean {close[0]}?")
-    if missing := [key for key in _REQUIRED if key not in layer]:
-        raise AscendError(f"it lacks {listed(missing)}.")
+def _parse_problem(layer: dict[str, Json], dtype: DTypeLike, hf32: bool) -> Conv3DProblem:
+    _check_keys(layer)
+    keywords: dict[str, Json] = {}
+    if "dtype" not in layer:
+        keywords = {"dtype": dtype, "hf32": hf32}
+    keywords |= {keyword: layer[key] for key, keyword in _OPTIONAL_KEYS.items() if key in layer}
+
+    input_shape = as_shape([layer[key] for key in _INPUT_KEYS], "Conv3D: input_shape", "NCDHW")
+    groups = as_int(layer.get("groups", 1), "Conv3D: groups", low=1)
+    channels_per_group = ceil_div(input_shape[1], groups)
     kernel = layer["kernel"] if isinstance(layer["kernel"], list) else [layer["kernel"]] * 3
-    keywords: dict[str, Json] = {"dtype": dtype, "hf32": hf32 and "dtype" not in layer}
-    keywords |= {name: layer[key] for key, name in _OPTIONAL.items() if key in layer}
-    shape = as_shape([layer[key] for key in _REQUIRED[:5]], "Conv3D: input_shape", "NCDHW")
-    of_group = ceil_div(shape[1], as_int(layer.get("groups", 1), "Conv3D: groups", low=1))
-    problem = Conv3DProblem(shape, [layer["Cout"], of_group, *kernel], **keywords)
-    if layer.get("out_DHW", out := list(problem.output_shape[2:])) != out:
-        raise AscendError(f"out_DHW is {layer['out_DHW']}, but the other keys give {out}.")
+    weight_shape = [layer["Cout"], channels_per_group, *kernel]
+    problem = Conv3DProblem(input_shape, weight_shape, **keywords)
+
+    output_volume = list(problem.output_shape[2:])
+    if "out_DHW" in layer and layer["out_DHW"] != output_volume:
+        raise AscendError(
+            f"out_DHW is {layer['out_DHW']}, but the other keys give {output_volume}."
+        )
     return problem
+
+
+def _check_keys(layer: dict[str, Json]) -> None:
+    """Refuse a layer that lacks a required key, or that seems to misspell an optional one."""
+    # Other keys are the user's remarks, unless one looks like an optional key that is absent.
+    absent = [key for key in _OPTIONAL_KEYS if key not in layer]
+    for key in layer:
+        close = difflib.get_close_matches(key.lower(), absent, n=1)
+        if close:
+            raise AscendError(f"unknown key {key!r}; did you mean {close[0]}?")
+    missing = [key for key in _REQUIRED_KEYS if key not in layer]
+    if missing:
+        raise AscendError(f"it lacks {listed(missing)}.")

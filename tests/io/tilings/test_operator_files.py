@@ -9,9 +9,9 @@ import subprocess
 import pytest
 
 import ascendjax as aj
-from ascendjax.io.tilings.fields import derived_fields
-from ascendjax.io.tilings.file import read_stored, write_for_a_kernel
-from ascendjax.io.tilings.operator_struct import LAYOUTS
+from ascendjax.io.tilings.binary import OPERATOR_STRUCTS
+from ascendjax.io.tilings.fields import NamedTiling, derived_fields
+from ascendjax.io.tilings.file import read_stored, write_header
 from tests.support import ROOT, refused
 
 PROBLEM = aj.Conv3DProblem((6, 24, 4, 9, 9), (40, 24, 3, 3, 3), padding=1, dtype="bf16", bias=True)
@@ -44,7 +44,7 @@ def operator_struct(t, size, batch=6, split=SPLIT, **changes):
     data = bytearray(size)
     parts = {"tiling": operator_fields(t) | changes, "run": split | {"batch": batch, "hasBias": 1}}
     for part, values in parts.items():
-        layout, start = LAYOUTS[size].fields[part]
+        layout, start = OPERATOR_STRUCTS[size].fields[part]
         for name, value in values.items():
             kind, offset = layout.fields[name]
             struct.pack_into(kind.char, data, start + offset, value)
@@ -57,7 +57,7 @@ def test_the_layouts_have_the_published_offsets():
     for listing in (value for value in published.values() if isinstance(value, dict)):
         ours = [
             [start + offset, kind.name, name]
-            for layout, start in LAYOUTS[listing["bytes"]].fields.values()
+            for layout, start in OPERATOR_STRUCTS[listing["bytes"]].fields.values()
             for name, (kind, offset) in layout.fields.items()
         ]
         assert ours == [[at, kind, name.split(".")[1]] for at, kind, name in listing["fields"]]
@@ -165,8 +165,10 @@ def test_a_header_compiles_whatever_its_layers_are_called(tmp_path):
         "层",
         "class",
     ]
-    write_for_a_kernel(
-        tmp_path / "1 net.h", [(name, TILING, PROBLEM) for name in names], aj.get_soc("A2")
+    write_header(
+        tmp_path / "1 net.h",
+        [NamedTiling(name, TILING, PROBLEM) for name in names],
+        aj.get_soc("A2"),
     )
     (tmp_path / "main.cpp").write_text(
         '#include "1 net.h"\nusing namespace tilings_1_net;\n'

@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import ascendjax as aj
-from ascendjax.io.tilings.binary import STRUCT
+from ascendjax.io.tilings.binary import API_STRUCT
 from ascendjax.io.tilings.layers import read_layers
 from tests.conv.cases import random_case
 from tests.support import DATA, ROOT, published_tiling, refused
@@ -103,7 +103,7 @@ def test_the_struct_matches_the_inferred_layout():
     if not path.exists():
         pytest.skip("the table of the struct's layout is not distributed with this project")
     members = [(f["name"], f["type"], f["offset"]) for f in json.loads(path.read_text())["fields"]]
-    assert [(name, kind.name, at) for name, (kind, at) in STRUCT.fields.items()] == members
+    assert [(name, kind.name, at) for name, (kind, at) in API_STRUCT.fields.items()] == members
 
 
 @pytest.mark.parametrize(
