@@ -180,9 +180,13 @@ def open_tensor(path: Path) -> TensorFile:
         _refuse_archive(source)
         file = _open_by_content(path, source, key)
     if file.mapped.size == 0:
-        raise AscendError(f"{path} is empty: it has 0 bytes of data.")
+        raise _empty_file_error(path)
     require_size(str(path), file.mapped.shape, file.mapped.dtype)
     return file
+
+
+def _empty_file_error(path: Path) -> AscendError:
+    return AscendError(f"{path} is empty: it has 0 bytes of data.")
 
 
 def _split_key(path: Path) -> tuple[Path, str | None]:
@@ -220,11 +224,13 @@ def _open_by_content(path: Path, source: Path, key: str | None) -> TensorFile:
     """Open a log, an ATB dump or a raw dump. `source` and `key` are the two parts of `path`."""
     with source.open("rb") as file:
         head = file.read(_HEAD_BYTES)
+    if not head:
+        raise _empty_file_error(source)
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         raise AscendError(f"{path} starts with a .npy header; name it .npy.")
 
     is_atb = head.startswith(_ATB_START)
-    if head and not is_atb and is_text(source, head):
+    if not is_atb and is_text(source, head):
         members = printed_members(source)
         if not members:
             raise AscendError(

@@ -80,7 +80,9 @@ def _parse_tiling(item: Json, where: str) -> StoredTiling:
     values = {name: _parse_field(name, value, where) for name, value in fields.items()}
     stored = tiling_from_fields(values, where)
 
-    setting = {key: whole_floats_to_ints(item[key]) for key in _SETTING_KEYS if key in item}
+    # A null means the same as no value at all.
+    given = [key for key in _SETTING_KEYS if item.get(key) is not None]
+    setting = {key: whole_floats_to_ints(item[key]) for key in given}
     if "bias" not in item and "bias_dtype" in item:
         setting["bias"] = item["bias_dtype"] is not None
     split = None

@@ -111,6 +111,8 @@ def _parse_entry(entry: dict[str, Json], chip: Soc | None, where: str) -> Stored
     code = key.get("aDtype")
     dtype = next((name for name in _DTYPE_CODES if _DTYPE_CODES[name] == code), None)
     is_conv3d = "conv3d" in str(entry.get("op", "Conv3D")).lower()
+    if is_conv3d and isinstance(code, str):
+        raise UnmodelledTiling(f"{where} gives aDtype as the text {code!r}; write it as a number.")
     if dtype is None or not is_conv3d:
         raise UnmodelledTiling(f"{where} has {entry.get('op')} of aDtype {code}: not modelled.")
     for name, value in fields.items():

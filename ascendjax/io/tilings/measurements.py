@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.errors import AscendError
+from ascendjax.core.errors import AscendError, reason_of
 from ascendjax.io.text import CSV_DELIMITERS, Json, parse_json, read_text, whole_floats_to_ints
 from ascendjax.io.tilings.document import parse_items
 from ascendjax.io.tilings.fields import StoredTiling
@@ -131,7 +131,10 @@ def _parse_row(
         index = whole_floats_to_ints(_parse_number(cells, "index", where))
 
     name = cells["tiling"]
-    tilings = read_file(name)
+    try:
+        tilings = read_file(name)
+    except OSError as error:
+        raise AscendError(f"{where}: cannot read the tiling file {reason_of(error)}") from error
     if index is None and len(tilings) == 1:
         return _TimedTiling(tilings[0], microseconds)
     if isinstance(index, int) and 0 <= index < len(tilings):

@@ -120,3 +120,9 @@ def test_an_atb_header_gives_the_type_and_shape(tmp_path):
     (tmp_path / "t.bin").write_bytes(header + values.tobytes()[:-2])
     with refused("10 bytes after its ATB header"):
         open_tensor(tmp_path / "t.bin")
+
+
+def test_an_empty_log_is_called_empty_even_if_a_tensor_is_named(tmp_path):
+    (tmp_path / "k.log").touch()
+    with refused("k.log is empty"):
+        open_tensor(tmp_path / "k.log:5")
