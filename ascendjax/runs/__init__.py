@@ -1,1 +1,7 @@
-"""Running many cases at once: stacked arrays, tables, and the pool that works through rows."""
+"""The work behind `validate_batch`, the table functions and the commands that judge files.
+
+- `stacks/` judges many cases of one shape, held in arrays.
+- `tables/` writes the goldens of a table of cases, and judges a device's outputs for it.
+- `pool/` spreads a table's rows over processes, accelerators and machines.
+- `file_jobs/` does what the `verify` and `conv3d` commands ask for single files.
+"""
