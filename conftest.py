@@ -1,4 +1,4 @@
-"""Test settings, here so that they also reach the docstring examples."""
+"""The settings of all tests. They are here so that they also reach the docstring examples."""
 
 import contextlib
 import gc
@@ -15,7 +15,7 @@ from jaxtyping import jaxtyped
 
 from ascendjax.conv.engines.tiled import executor
 
-# Shape annotations are enforced on the jitted bodies; public functions refuse bad input themselves.
+# The tiled engine's shape annotations are enforced; public functions refuse bad input themselves.
 # jaxtyping's import hook would do this too, but it fails on Python 3.15.
 # `experiments.accelerator` runs where beartype is not installed.
 with contextlib.suppress(ImportError):
@@ -30,6 +30,7 @@ gc.set_threshold(50_000)
 # Users may set this, and only some shapes reach each broadcast, so every test runs under it.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# Every run draws the same examples, and compiling one may take any time.
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -42,6 +43,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    """Add the option that turns the compiler's optimisations back on."""
     parser.addoption(
         "--full-compile",
         action="store_true",
@@ -50,7 +52,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Most tests compile a program to run it once, so optimising it costs more than it saves."""
+    """Compile quickly: most programs run once, so optimising them costs more than it saves."""
     if config.getoption("--full-compile"):
         return
     flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
@@ -62,5 +64,6 @@ def pytest_configure(config):
 
 @pytest.fixture
 def full_compile(request):
+    """Skip the test unless programs are compiled as users compile them."""
     if not request.config.getoption("--full-compile"):
         pytest.skip("needs --full-compile: quickly made code rewrites bfloat16 NaNs")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 
 import jax
+import jax.numpy as jnp
 
-from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.forward import BLOCKED, FRACTAL, PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import Operands, checked_operands, operands_of
 from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis, mode_of
 from ascendjax.conv.tiling.check import runnable
@@ -70,7 +71,7 @@ def conv3d_ncdhw(
     groups: int = 1,
     hf32: bool = False,
 ) -> jax.Array:
-    """`conv3d` on tensors in PyTorch's layouts.
+    """Run `conv3d` on tensors in PyTorch's layouts.
 
     Args:
         x: (N, Cin, D, H, W), as float16, bfloat16 or float32.
@@ -97,12 +98,12 @@ def conv3d_ncdhw(
     x = as_array(x, f"{api}: x")
     weight = as_array(weight, f"{api}: weight")
     problem = Conv3DProblem(
-        x.shape,
-        weight.shape,
-        stride,
-        padding,
-        dilation,
-        x.dtype,
+        input_shape=x.shape,
+        weight_shape=weight.shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        dtype=x.dtype,
         bias=bias is not None,
         groups=groups,
         hf32=hf32,
@@ -116,9 +117,16 @@ def conv3d_ncdhw(
 def _conv3d(
     operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool
 ) -> jax.Array:
-    plan = ConvPlan(operands.problem, mode, tiling)
+    """Convolve checked operands that are in the device's layouts."""
+    plan = ConvPlan(
+        problem=operands.problem,
+        mode=mode,
+        tiling=tiling,
+        data_format=BLOCKED,
+        weight_format=FRACTAL,
+    )
     x, weight, start = operands.for_the_cube()
-    out = differentiable_conv(plan, x, weight, start)
+    out = convolve(plan, x, weight, start)
     return saturated(out) if saturate else out
 
 
@@ -126,6 +134,9 @@ def _conv3d(
 def _conv3d_ncdhw(
     operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool
 ) -> jax.Array:
-    plan = ConvPlan(operands.problem, mode, tiling, data_format=PLAIN, weight_format=PLAIN)
-    out = differentiable_conv(plan, operands.x, operands.weight, operands.start())
+    """Convolve checked operands that are in PyTorch's layouts."""
+    plan = ConvPlan(
+        problem=operands.problem, mode=mode, tiling=tiling, data_format=PLAIN, weight_format=PLAIN
+    )
+    out = convolve(plan, jnp.asarray(operands.x), jnp.asarray(operands.weight), operands.start())
     return saturated(out) if saturate else out

@@ -1,137 +1,218 @@
-"""Any one of a convolution's three tensors from the other two, as one operation that JAX knows.
+"""Any one of a convolution's three tensors from the other two, as one JAX primitive.
 
 The output is linear in the input and in the weight, and transposing it in either gives that one's
-gradient. So this one primitive is closed under every derivative, and each of its three forms can
-have a kernel of its own. JAX's automatic transposes of any single kernel are far slower on a CPU.
+gradient. So this primitive is closed under every derivative, and each of its three forms can have
+a kernel of its own. JAX's automatic transposes of any single kernel are far slower on a CPU.
 """
 
 import dataclasses
+import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 from jaxtyping import Array
 
-from ascendjax.conv.engines import banded, library
+from ascendjax.conv.engines import banded, depthwise, library
+from ascendjax.conv.primitives import register_computation, varying_alike
 from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.core.args import Shape
 from ascendjax.core.arith import varying_zeros
 from ascendjax.core.bits import narrowed, straight_through
 from ascendjax.cube.mode import CubeMode
 
-_TENSORS = ("input", "output", "weight")
 _FLOAT32 = np.dtype(np.float32)
 
-PRODUCTS = Primitive("ascendjax_products")
+BILINEAR = Primitive("ascendjax_bilinear")
+"""Its operands are the tensors of `plan.operands`, and its one parameter is `plan`."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Products:
-    """Call it with the other two tensors, in NCDHW and in the order input, output, weight."""
+class Role(enum.Enum):
+    """A tensor's place in the forward convolution. A gradient has the role of its tensor."""
+
+    INPUT = "input"
+    OUTPUT = "output"
+    WEIGHT = "weight"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BilinearPlan:
+    """Which tensor of a convolution to compute, and in which type. Sums are always float32."""
 
     problem: Conv3DProblem
-    wanted: str
+    result: Role
     dtype: np.dtype = _FLOAT32
-    """To which the float32 sums are rounded."""
-    kept_as: np.dtype = _FLOAT32
-    """To which the caller rounds them later. Their cotangent fits it, so it may be as narrow."""
+    """The type to which the sums are rounded."""
+    cotangent_dtype: np.dtype = _FLOAT32
+    """The type in which the caller keeps the result. Its cotangent loses nothing in this type."""
 
     @property
-    def given(self) -> list[str]:
-        return [name for name in _TENSORS if name != self.wanted]
+    def operands(self) -> list[Role]:
+        """The roles of the two tensors that are multiplied."""
+        return [role for role in Role if role is not self.result]
 
-    def __call__(self, left: Array, right: Array) -> Array:
-        # Under `shard_map`, both must vary over the same devices.
-        left, right = (
-            one + varying_zeros((other,), (), one.dtype)
-            for one, other in ((left, right), (right, left))
-        )
-        return PRODUCTS.bind(left, right, form=self)
-
-
-def as_multiplied(operand: Array, precision: CubeMode) -> Array:
-    """The values that the cube multiplies. If any had to be rounded, they come as float32."""
-    if operand.dtype == precision.dtype and not precision.is_hf32:
-        return operand
-    return straight_through(lambda a: precision.round_operand(a).astype(jnp.float32), operand)
+    @property
+    def shape(self) -> Shape:
+        """The result's shape."""
+        shapes = {
+            Role.INPUT: self.problem.input_shape,
+            Role.OUTPUT: self.problem.output_shape,
+            Role.WEIGHT: self.problem.weight_shape,
+        }
+        return shapes[self.result]
 
 
-def rounded_to(sums: Array, dtype: np.dtype) -> Array:
-    """With the derivative of the identity."""
-    return straight_through(lambda values: narrowed(values, dtype), sums)
+def bilinear(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+    """Compute the plan's result from the other two tensors. All three are in NCDHW."""
+    operands = [tensors[role] for role in plan.operands]
+    return BILINEAR.bind(*varying_alike(*operands), plan=plan)
 
 
 def input_gradient(
     grad_output: Array, weight: Array, problem: Conv3DProblem, mode: CubeMode
 ) -> Array:
-    """Of the type of `grad_output`."""
+    """Compute the gradient for the input, and round it to the type of `grad_output`."""
     # A transposed convolution's output padding can leave room for more than it was given.
     missing = np.subtract(problem.output_shape, grad_output.shape).tolist()
     grad_output = jnp.pad(grad_output, [(0, size) for size in missing])
-    products = Products(problem, "input", grad_output.dtype, grad_output.dtype)
-    return products(*(as_multiplied(each, mode) for each in (grad_output, weight)))
+    dtype = grad_output.dtype
+    plan = BilinearPlan(problem=problem, result=Role.INPUT, dtype=dtype, cotangent_dtype=dtype)
+    tensors = {
+        Role.OUTPUT: as_multiplied(grad_output, mode),
+        Role.WEIGHT: as_multiplied(weight, mode),
+    }
+    return bilinear(plan, tensors)
 
 
 def weight_gradient(x: Array, grad_output: Array, problem: Conv3DProblem, mode: CubeMode) -> Array:
-    """As float32."""
-    products = Products(problem, "weight")
-    return products(*(as_multiplied(each, mode) for each in (x, grad_output)))
+    """Compute the gradient for the weight, and leave it in the accumulator's type."""
+    dtype = mode.accumulator_dtype
+    plan = BilinearPlan(problem=problem, result=Role.WEIGHT, dtype=dtype, cotangent_dtype=dtype)
+    tensors = {Role.INPUT: as_multiplied(x, mode), Role.OUTPUT: as_multiplied(grad_output, mode)}
+    return bilinear(plan, tensors)
 
 
-def _compute(left: Array, right: Array, *, form: Products, platform: str) -> Array:
-    if left.dtype != right.dtype:
-        left, right = left.astype(jnp.float32), right.astype(jnp.float32)
-    if platform == "cpu":
-        return banded.third_tensor(left, right, form.problem, form.wanted, form.dtype)
-    sums = library.third_tensor(left, right, form.problem, form.wanted, platform)
-    return narrowed(sums, form.dtype)
+def as_multiplied(operand: Array, mode: CubeMode) -> Array:
+    """Return the values that the cube multiplies, with the derivative of the identity.
+
+    If they had to be rounded, they come in the accumulator's type, so their gradient stays wide.
+    """
+    if operand.dtype == mode.operand_dtype and not mode.is_hf32:
+        return operand
+
+    def round_and_widen(values: Array) -> Array:
+        return mode.round_operand(values).astype(mode.accumulator_dtype)
+
+    return straight_through(round_and_widen, operand)
 
 
-def _result_type(
-    left: jax.core.ShapedArray, right: jax.core.ShapedArray, *, form: Products
-) -> jax.core.ShapedArray:
-    shape = getattr(form.problem, f"{form.wanted}_shape")
-    return left.update(shape=shape, dtype=form.dtype, weak_type=False)
+def rounded_to(sums: Array, dtype: np.dtype) -> Array:
+    """Round the sums to a type, with the derivative of the identity."""
+    return straight_through(functools.partial(narrowed, dtype=dtype), sums)
 
 
-def _transpose(cotangent: Array, *operands: Array, form: Products) -> list[Array | None]:
-    linear = 0 if ad.is_undefined_primal(operands[0]) else 1
-    dtype = operands[linear].aval.dtype
-    other = Products(form.problem, form.given[linear], dtype, dtype)
-    known = {
-        form.wanted: ad.instantiate_zeros(cotangent).astype(form.kept_as),
-        form.given[1 - linear]: operands[1 - linear],
-    }
-    result = other(*(known[name] for name in other.given))
-    return [result, None] if linear == 0 else [None, result]
+def compute(*operands: Array, plan: BilinearPlan, platform: str) -> Array:
+    """Compute the plan's result from `plan.operands`, with the engine that suits the platform."""
+    first, second = operands
+    if first.dtype != second.dtype:
+        operands = first.astype(_FLOAT32), second.astype(_FLOAT32)
+    tensors = dict(zip(plan.operands, operands, strict=True))
+    if platform != "cpu":
+        precision = library.precision_for(operands[0].dtype, platform)
+        forward = functools.partial(library.sums, problem=plan.problem, precision=precision)
+        return _by_transposing(forward, plan, tensors)
+    if depthwise.suits(plan.problem):
+        forward = functools.partial(depthwise.plain_sums, problem=plan.problem)
+        return _by_transposing(forward, plan, tensors)
+    return _in_bands(plan, tensors)
+
+
+def _in_bands(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+    """Run the banded engine, which has a kernel for each form."""
+    problem = plan.problem
+    dtype = plan.dtype
+    if plan.result is Role.OUTPUT:
+        return banded.output(tensors[Role.INPUT], tensors[Role.WEIGHT], problem, dtype)
+    if plan.result is Role.INPUT:
+        return banded.input_gradient(tensors[Role.OUTPUT], tensors[Role.WEIGHT], problem, dtype)
+    return banded.weight_gradient(tensors[Role.INPUT], tensors[Role.OUTPUT], problem, dtype)
+
+
+def _by_transposing(
+    forward: Callable[[Array, Array], Array], plan: BilinearPlan, tensors: Mapping[Role, Array]
+) -> Array:
+    """Run an engine that has only a float32 `forward(x, weight)`. JAX derives the gradients."""
+    wide = {role: tensor.astype(_FLOAT32) for role, tensor in tensors.items()}
+    if plan.result is Role.OUTPUT:
+        return narrowed(forward(wide[Role.INPUT], wide[Role.WEIGHT]), plan.dtype)
+
+    def output_of(unknown: Array) -> Array:
+        known = {**wide, plan.result: unknown}
+        return forward(known[Role.INPUT], known[Role.WEIGHT])
+
+    like_result = varying_zeros(wide.values(), plan.shape, _FLOAT32)
+    (sums,) = jax.linear_transpose(output_of, like_result)(wide[Role.OUTPUT])
+    return narrowed(sums, plan.dtype)
+
+
+def _result_type(first: ShapedArray, second: ShapedArray, *, plan: BilinearPlan) -> ShapedArray:
+    """Return the shape and type of the primitive's result."""
+    return first.update(shape=plan.shape, dtype=plan.dtype, weak_type=False)
+
+
+def _tangent_from(position: int, tangent: Array, *operands: Array, plan: BilinearPlan) -> Array:
+    """Return the part of the result's tangent that comes from the operand at `position`."""
+    tensors = dict(zip(plan.operands, operands, strict=True))
+    tensors[plan.operands[position]] = tangent
+    return bilinear(plan, tensors)
+
+
+def _transpose(cotangent: Array, *operands: Array, plan: BilinearPlan) -> list[Array | None]:
+    """Return the cotangent of the linear operand, which swaps its role with the result."""
+    tensors = dict(zip(plan.operands, operands, strict=True))
+    (linear,) = [role for role, tensor in tensors.items() if ad.is_undefined_primal(tensor)]
+    dtype = tensors.pop(linear).aval.dtype
+    tensors[plan.result] = ad.instantiate_zeros(cotangent).astype(plan.cotangent_dtype)
+    swapped = BilinearPlan(problem=plan.problem, result=linear, dtype=dtype, cotangent_dtype=dtype)
+    result = bilinear(swapped, tensors)
+    return [result if role is linear else None for role in plan.operands]
 
 
 def _batch(
-    operands: Sequence[Array], axes: Sequence[int | None], *, form: Products
+    operands: Sequence[Array], axes: Sequence[int | None], *, plan: BilinearPlan
 ) -> tuple[Array, int]:
-    stacks = {i: jnp.moveaxis(operands[i], at, 0) for i, at in enumerate(axes) if at is not None}
-    if form.wanted == "weight" or 1 in stacks or not len(stacks[0]):
-        return lax.map(lambda own: form(*(own.get(i, operands[i]) for i in (0, 1))), stacks), 0
-    # With one weight for all, the cases are only more items.
-    (cases, items, *rest), problem = stacks[0].shape, form.problem
-    problem = dataclasses.replace(problem, input_shape=(cases * items, *problem.input_shape[1:]))
-    result = dataclasses.replace(form, problem=problem)(stacks[0].reshape(-1, *rest), operands[1])
-    return result.reshape(cases, items, *result.shape[1:]), 0
+    """Run the cases of a `vmap` as one larger batch if they share a weight, and else in turn."""
+    shared = {}
+    stacks = {}
+    for role, operand, axis in zip(plan.operands, operands, axes, strict=True):
+        if axis is None:
+            shared[role] = operand
+        else:
+            stacks[role] = jnp.moveaxis(operand, axis, 0)
+
+    def one_case(slices: list[Array]) -> Array:
+        return bilinear(plan, shared | dict(zip(stacks, slices, strict=True)))
+
+    role, stack = next(iter(stacks.items()))
+    if Role.WEIGHT not in shared or len(stack) == 0:
+        return lax.map(one_case, list(stacks.values())), 0
+
+    cases, items = stack.shape[:2]
+    input_shape = (cases * items, *plan.problem.input_shape[1:])
+    problem = dataclasses.replace(plan.problem, input_shape=input_shape)
+    all_items = stack.reshape(cases * items, *stack.shape[2:])
+    result = bilinear(dataclasses.replace(plan, problem=problem), shared | {role: all_items})
+    return result.reshape(cases, *plan.shape), 0
 
 
-PRODUCTS.def_impl(jax.jit(PRODUCTS.bind, static_argnames="form"))
-PRODUCTS.def_abstract_eval(_result_type)
-ad.defjvp(
-    PRODUCTS,
-    lambda change, left, right, *, form: form(change, right),
-    lambda change, left, right, *, form: form(left, change),
-)
-ad.primitive_transposes[PRODUCTS] = _transpose
-batching.primitive_batchers[PRODUCTS] = _batch
-for _platform in (None, "cpu", "cuda", "tpu"):
-    _kernel = functools.partial(_compute, platform=_platform or "other")
-    mlir.register_lowering(PRODUCTS, mlir.lower_fun(_kernel, multiple_results=False), _platform)
+BILINEAR.def_abstract_eval(_result_type)
+register_computation(BILINEAR, compute)
+ad.defjvp(BILINEAR, functools.partial(_tangent_from, 0), functools.partial(_tangent_from, 1))
+ad.primitive_transposes[BILINEAR] = _transpose
+batching.primitive_batchers[BILINEAR] = _batch

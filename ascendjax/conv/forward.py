@@ -1,20 +1,29 @@
-"""The tiled convolution with a derivative rule: float32 throughout, and blind to the tiling."""
+"""The forward convolution, as one JAX primitive whose parameter is its plan.
+
+However a function is transformed, each of its convolutions stays one equation of the trace, from
+which `nn` reads the plan. The engine is picked last, when the platform is known. Derivatives come
+from `bilinear`: they are float32 throughout, and do not depend on the tiling.
+"""
 
 import dataclasses
 import functools
-import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jax.custom_derivatives import SymbolicZero
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching
 from jaxtyping import Array
 
-from ascendjax.conv.bilinear import Products, as_multiplied
-from ascendjax.conv.engines.library import forward_sums
+from ascendjax.conv.bilinear import BilinearPlan, Role, as_multiplied, bilinear
+from ascendjax.conv.engines import library
 from ascendjax.conv.engines.tiled.executor import tiled_conv
-from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, storage_of
+from ascendjax.conv.primitives import register_computation, varying_alike
+from ascendjax.conv.problem import Conv3DProblem, storage_of
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import call_keeping_rule, narrowed
 from ascendjax.core.chips import Soc
@@ -23,109 +32,170 @@ from ascendjax.layout.convert import Conversion, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 
 PLAIN = DataFormat.NCDHW
+BLOCKED = DataFormat.NDC1HWC0
+FRACTAL = DataFormat.FRACTAL_Z_3D
+
+CONVOLUTION = Primitive("ascendjax_conv3d")
+"""Its operands are the input, the weight and the bias, and its one parameter is `plan`."""
 
 
-@dataclasses.dataclass(frozen=True)
+class Vmap(NamedTuple):
+    """One `jax.vmap` around a convolution."""
+
+    size: int
+    in_axes: tuple[int | None, ...]
+    """The mapped axis of the input, the weight and the bias, or None for one that is shared."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ConvPlan:
-    """A checked convolution, and the formats in which its caller holds the tensors."""
+    """A checked convolution, and how its caller holds the tensors."""
 
     problem: Conv3DProblem
     mode: CubeMode
     tiling: Tiling
-    data_format: DataFormat = DataFormat.NDC1HWC0
-    weight_format: DataFormat = DataFormat.FRACTAL_Z_3D
+    data_format: DataFormat
+    """The format of the input and of the output."""
+    weight_format: DataFormat
     soc: Soc | None = None
-    """Of a layer, which is priced for that chip."""
+    """The chip of the layer that runs it, if a layer does. It matters only for the price."""
     has_own_tiling: bool = True
+    """Whether a price must use `tiling`, or may use the default for another batch or chip."""
+    vmaps: tuple[Vmap, ...] = ()
+    """The `vmap`s around the call, from the innermost out. Each adds a first axis to the result."""
 
-    def conversion(self, tensor: str, other: DataFormat) -> Conversion:
-        """From the caller's format to `other`, or for the output from `other` to the caller's."""
-        held = self.weight_format if tensor == "weight" else self.data_format
-        src, dst = (other, held) if tensor == "output" else (held, other)
-        stored = storage_of(self.problem, tensor)
-        return Conversion(
-            LAYOUTS[src], LAYOUTS[dst], (), stored.logical, stored.lanes, stored.groups
-        )
-
-
-PLANS: dict[str, ConvPlan] = {}
-"""By the name of their call in a trace, where `nn` must take each for one finished convolution."""
+    @property
+    def cases(self) -> int:
+        """How many times `vmap` repeats the problem."""
+        return math.prod(each.size for each in self.vmaps)
 
 
-def _labelled(plan: ConvPlan) -> Callable[..., Array]:
-    def convolve(x: Array, weight: Array, bias: Array) -> Array:
-        return lax.platform_dependent(
-            x,
-            weight,
-            bias,
-            cpu=functools.partial(_in_tiles, plan),
-            cuda=functools.partial(_at_once, plan, "cuda"),
-            tpu=functools.partial(_at_once, plan, "tpu"),
-            default=functools.partial(_at_once, plan, "other"),
-        )
+def convolve(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
+    """Round the operands as the cube does, and convolve them.
 
-    convolve.__name__ = f"ascendjax_conv3d_{hashlib.sha256(repr(plan).encode()).hexdigest()[:16]}"
-    PLANS[convolve.__name__] = plan
-    return jax.jit(convolve)
-
-
-def _moved(plan: ConvPlan, tensor: str, other: DataFormat, array: Array) -> Array:
-    conversion = plan.conversion(tensor, other)
-    return array if conversion.src == conversion.dst else move(array, conversion)
-
-
-def _in_tiles(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
-    x = _moved(plan, "input", DEVICE_FORMATS["input"], x)
-    weight = _moved(plan, "weight", DEVICE_FORMATS["weight"], weight)
-    out = tiled_conv(x, weight, bias, plan.tiling, plan.mode)
-    return _moved(plan, "output", DEVICE_FORMATS["output"], out)
-
-
-def _at_once(plan: ConvPlan, platform: str, x: Array, weight: Array, bias: Array) -> Array:
-    x, weight = _moved(plan, "input", PLAIN, x), _moved(plan, "weight", PLAIN, weight)
-    sums = forward_sums(x, weight, bias, plan.problem, platform)
-    return _moved(plan, "output", PLAIN, narrowed(sums, x.dtype))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def differentiable_conv(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
-    """Round the operands as the cube does, convolve, and return the type of `x`.
-
-    Every rounding has the derivative of the identity, so float32 operands get float32 gradients
-    that never pass through 16 bits.
+    The result has the mode's output type. If `x` has another type than the mode's operands, as in
+    a float32 model, the rounded result is returned in that type instead. Every rounding has the
+    derivative of the identity, so such a model's gradients never pass through 16 bits.
     """
-    precision = plan.mode
-    out = _labelled(plan)(
-        precision.round_operand(x),
-        precision.round_operand(weight),
-        narrowed(bias, precision.bias_dtype).astype(jnp.float32),
+    return CONVOLUTION.bind(*varying_alike(x, weight, bias), plan=plan)
+
+
+def _result_type(
+    x: ShapedArray, weight: ShapedArray, bias: ShapedArray, *, plan: ConvPlan
+) -> ShapedArray:
+    """Return the shape and type of the primitive's result."""
+    shape = storage_of(plan.problem, "output", blocked=plan.data_format is BLOCKED).shape
+    for each in plan.vmaps:
+        shape = (each.size, *shape)
+    dtype = plan.mode.output_dtype if x.dtype == plan.mode.operand_dtype else x.dtype
+    return x.update(shape=shape, dtype=dtype, weak_type=False)
+
+
+def _compute(x: Array, weight: Array, bias: Array, *, plan: ConvPlan, platform: str) -> Array:
+    """Run the convolution with the engine that suits the platform."""
+    mode = plan.mode
+    engine: Callable[..., Array]
+    if platform == "cpu":
+        engine = functools.partial(_run_tiled, plan)
+    else:
+        engine = functools.partial(_run_library, plan, platform)
+    for each in plan.vmaps:
+        engine = jax.vmap(engine, each.in_axes)
+    start = narrowed(bias, mode.bias_dtype).astype(mode.accumulator_dtype)
+    out = engine(mode.round_operand(x), mode.round_operand(weight), start)
+    return out if x.dtype == mode.operand_dtype else out.astype(x.dtype)
+
+
+def _run_tiled(plan: ConvPlan, x: Array, weight: Array, start: Array) -> Array:
+    """Run the tiled engine, which works in the device's formats."""
+    x = _convert(x, _conversion(plan, Role.INPUT, BLOCKED))
+    weight = _convert(weight, _conversion(plan, Role.WEIGHT, FRACTAL))
+    out = tiled_conv(x, weight, start, plan.tiling, plan.mode)
+    return _convert(out, _conversion(plan, Role.OUTPUT, BLOCKED))
+
+
+def _run_library(plan: ConvPlan, platform: str, x: Array, weight: Array, start: Array) -> Array:
+    """Run the library engine, which works in NCDHW."""
+    x = _convert(x, _conversion(plan, Role.INPUT, PLAIN))
+    weight = _convert(weight, _conversion(plan, Role.WEIGHT, PLAIN))
+    sums = library.forward_sums(x, weight, start, plan.problem, plan.mode, platform)
+    out = narrowed(sums, plan.mode.output_dtype)
+    return _convert(out, _conversion(plan, Role.OUTPUT, PLAIN))
+
+
+def _conversion(plan: ConvPlan, role: Role, engine_format: DataFormat) -> Conversion:
+    """Describe how an operand gets from its caller to an engine, or the output gets back."""
+    callers_format = plan.weight_format if role is Role.WEIGHT else plan.data_format
+    is_result = role is Role.OUTPUT
+    stored = storage_of(plan.problem, role.value)
+    return Conversion(
+        src=LAYOUTS[engine_format if is_result else callers_format],
+        dst=LAYOUTS[callers_format if is_result else engine_format],
+        batch=(),
+        shape=stored.logical,
+        c0=stored.lanes,
+        groups=stored.groups,
     )
-    return out.astype(x.dtype)
+
+
+def _convert(tensor: Array, conversion: Conversion) -> Array:
+    """Change a tensor's format, if it needs changing, and keep every bit."""
+    if conversion.src == conversion.dst:
+        return tensor
+    return move(tensor, conversion)
+
+
+def _batch(
+    operands: Sequence[Array], axes: Sequence[int | None], *, plan: ConvPlan
+) -> tuple[Array, int]:
+    """Note a `vmap` in the plan. It is carried out later, as each engine has its own best way."""
+    pairs = zip(operands, axes, strict=True)
+    (size,) = {operand.shape[axis] for operand, axis in pairs if axis is not None}
+    mapped_plan = dataclasses.replace(plan, vmaps=(*plan.vmaps, Vmap(size, tuple(axes))))
+    return CONVOLUTION.bind(*operands, plan=mapped_plan), 0
+
+
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Array | ad.Zero], *, plan: ConvPlan
+) -> tuple[Array, Array]:
+    """Return the result and its tangent."""
+    out = CONVOLUTION.bind(*primals, plan=plan)
+    tangent_of: Callable[..., Array] = functools.partial(_tangent, plan, out.dtype)
+    for each in plan.vmaps:
+        tangent_of = jax.vmap(tangent_of, (each.in_axes, each.in_axes))
+    nonzero = tuple(None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents)
+    return out, tangent_of(tuple(primals), nonzero)
 
 
 def _tangent(
-    plan: ConvPlan, primals: tuple[Array, ...], tangents: tuple[Array | SymbolicZero, ...]
-) -> tuple[Array, Array]:
-    problem = plan.problem
-    out = call_keeping_rule(functools.partial(differentiable_conv, plan), *primals)
+    plan: ConvPlan, dtype: np.dtype, primals: Sequence[Array], tangents: Sequence[Array | None]
+) -> Array:
+    """Return one convolution's tangent as `dtype`. An operand that is constant has None for one."""
+    x, weight, _ = primals
+    x_tangent, weight_tangent, bias_tangent = tangents
+    # The conversions are called directly, because the bitcasts of `_convert` have no transpose.
+    plain_input = _conversion(plan, Role.INPUT, PLAIN)
+    plain_weight = _conversion(plan, Role.WEIGHT, PLAIN)
+    callers_output = _conversion(plan, Role.OUTPUT, PLAIN)
+    sums = BilinearPlan(problem=plan.problem, result=Role.OUTPUT, cotangent_dtype=dtype)
 
-    def value(tensor: str, array: Array) -> Array:
-        rounded = functools.partial(as_multiplied, precision=plan.mode)
-        return plan.conversion(tensor, PLAIN)(call_keeping_rule(rounded, array))
+    def rounded(operand: Array) -> Array:
+        return call_keeping_rule(functools.partial(as_multiplied, mode=plan.mode), operand)
 
-    # Leaving out what is held constant spares its half of the work.
-    (x, weight, _), (x_change, weight_change, bias_change) = primals, tangents
-    products, terms = Products(problem, "output", kept_as=out.dtype), []
-    if not isinstance(x_change, SymbolicZero):
-        terms.append(products(plan.conversion("input", PLAIN)(x_change), value("weight", weight)))
-    if not isinstance(weight_change, SymbolicZero):
-        terms.append(products(value("input", x), plan.conversion("weight", PLAIN)(weight_change)))
-    if not isinstance(bias_change, SymbolicZero):
-        per_channel = bias_change.astype(jnp.float32).reshape(1, -1, 1, 1, 1)
-        terms.append(jnp.broadcast_to(per_channel, problem.output_shape))
-    # A plain move: the bitcasts of `move_bits` have no transpose.
-    out_change = plan.conversion("output", PLAIN)(functools.reduce(jnp.add, terms))
-    return out, out_change.astype(out.dtype)
+    terms = []
+    if x_tangent is not None:
+        operands = {Role.INPUT: plain_input(x_tangent), Role.WEIGHT: plain_weight(rounded(weight))}
+        terms.append(bilinear(sums, operands))
+    if weight_tangent is not None:
+        operands = {Role.INPUT: plain_input(rounded(x)), Role.WEIGHT: plain_weight(weight_tangent)}
+        terms.append(bilinear(sums, operands))
+    if bias_tangent is not None:
+        per_channel = bias_tangent.astype(sums.dtype).reshape(1, -1, 1, 1, 1)
+        terms.append(jnp.broadcast_to(per_channel, plan.problem.output_shape))
+    return callers_output(functools.reduce(jnp.add, terms)).astype(dtype)
 
 
-differentiable_conv.defjvp(_tangent, symbolic_zeros=True)
+CONVOLUTION.def_abstract_eval(_result_type)
+register_computation(CONVOLUTION, _compute)
+batching.primitive_batchers[CONVOLUTION] = _batch
+ad.primitive_jvps[CONVOLUTION] = _jvp

@@ -30,7 +30,7 @@ def conv3d_backprop_input(
     hf32: bool = False,
     soc: SocLike = "A2",
 ) -> jax.Array:
-    """A convolution's gradient for its input: summed in float32, and rounded once.
+    """Compute a convolution's gradient for its input, summed in float32 and rounded once.
 
     Args:
         grad_output: the gradient for its output, (N, Cout, Do, Ho, Wo), as float16, bfloat16 or
@@ -62,7 +62,7 @@ def conv3d_backprop_filter(
     hf32: bool = False,
     soc: SocLike = "A2",
 ) -> jax.Array:
-    """A convolution's gradient for its weight. The chip adds it up in no fixed order.
+    """Compute a convolution's gradient for its weight. The chip adds it up in no fixed order.
 
     Args:
         x: its input, (N, Cin, D, H, W), as float16, bfloat16 or float32.
@@ -94,7 +94,7 @@ def conv3d_transpose(
     hf32: bool = False,
     soc: SocLike = "A2",
 ) -> jax.Array:
-    """The transposed convolution, which the chip runs as `conv3d_backprop_input`.
+    """Compute the transposed convolution, which the chip runs as `conv3d_backprop_input`.
 
     As on A2 and A3, the bias is added to the rounded sums, so such a result is rounded twice.
 
@@ -244,17 +244,18 @@ def _require_gradient_of(api: str, grad_output: AnyArray, problem: Conv3DProblem
 
 @jax.jit
 def _input_gradient(call: InputGradientCall) -> jax.Array:
-    out = input_gradient(
-        jnp.asarray(call.grad_output), jnp.asarray(call.weight), call.problem, call.mode
-    )
+    """Compute a checked input gradient, and add a transposed convolution's bias to it."""
+    grad_output = jnp.asarray(call.grad_output)
+    out = input_gradient(grad_output, jnp.asarray(call.weight), call.problem, call.mode)
     if call.bias is None:
         return out
-    per_channel = call.bias.astype(jnp.float32).reshape(1, -1, 1, 1, 1)
-    return rounded_to(out.astype(jnp.float32) + per_channel, call.mode.output_dtype)
+    accumulator = call.mode.accumulator_dtype
+    per_channel = call.bias.astype(accumulator).reshape(1, -1, 1, 1, 1)
+    return rounded_to(out.astype(accumulator) + per_channel, call.mode.output_dtype)
 
 
 @jax.jit
 def _filter_gradient(call: FilterGradientCall) -> jax.Array:
-    return weight_gradient(
-        jnp.asarray(call.x), jnp.asarray(call.grad_output), call.problem, call.mode
-    )
+    """Compute a checked filter gradient."""
+    grad_output = jnp.asarray(call.grad_output)
+    return weight_gradient(jnp.asarray(call.x), grad_output, call.problem, call.mode)

@@ -40,7 +40,7 @@ class Operands(NamedTuple):
 
 
 def checked_operands(
-    api: str, x: AnyArray, weight: ArrayLike, bias: ArrayLike | None, t: Tiling, hf32: bool
+    api: str, x: AnyArray, weight: ArrayLike, bias: ArrayLike | None, tiling: Tiling, hf32: bool
 ) -> Operands:
     """Check tensors in the device's layouts against the convolution that a tiling describes."""
     weight = as_array(weight, f"{api}: weight")
@@ -49,7 +49,7 @@ def checked_operands(
             f"{api}: x has shape {x.shape}, but NDC1HWC0 has six axes; convert it with "
             "convert_format, or call conv3d_ncdhw."
         )
-    problem = problem_of(t, x.shape[0], x.dtype, bias is not None, hf32)
+    problem = problem_of(tiling, x.shape[0], x.dtype, bias is not None, hf32)
     input_shape = storage_of(problem, "input").shape
     if x.shape != input_shape:
         raise AscendError(

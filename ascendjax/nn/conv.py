@@ -1,4 +1,4 @@
-"""The Conv3d layer."""
+"""The Equinox layer `Conv3d`, and the conversions for a stack of them that stays blocked."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.forward import BLOCKED, PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import require_indexable
 from ascendjax.conv.problem import Conv3DProblem, PerAxis, mode_of
 from ascendjax.conv.tiling.heuristic import tiling_for
@@ -21,19 +21,12 @@ from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, to_jax
-from ascendjax.cube.mode import FLOAT16, FLOAT32, MODES
+from ascendjax.cube.mode import MODES
 from ascendjax.layout.convert import FormatLike, convert_format
 from ascendjax.layout.formats import DataFormat
 from ascendjax.nn.numerics import Numerics
 
-BLOCKED = DataFormat.NDC1HWC0
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _convolve(
-    plan: ConvPlan, numerics: Numerics, x: jax.Array, weight: jax.Array, bias: jax.Array
-) -> jax.Array:
-    return numerics.around(functools.partial(differentiable_conv, plan), x, weight, bias)
+_DEFAULT_C0 = 16
 
 
 class Conv3d(eqx.Module):
@@ -110,40 +103,65 @@ class Conv3d(eqx.Module):
         saturate: bool = False,
         backward: str = "float32",
     ) -> None:
-        self.saturate, self.backward = bool(saturate), backward
-        groups, self.hf32 = as_int(groups, "Conv3d: groups", low=1), hf32
-        shape = (in_channels, out_channels, kernel_size, stride, padding, dilation)
-        master = as_dtype("float32" if dtype is None else dtype, "Conv3d: dtype")
+        groups = as_int(groups, "Conv3d: groups", low=1)
+        parameter_dtype = as_dtype("float32" if dtype is None else dtype, "Conv3d: dtype")
+        # Equinox's own layer reads the arguments and draws the parameters, so the two agree.
         try:
-            plain = eqx.nn.Conv3d(*shape, groups, use_bias, padding_mode, master, key=key)
+            plain = eqx.nn.Conv3d(
+                in_channels=in_channels,
+                out_channels=out_channels,
+                kernel_size=kernel_size,
+                stride=stride,
+                padding=padding,
+                dilation=dilation,
+                groups=groups,
+                use_bias=use_bias,
+                padding_mode=padding_mode,
+                dtype=parameter_dtype,
+                key=key,
+            )
         except ValueError as error:
             raise AscendError(f"Conv3d: {error}") from None
-        self.weight, self.bias, self.use_bias = plain.weight, plain.bias, plain.use_bias
-        self.in_channels, self.out_channels = plain.in_channels, plain.out_channels
-        self.kernel_size, self.stride = plain.kernel_size, plain.stride
-        self.dilation, self.padding_mode = plain.dilation, plain.padding_mode
-        self.num_spatial_dims, self.groups = 3, groups
-        pads = plain.padding
-        self.padding = pads if isinstance(pads, str) else tuple((low, high) for low, high in pads)
+        self.num_spatial_dims = plain.num_spatial_dims
+        self.weight = plain.weight
+        self.bias = plain.bias
+        self.in_channels = plain.in_channels
+        self.out_channels = plain.out_channels
+        self.kernel_size = plain.kernel_size
+        self.stride = plain.stride
+        if isinstance(plain.padding, str):
+            self.padding = plain.padding
+        else:
+            # Equinox keeps pairs that were given as lists, which a static field cannot hash.
+            self.padding = tuple((before, after) for before, after in plain.padding)
+        self.dilation = plain.dilation
+        self.groups = groups
+        self.use_bias = plain.use_bias
+        self.padding_mode = plain.padding_mode
+
         self.compute_dtype = as_dtype(compute_dtype, "Conv3d: compute_dtype")
         self.tiling = None if tiling is None else as_static("Conv3d", tiling)
         self.soc = get_soc(soc)
         self.data_format = as_enum(DataFormat, data_format, "Conv3d: data_format")
+        self.hf32 = hf32
+        self.saturate = bool(saturate)
+        self.backward = backward
 
     def __check_init__(self) -> None:
-        if self.padding_mode != "ZEROS":
-            raise AscendError(
-                f"Conv3d: padding_mode={self.padding_mode!r} is not supported; the device pads "
-                "with zeros only, so pad the input with jnp.pad first."
-            )
+        reason = why_not_padding_mode(self.padding_mode)
+        if reason:
+            raise AscendError(f"Conv3d: {reason}")
         if self.data_format not in (PLAIN, BLOCKED):
             raise AscendError(
                 f"Conv3d: data_format={self.data_format.name} must be NCDHW or NDC1HWC0."
             )
-        # What the smallest input cannot run, none can.
-        t = self.tiling
-        problem = self._problem(self._spans() if t is None else (t.orgDi, t.orgHi, t.orgWi), 1)
-        tiling_for("Conv3d", problem, t, self.soc)
+        if self.tiling is None:
+            volume = smallest_volume(self)
+        else:
+            volume = (self.tiling.orgDi, self.tiling.orgHi, self.tiling.orgWi)
+        problem = layer_problem(self, volume, self.compute_dtype, self.hf32)
+        # Both are made only for their refusals, which should not wait for the first call.
+        tiling_for("Conv3d", problem, self.tiling, self.soc)
         Numerics(mode_of(problem, self.soc), self.saturate, self.backward)
 
     def __call__(self, x: ArrayLike, *, key: jax.Array | None = None) -> jax.Array:
@@ -166,23 +184,22 @@ class Conv3d(eqx.Module):
             raise AscendError(
                 f"Conv3d: weight has shape {self.weight.shape}, not {problem.weight_shape}."
             )
-        bias = jnp.zeros(self.out_channels, np.float32) if self.bias is None else self.bias.ravel()
+        mode = mode_of(problem, self.soc)
         plan = ConvPlan(
-            problem,
-            mode_of(problem, self.soc),
-            tiling,
-            self.data_format,
-            PLAIN,
-            self.soc,
-            self.tiling is not None,
+            problem=problem,
+            mode=mode,
+            tiling=tiling,
+            data_format=self.data_format,
+            weight_format=PLAIN,
+            soc=self.soc,
+            has_own_tiling=self.tiling is not None,
         )
-        return _convolve(
-            plan,
-            Numerics(mode_of(problem, self.soc), self.saturate, self.backward),
-            x[None],
-            self.weight,
-            bias,
-        )[0]
+        if self.bias is None:
+            bias = jnp.zeros(self.out_channels, mode.accumulator_dtype)
+        else:
+            bias = self.bias.ravel()
+        numerics = Numerics(mode, self.saturate, self.backward)
+        return _convolve(plan, numerics, x[None], self.weight, bias)[0]
 
     def problem(self, shape: Sequence[int], *, batch: int = 1) -> Conv3DProblem:
         """Describe this layer for `search_tiling` and `estimate`.
@@ -194,39 +211,67 @@ class Conv3d(eqx.Module):
         Returns:
             The convolution that the layer would run.
         """
-        shape, c0 = tuple(shape), MODES[self.compute_dtype].c0
-        c1 = ceil_div(self.in_channels, c0)
-        if self.data_format == PLAIN:
-            wanted, volume = f"({self.in_channels}, D, H, W)", shape[1:]
+        shape = tuple(shape)
+        if self.data_format is PLAIN:
+            expected = f"({self.in_channels}, D, H, W)"
             fits = len(shape) == 4 and shape[0] == self.in_channels
+            volume = shape[1:]
         else:
-            wanted, volume = f"(D, {c1}, H, W, {c0}), from to_blocked", shape[:1] + shape[2:4]
-            fits = len(shape) == 5 and (shape[1], shape[4]) == (c1, c0)
+            c0 = MODES[self.compute_dtype].c0
+            c1 = ceil_div(self.in_channels, c0)
+            expected = f"(D, {c1}, H, W, {c0}), from to_blocked"
+            fits = len(shape) == 5 and shape[1] == c1 and shape[4] == c0
+            volume = shape[:1] + shape[2:4]
         if not fits:
             raise AscendError(
-                f"Conv3d: x has shape {shape}, but this layer takes one example of shape {wanted}; "
-                "use jax.vmap for a batch."
+                f"Conv3d: x has shape {shape}, but this layer takes one example of shape "
+                f"{expected}; use jax.vmap for a batch."
             )
-        return self._problem(volume, batch)
-
-    def _spans(self) -> Shape:
-        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True))
-
-    def _problem(self, volume: Shape, batch: int) -> Conv3DProblem:
-        return Conv3DProblem(
-            (batch, self.in_channels, *volume),
-            (self.out_channels, self.in_channels // self.groups, *self.kernel_size),
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.compute_dtype,
-            self.bias is not None,
-            groups=self.groups,
-            hf32=self.hf32,
-        )
+        return layer_problem(self, volume, self.compute_dtype, self.hf32, batch)
 
 
-def to_blocked(x: ArrayLike, *, c0: int = 16) -> jax.Array:
+@functools.partial(jax.jit, static_argnames=("plan", "numerics"))
+def _convolve(
+    plan: ConvPlan, numerics: Numerics, x: jax.Array, weight: jax.Array, bias: jax.Array
+) -> jax.Array:
+    """Run a layer's checked convolution, with its saturation and its rounding of gradients."""
+    return numerics.apply(functools.partial(convolve, plan), x, weight, bias)
+
+
+def why_not_padding_mode(padding_mode: str) -> str:
+    """Say why the chip lacks one of Equinox's padding modes. The text is empty if it has it."""
+    if padding_mode == "ZEROS":
+        return ""
+    return (
+        f"padding_mode={padding_mode!r} is not supported; the device pads with zeros only, so pad "
+        "the input with jnp.pad first."
+    )
+
+
+def smallest_volume(layer: Conv3d | eqx.nn.Conv) -> Shape:
+    """Return the (D, H, W) of a layer's dilated kernel. If that has no tiling, no input has."""
+    axes = zip(layer.kernel_size, layer.dilation, strict=True)
+    return tuple((kernel - 1) * dilation + 1 for kernel, dilation in axes)
+
+
+def layer_problem(
+    layer: Conv3d | eqx.nn.Conv, volume: Shape, dtype: np.dtype, hf32: bool, batch: int = 1
+) -> Conv3DProblem:
+    """Describe the convolution that a layer, ours or Equinox's, is on inputs of (D, H, W)."""
+    return Conv3DProblem(
+        input_shape=(batch, layer.in_channels, *volume),
+        weight_shape=(layer.out_channels, layer.in_channels // layer.groups, *layer.kernel_size),
+        stride=layer.stride,
+        padding=layer.padding,
+        dilation=layer.dilation,
+        dtype=dtype,
+        bias=layer.bias is not None,
+        groups=layer.groups,
+        hf32=hf32,
+    )
+
+
+def to_blocked(x: ArrayLike, *, c0: int = _DEFAULT_C0) -> jax.Array:
     """Store one example as a blocked layer takes it.
 
     Args:
@@ -236,8 +281,8 @@ def to_blocked(x: ArrayLike, *, c0: int = 16) -> jax.Array:
     Returns:
         (D, C1, H, W, c0), with zeros in the pad lanes.
     """
-    example = _example("to_blocked", x, 4)
-    return jnp.asarray(convert_format(example, PLAIN, BLOCKED, c0=c0))[0]
+    batch = _batch_of_one("to_blocked", x, axes=4)
+    return jnp.asarray(convert_format(batch, PLAIN, BLOCKED, c0=c0))[0]
 
 
 def from_blocked(x: ArrayLike, channels: int) -> jax.Array:
@@ -250,14 +295,17 @@ def from_blocked(x: ArrayLike, channels: int) -> jax.Array:
     Returns:
         (channels, D, H, W).
     """
-    example = _example("from_blocked", x, 5)
-    _, d, _, h, w, lanes = example.shape
-    shape = (1, as_int(channels, "from_blocked: channels", low=1), d, h, w)
-    c0 = FLOAT32.c0 if lanes == FLOAT32.c0 else FLOAT16.c0
-    return jnp.asarray(convert_format(example, BLOCKED, PLAIN, shape=shape, c0=c0))[0]
+    batch = _batch_of_one("from_blocked", x, axes=5)
+    _, depth, _, height, width, lanes = batch.shape
+    shape = (1, as_int(channels, "from_blocked: channels", low=1), depth, height, width)
+    # Any other number of lanes is a mistake, which `convert_format` names.
+    is_from_a_layer = any(mode.output_c0 == lanes for mode in MODES.values())
+    c0 = lanes if is_from_a_layer else _DEFAULT_C0
+    return jnp.asarray(convert_format(batch, BLOCKED, PLAIN, shape=shape, c0=c0))[0]
 
 
-def _example(api: str, x: ArrayLike, axes: int) -> jax.Array:
+def _batch_of_one(api: str, x: ArrayLike, axes: int) -> jax.Array:
+    """Add a batch axis to one example, or refuse it if it has another number of axes."""
     if np.ndim(x) != axes:
         raise AscendError(
             f"{api}: x has shape {np.shape(x)}, but one example has {axes} axes; use jax.vmap for "

@@ -8,9 +8,19 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.arith import round_up
-from ascendjax.cube.mode import GRANULE
-from ascendjax.nn.tables import Table
+from ascendjax.cube.mode import GRANULE, MODES
+from ascendjax.nn.tables import Table, times
 from ascendjax.search.cost import Estimate
+
+_TITLES = (
+    "Layer",
+    "Input",
+    "Weight",
+    "mL0 x kL0 x nL0",
+    "Padding waste",
+    "Bottleneck",
+    "Estimate, us",
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -38,20 +48,22 @@ class ListedConvolution:
     remark: str = ""
 
     def __repr__(self) -> str:
-        repeats = f" x {self.repeats}" if self.repeats > 1 else ""
-        return f"<ListedConvolution: {self.path}, {self.cost.microseconds:.1f} us{repeats}>"
+        time = f"{self.cost.microseconds:.1f} us{times(self.repeats)}"
+        return f"<ListedConvolution: {self.path}, {time}>"
 
     @property
     def name(self) -> str:
-        """The same as `path`."""
+        """The layer's name, which is the same as `path`."""
         return self.path
 
     @property
     def padding_waste(self) -> float:
         """The share of the cube's products that only fill up blocks, or merged groups."""
-        (co, ci), p = self.problem.weight_shape[:2], self.problem.precision
-        inputs = geometry.c1(self.tiling, p) * p.c0
-        return 1 - ci * co / (inputs * round_up(co, GRANULE))
+        mode = MODES[self.problem.dtype]
+        outputs, inputs = self.problem.weight_shape[:2]
+        padded_inputs = geometry.c1(self.tiling, mode) * mode.c0
+        padded_outputs = round_up(outputs, GRANULE)
+        return 1 - inputs * outputs / (padded_inputs * padded_outputs)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -72,18 +84,21 @@ class ConvolutionList:
 
     @property
     def microseconds(self) -> float:
-        """Of the listed convolutions alone, one after another."""
+        """The time that the listed convolutions take, one after another."""
         return sum(float(layer.cost.microseconds) * layer.repeats for layer in self.layers)
 
     @property
     def unpriced_share(self) -> float:
-        """Of the multiplications, those that `microseconds` leaves out."""
+        """The share of the function's multiplications that `microseconds` leaves out."""
         return sum(self.left_shares.values()) + self.product_share
 
     def __repr__(self) -> str:
-        left = f"; {len(self.left)} not counted" if self.left else ""
-        left += f"; {self.unpriced_share:.0%} of the work unpriced" * (self.unpriced_share > 0)
-        return f"<ConvolutionList: {len(self.layers)} call(s), {self.microseconds:.1f} us{left}>"
+        parts = [f"{len(self.layers)} call(s), {self.microseconds:.1f} us"]
+        if self.left:
+            parts.append(f"{len(self.left)} not counted")
+        if self.unpriced_share > 0:
+            parts.append(f"{self.unpriced_share:.0%} of the work unpriced")
+        return f"<ConvolutionList: {'; '.join(parts)}>"
 
     def __str__(self) -> str:
         return self.explain()
@@ -107,10 +122,11 @@ class ConvolutionList:
         """
         return [
             {
-                **{
-                    key: getattr(layer, key)
-                    for key in ("name", "source", "repeats", "soc", "remark")
-                },
+                "name": layer.name,
+                "source": layer.source,
+                "repeats": layer.repeats,
+                "soc": layer.soc,
+                "remark": layer.remark,
                 "input_shape": list(layer.problem.input_shape),
                 "weight_shape": list(layer.problem.weight_shape),
                 "groups": layer.problem.groups,
@@ -123,31 +139,40 @@ class ConvolutionList:
         ]
 
     def _table(self) -> Table:
-        titles = ("Layer", "Input", "Weight", "mL0 x kL0 x nL0", "Padding waste", "Bottleneck")
-        chips = " and ".join(sorted({layer.soc for layer in self.layers}))
-        total = f"Modelled total: {self.microseconds:.1f} us on {chips}."
-        notes = [total if self.layers else "Found no Conv3d to price."]
-        notes += dict.fromkeys(
-            f"{layer.path}: {layer.remark}." for layer in self.layers if layer.remark
-        )
+        """Make the table, with a row for each call."""
+        return Table(_TITLES, [_cells(layer) for layer in self.layers], self._notes())
+
+    def _notes(self) -> list[str]:
+        """List the total, what was assumed, and what was not counted."""
+        if self.layers:
+            chips = " and ".join(sorted({layer.soc for layer in self.layers}))
+            notes = [f"Modelled total: {self.microseconds:.1f} us on {chips}."]
+        else:
+            notes = ["Found no Conv3d to price."]
+        for layer in self.layers:
+            note = f"{layer.path}: {layer.remark}."
+            # A layer that is called twice has two rows, but needs only one note.
+            if layer.remark and note not in notes:
+                notes.append(note)
         for name, reason in self.left.items():
-            share = (
-                f" ({self.left_shares[name]:.1%} of the work)" if name in self.left_shares else ""
-            )
-            notes.append(f"Not counted: {name}: {reason}{share}")
+            note = f"Not counted: {name}: {reason}"
+            if name in self.left_shares:
+                note += f" ({self.left_shares[name]:.1%} of the work)"
+            notes.append(note)
         if self.product_share:
             notes.append(f"Not counted: matrix products ({self.product_share:.1%} of the work)")
-        return Table((*titles, "Estimate, us"), list(map(_cells, self.layers)), notes)
+        return notes
 
 
 def _cells(layer: ListedConvolution) -> tuple[str, ...]:
-    problem, t = layer.problem, layer.tiling
+    """Return one call's row of the table, in the order of `_TITLES`."""
+    tiling = layer.tiling
     return (
         layer.path,
-        ",".join(map(str, problem.input_shape)),
-        ",".join(map(str, problem.weight_shape)),
-        f"{t.mL0} x {t.kL0} x {t.nL0}",
+        ",".join(map(str, layer.problem.input_shape)),
+        ",".join(map(str, layer.problem.weight_shape)),
+        f"{tiling.mL0} x {tiling.kL0} x {tiling.nL0}",
         f"{layer.padding_waste:.0%}",
         str(layer.cost.bottleneck),
-        f"{float(layer.cost.microseconds):.1f}" + f" x {layer.repeats}" * (layer.repeats > 1),
+        f"{float(layer.cost.microseconds):.1f}{times(layer.repeats)}",
     )

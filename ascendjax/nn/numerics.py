@@ -1,4 +1,4 @@
-"""The roundings around a convolution that a layer and an emulated function share."""
+"""The saturation and the rounding of gradients that a layer and an emulated function share."""
 
 import dataclasses
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import ml_dtypes
+import numpy as np
 from jax import Array
 
 from ascendjax.conv.bilinear import as_multiplied
@@ -17,50 +18,66 @@ from ascendjax.cube.mode import CubeMode
 
 @dataclasses.dataclass(frozen=True)
 class Numerics:
-    precision: CubeMode
+    """How a model's convolutions round. `saturate` and `backward` are as for `emulate`."""
+
+    mode: CubeMode
     saturate: bool = False
     backward: str = "float32"
 
     def __post_init__(self) -> None:
+        # A model's floats could become integers only with a scale, which nothing here has.
+        if self.mode.adds_exactly:
+            raise AscendError(
+                f"{self.mode.name} is not supported in a model; use a floating-point type."
+            )
         if self.backward not in ("float32", "device"):
             raise AscendError(f'backward={self.backward!r} is unknown; use "float32" or "device".')
 
-    def around(
+    def apply(
         self, convolve: Callable[[Array, Array, Array], Array], x: Array, weight: Array, bias: Array
     ) -> Array:
-        """`convolve` rounds its operands and its result, and has gradients that are not rounded."""
+        """Call `convolve`, which rounds its operands and its result, but none of its gradients."""
+        mode = self.mode
+        operands = [x, weight, bias]
         if self.saturate:
-            x, weight, bias = (straight_through(self._clamped, each) for each in (x, weight, bias))
-        if self.backward == "float32":
-            out = convolve(x, weight, bias)
-        elif self.precision.item_bytes == 2:
-            out = self._rounding_gradient(
-                convolve(*map(self._rounding_gradient, (x, weight, bias)))
-            )
-        else:
-            # float32 gradients stay as they are. Only what the cube reads may be shortened.
-            out = self._rounding_gradient(convolve(x, weight, bias))
-        return straight_through(self._clamped, out) if self.saturate else out
+            clamp = functools.partial(_clamp, dtype=mode.operand_dtype)
+            operands = [straight_through(clamp, operand) for operand in operands]
+        # The chip's backward kernels give gradients in the operands' type. float32 ones stay as
+        # they are, since HF32 shortens only what the cube reads.
+        if self.backward == "device" and mode.operand_dtype != mode.accumulator_dtype:
+            operands = [_with_rounded_gradient(self, operand) for operand in operands]
 
-    def _clamped(self, values: Array) -> Array:
-        """To the limits of the cube's type, whatever the type that holds the values."""
-        largest = min(
-            float(ml_dtypes.finfo(each).max) for each in (self.precision.dtype, values.dtype)
-        )
-        return jnp.where(jnp.isnan(values), 0, values.clip(-largest, largest))
+        out = convolve(*operands)
 
-    def _rounding_gradient(self, values: Array) -> Array:
-        return _with_gradient_rounded(self, values)
+        if self.backward == "device":
+            out = _with_rounded_gradient(self, out)
+        if self.saturate:
+            out = straight_through(functools.partial(_clamp, dtype=mode.output_dtype), out)
+        return out
+
+
+def _clamp(values: Array, dtype: np.dtype) -> Array:
+    """Clamp to the finite limits of `dtype` and of the values' own type, and turn NaN into 0."""
+    largest = min(float(ml_dtypes.finfo(dtype).max), float(ml_dtypes.finfo(values.dtype).max))
+    return jnp.where(jnp.isnan(values), 0, values.clip(-largest, largest))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _with_gradient_rounded(numerics: Numerics, values: Array) -> Array:
+def _with_rounded_gradient(numerics: Numerics, values: Array) -> Array:
+    """Return the values as they are. Their gradient is rounded as an operand of the cube is."""
     return values
 
 
-def _round_gradient(numerics: Numerics, _: None, gradient: Array) -> tuple[Array]:
-    bounded = numerics._clamped(gradient) if numerics.saturate else gradient
-    return (as_multiplied(bounded, numerics.precision).astype(gradient.dtype),)
+def _forward_pass(numerics: Numerics, values: Array) -> tuple[Array, None]:
+    """Return the values, and keep nothing for the backward pass."""
+    return values, None
 
 
-_with_gradient_rounded.defvjp(lambda numerics, values: (values, None), _round_gradient)
+def _backward_pass(numerics: Numerics, kept: None, gradient: Array) -> tuple[Array]:
+    """Round the gradient, and return it in the type that it came in."""
+    if numerics.saturate:
+        gradient = _clamp(gradient, numerics.mode.operand_dtype)
+    return (as_multiplied(gradient, numerics.mode).astype(gradient.dtype),)
+
+
+_with_rounded_gradient.defvjp(_forward_pass, _backward_pass)

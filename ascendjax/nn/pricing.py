@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import equinox as eqx
 
@@ -19,9 +18,10 @@ from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.mode import GRANULE
-from ascendjax.nn.emulation import setting_for
+from ascendjax.nn.emulation import setting_for, why_no_tiling
 from ascendjax.nn.listing import ConvolutionList, ListedConvolution
-from ascendjax.nn.tracing.program import Program, Site, batching_of, trace_with_names, unique_names
+from ascendjax.nn.tracing.program import Program, Site, unique_names
+from ascendjax.nn.tracing.trace import trace_with_names
 from ascendjax.search.api import search_tiling
 from ascendjax.search.cost import estimate
 from ascendjax.search.pins import PRESETS
@@ -48,10 +48,15 @@ def price(
         A function with the arguments of `fn`, which may be `jax.ShapeDtypeStruct`s. It computes
         nothing, and gives the `.layers`, their total `.microseconds`, and what was `.left` out.
     """
-    if tiling not in (known := ("default", "search", *PRESETS)):
+    known = ("default", "search", *PRESETS)
+    if tiling not in known:
         raise AscendError(f"price: tiling={tiling!r} is unknown; use {listed(known, 'or')}.")
-    pricer = _Pricer(setting_for("price", fn, dtype, hf32, soc), tiling)
-    return lambda *args, **kwargs: pricer.listing(trace_with_names(fn, args, kwargs).program)
+    pricer = _Pricer(setting=setting_for("price", fn, dtype, hf32, soc), tiling=tiling)
+
+    def list_prices(*args: object, **kwargs: object) -> ConvolutionList:
+        return pricer.price_program(trace_with_names(fn, args, kwargs).program)
+
+    return list_prices
 
 
 def list_convolutions(
@@ -61,7 +66,7 @@ def list_convolutions(
     soc: SocLike | None = None,
     **kwargs: object,
 ) -> ConvolutionList:
-    """`price(model)(*args, **kwargs)` for an Equinox model, in inference mode and for a batch.
+    """Do what `price` does for an Equinox model, in inference mode and for a batch.
 
     Args:
         model: an Equinox module.
@@ -73,79 +78,122 @@ def list_convolutions(
     Returns:
         The `.layers` with their costs, the total `.microseconds`, and what was `.left` out.
     """
-    setting = setting_for("list_convolutions", model, "float16", False, soc or "A2")
     pricer = _Pricer(
-        setting, "default", as_int(batch, "list_convolutions: batch", low=1), soc is None
+        setting=setting_for("list_convolutions", model, "float16", hf32=False, soc=soc or "A2"),
+        tiling="default",
+        batch=as_int(batch, "list_convolutions: batch", low=1),
+        uses_layers_chips=soc is None,
     )
-    return pricer.listing(trace_with_names(eqx.nn.inference_mode(model), args, kwargs).program)
+    trace = trace_with_names(eqx.nn.inference_mode(model), args, kwargs)
+    return pricer.price_program(trace.program)
 
 
-class _Pricer(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Pricer:
+    """The options with which a program's convolutions are priced."""
+
     setting: Setting
     tiling: str
+    """How tilings are picked: "default", "search" or the name of a preset."""
     batch: int = 1
-    keeps_chips: bool = False
-    """Whether a layer of this package is priced for its own chip."""
+    """The factor by which every convolution's batch is multiplied."""
+    uses_layers_chips: bool = False
+    """Whether a layer of this package is priced for its own chip, and not for the setting's."""
 
-    def listing(self, program: Program) -> ConvolutionList:
-        sites, layers, left = list(program.sites()), [], []
-        work = sum(site.flops * site.repeats for site in sites) + program.product_flops or 1
+    def price_program(self, program: Program) -> ConvolutionList:
+        """Price every convolution that can be priced, and say why not for the others."""
+        sites = list(program.sites())
+        all_flops = sum(site.flops * site.repeats for site in sites) + program.product_flops
+        # A function with no multiplications has shares of zero.
+        all_flops = all_flops or 1
+        layers = []
+        reasons = []
+        shares = []
         for site in sites:
-            try:
-                layers.append(self._priced(site))
-            except AscendError as error:
-                reason = site.reason or str(error).partition(": ")[2]
-                left.append((site.name, (reason, site.flops * site.repeats / work)))
-        reasons, shares = (
-            {k: pair[part] for k, pair in unique_names(left).items()} for part in (0, 1)
+            outcome = site.reason or self._price_site(site)
+            if isinstance(outcome, ListedConvolution):
+                layers.append(outcome)
+            else:
+                reasons.append((site.name, outcome))
+                shares.append((site.name, site.flops * site.repeats / all_flops))
+        return ConvolutionList(
+            layers=tuple(layers),
+            left=unique_names(reasons),
+            left_shares=unique_names(shares),
+            product_share=program.product_flops / all_flops,
         )
-        return ConvolutionList(tuple(layers), reasons, shares, program.product_flops / work)
 
-    def _priced(self, site: Site) -> ListedConvolution:
-        chip, own, remarks, items = self.setting.soc, None, [site.remark], self.batch
-        if site.plan is not None:
-            problem, items = site.plan.problem, items * batching_of(site.equation, site.plan)
-            chip = site.plan.soc if self.keeps_chips and site.plan.soc else chip
-            own = (
-                site.plan.tiling if site.plan.has_own_tiling and self.tiling == "default" else None
-            )
-        elif site.general is not None:
-            problem = site.general.problem(self.setting.mode, site.bias is not None)
-            remarks += [
-                "transposed, priced as the convolution of its input with zeros between"
-            ] * site.general.is_transposed
-        else:
-            raise AscendError(site.reason)
-        problem = dataclasses.replace(
-            problem, input_shape=(problem.batch * items, *problem.input_shape[1:])
-        )
-        if own is None and (product := _as_matrix_product(problem)):
-            problem, remarks = (
-                product,
-                [*remarks, "priced as the matrix product that the chip runs"],
-            )
-        t = own or self._tiling(problem, chip)
-        cost, remark = estimate(t, problem, soc=chip), "; ".join(filter(None, remarks))
+    def _price_site(self, site: Site) -> ListedConvolution | str:
+        """Price one convolution, or return the reason why the chip cannot run it."""
+        chip = self._chip(site)
+        problem = self._problem(site)
+        own_tiling = self._own_tiling(site)
+        remarks = [site.remark] if site.remark else []
+        if site.general is not None and site.general.is_transposed:
+            remarks.append("transposed, priced as the convolution of its input with zeros between")
+        if own_tiling is None and _is_matrix_product(problem):
+            problem = _as_matrix_product(problem)
+            remarks.append("priced as the matrix product that the chip runs")
+        try:
+            tiling = own_tiling or self._pick_tiling(problem, chip)
+            cost = estimate(tiling, problem, soc=chip)
+        except AscendError as error:
+            return why_no_tiling(problem, chip) or str(error)
         return ListedConvolution(
-            site.name, problem, t, chip.name, cost, site.repeats, site.source, remark
+            path=site.name,
+            problem=problem,
+            tiling=tiling,
+            soc=chip.name,
+            cost=cost,
+            repeats=site.repeats,
+            source=site.source,
+            remark="; ".join(remarks),
         )
 
-    def _tiling(self, problem: Conv3DProblem, chip: Soc) -> Tiling:
+    def _chip(self, site: Site) -> Soc:
+        """Return the chip for which a convolution is priced."""
+        if self.uses_layers_chips and site.plan is not None and site.plan.soc is not None:
+            return site.plan.soc
+        return self.setting.soc
+
+    def _problem(self, site: Site) -> Conv3DProblem:
+        """Return what the chip runs for a convolution: all the cases of a `vmap` are one batch."""
+        if site.plan is not None:
+            problem = site.plan.problem
+            batch = problem.batch * site.plan.cases * self.batch
+        else:
+            assert site.general is not None
+            problem = site.general.problem(self.setting.mode, has_bias=site.bias is not None)
+            batch = problem.batch * self.batch
+        return dataclasses.replace(problem, input_shape=(batch, *problem.input_shape[1:]))
+
+    def _own_tiling(self, site: Site) -> Tiling | None:
+        """Return the tiling that a convolution was given, unless another kind was asked for."""
+        if self.tiling == "default" and site.plan is not None and site.plan.has_own_tiling:
+            return site.plan.tiling
+        return None
+
+    def _pick_tiling(self, problem: Conv3DProblem, chip: Soc) -> Tiling:
+        """Pick a tiling in the way that was asked for."""
         if self.tiling == "default":
             return get_tiling(problem, soc=chip)
-        return search_tiling(
-            problem, soc=chip, preset=self.tiling if self.tiling in PRESETS else None
-        ).best
+        preset = None if self.tiling == "search" else self.tiling
+        return search_tiling(problem, soc=chip, preset=preset).best
 
 
-def _as_matrix_product(problem: Conv3DProblem) -> Conv3DProblem | None:
-    """If the kernel is the whole input. The items then become positions, in rows of one fractal."""
-    is_whole = problem.input_shape[1:] == problem.weight_shape[1:]
-    if not is_whole or any(problem.padding):
-        return None
-    depth, width = math.prod(problem.weight_shape[1:]), min(problem.batch, GRANULE)
-    shapes = (
-        (1, depth, 1, ceil_div(problem.batch, width), width),
-        (problem.weight_shape[0], depth, 1, 1, 1),
+def _is_matrix_product(problem: Conv3DProblem) -> bool:
+    """Say whether the kernel is the whole input, so that each item has one output position."""
+    return problem.input_shape[1:] == problem.weight_shape[1:] and not any(problem.padding)
+
+
+def _as_matrix_product(problem: Conv3DProblem) -> Conv3DProblem:
+    """Restate such a layer with a 1x1x1 kernel. Its items become positions, in rows of 16."""
+    k = math.prod(problem.weight_shape[1:])
+    width = min(problem.batch, GRANULE)
+    return Conv3DProblem(
+        input_shape=(1, k, 1, ceil_div(problem.batch, width), width),
+        weight_shape=(problem.weight_shape[0], k, 1, 1, 1),
+        dtype=problem.dtype,
+        bias=problem.bias,
+        hf32=problem.hf32,
     )
-    return Conv3DProblem(*shapes, dtype=problem.dtype, bias=problem.bias, hf32=problem.hf32)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -14,16 +14,25 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
 from ascendjax.layout.formats import DataFormat
-from ascendjax.nn.conv import Conv3d
+from ascendjax.nn.conv import Conv3d, layer_problem, smallest_volume, why_not_padding_mode
+from ascendjax.nn.emulation import why_no_tiling
 
 Model = TypeVar("Model")
 """Any pytree that holds layers."""
 
 _CONVOLUTIONS = (eqx.nn.Conv, eqx.nn.ConvTranspose, Conv3d)
-_ARGUMENTS = (
-    *("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation"),
-    *("groups", "use_bias", "padding_mode"),
+_SHARED_ARGUMENTS = (
+    "in_channels",
+    "out_channels",
+    "kernel_size",
+    "stride",
+    "padding",
+    "dilation",
+    "groups",
+    "use_bias",
+    "padding_mode",
 )
+"""Our layer and Equinox's both take these, and keep them under the same names."""
 
 
 class Swapped(NamedTuple, Generic[Model]):
@@ -76,19 +85,23 @@ def swap_convolutions(
         backward=backward,
     )
     # Bad options are the caller's mistake, and no reason to leave a layer.
-    eqx.filter_eval_shape(lambda: build(1, 1, 1))
-    left, seen = {}, []
+    example = eqx.filter_eval_shape(lambda: build(in_channels=1, out_channels=1, kernel_size=1))
+    left = {}
+    found = []
 
-    def swap(path: str, layer: object) -> object:
-        seen.append(path)
+    def swap(path: str, layer: Any) -> object:
+        found.append(path)
         try:
-            return _swapped(layer, build)
+            reason = _reason_to_leave(layer, example)
+            if not reason:
+                return _swap_layer(layer, build)
         except AscendError as error:
-            left[path] = str(error).split(": ", 1)[-1]
-            return layer
+            reason = str(error)
+        left[path] = reason
+        return layer
 
-    swapped = map_convolutions(swap, model)
-    if not seen:
+    swapped = _map_convolutions(swap, model)
+    if not found:
         warnings.warn(
             "the model's pytree holds no convolution of Equinox's. For a Flax model, or a function "
             "that hides its layers, use aj.nn.emulate.",
@@ -112,51 +125,71 @@ def restore_convolutions(model: Model) -> Model:
             return layer
         if layer.data_format is not DataFormat.NCDHW:
             raise AscendError(f"restore_convolutions: {path} takes NDC1HWC0, which Equinox cannot.")
-        return _with_parameters_of(layer, functools.partial(eqx.nn.Conv3d, key=jax.random.key(0)))
+        return _rebuild(layer, functools.partial(eqx.nn.Conv3d, key=jax.random.key(0)))
 
-    return map_convolutions(restore, model)
+    return _map_convolutions(restore, model)
 
 
-def _holds_layers(tree: object) -> bool:
+def _map_convolutions(change: Callable[[str, Any], object], model: Model) -> Model:
+    """Return the model with `change(path, layer)` in place of each convolution."""
+
+    def visit(keys: jax.tree_util.KeyPath, node: object) -> object:
+        if not _is_convolution(node):
+            return node
+        path = jax.tree_util.keystr(keys).removeprefix(".")
+        return change(path or "model", node)
+
+    return jax.tree_util.tree_map_with_path(visit, model, is_leaf=_is_convolution)
+
+
+def _is_convolution(node: object) -> bool:
+    """Say whether a node is a convolution, or a `filter_jit` wrapper that hides some."""
+    wrapped = getattr(node, "__wrapped__", None) if isinstance(node, eqx.Module) else None
+    if wrapped:
+        return _holds_convolutions(wrapped) and not _holds_convolutions(node)
+    return isinstance(node, _CONVOLUTIONS)
+
+
+def _holds_convolutions(tree: object) -> bool:
+    """Say whether a walk over the pytree finds any convolution, ours or Equinox's."""
     leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, _CONVOLUTIONS))
     return any(isinstance(leaf, _CONVOLUTIONS) for leaf in leaves)
 
 
-def map_convolutions(change: Callable[[str, object], object], model: Model) -> Model:
-    """The model with `change(path, layer)` in place of each convolution, ours or Equinox's.
-
-    A `filter_jit` wrapper that hides any counts as one.
-    """
-
-    def is_convolution(node: object) -> bool:
-        if isinstance(node, eqx.Module) and (wrapped := getattr(node, "__wrapped__", None)):
-            return _holds_layers(wrapped) and not _holds_layers(node)
-        return isinstance(node, _CONVOLUTIONS)
-
-    def visit(keys: jax.tree_util.KeyPath, node: object) -> object:
-        path = jax.tree_util.keystr(keys).removeprefix(".") or "model"
-        return change(path, node) if is_convolution(node) else node
-
-    return jax.tree_util.tree_map_with_path(visit, model, is_leaf=is_convolution)
-
-
-def _swapped(layer: object, build: Callable[..., Conv3d]) -> Conv3d:
+def _reason_to_leave(layer: object, example: Conv3d) -> str:
+    """Say why a layer cannot get the settings of `example`. The text is empty if it can."""
     if not isinstance(layer, _CONVOLUTIONS):
-        raise AscendError("filter_jit hides the layers inside it; wrap them afterwards.")
+        return "filter_jit hides the layers inside it; wrap them afterwards."
     if isinstance(layer, eqx.nn.ConvTranspose):
-        raise AscendError("transposed convolutions have no layer here; aj.nn.emulate takes them.")
+        return "transposed convolutions have no layer here; aj.nn.emulate takes them."
     if layer.num_spatial_dims != 3:
-        raise AscendError(f"it is {layer.num_spatial_dims}-D; aj.nn.emulate takes those.")
+        return f"it is {layer.num_spatial_dims}-D; aj.nn.emulate takes those."
     if type(layer) not in (eqx.nn.Conv, eqx.nn.Conv3d, Conv3d):
-        raise AscendError(f"{type(layer).__name__} is a subclass, whose own code would be lost.")
+        return f"{type(layer).__name__} is a subclass, whose own code would be lost."
+    padding_reason = why_not_padding_mode(layer.padding_mode)
+    if padding_reason:
+        return padding_reason
+    if isinstance(layer, Conv3d) and layer.tiling is not None:
+        return ""
+    problem = layer_problem(layer, smallest_volume(layer), example.compute_dtype, example.hf32)
+    return why_no_tiling(problem, example.soc)
+
+
+def _swap_layer(layer: eqx.nn.Conv | Conv3d, build: Callable[..., Conv3d]) -> Conv3d:
+    """Make our layer from Equinox's, or from one of ours, which keeps its tiling and format."""
     if isinstance(layer, Conv3d):
         build = functools.partial(build, tiling=layer.tiling, data_format=layer.data_format)
-    return _with_parameters_of(layer, build)
+    return _rebuild(layer, build)
 
 
-def _with_parameters_of(layer: eqx.nn.Conv | Conv3d, build: Callable[..., Model]) -> Model:
-    hollow = eqx.filter_eval_shape(lambda: build(*(getattr(layer, name) for name in _ARGUMENTS)))
-    parameters = layer.weight, layer.bias
+def _rebuild(layer: eqx.nn.Conv | Conv3d, build: Callable[..., Model]) -> Model:
+    """Build another kind of layer with this one's arguments, and give it this one's parameters."""
+    arguments = {name: getattr(layer, name) for name in _SHARED_ARGUMENTS}
+    # Only shapes are made, because the parameters are replaced at once.
+    empty = eqx.filter_eval_shape(lambda: build(**arguments))
     return eqx.tree_at(
-        lambda c: (c.weight, c.bias), hollow, parameters, is_leaf=lambda v: v is None
+        lambda new: (new.weight, new.bias),
+        empty,
+        (layer.weight, layer.bias),
+        is_leaf=lambda node: node is None,
     )

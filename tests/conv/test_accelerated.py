@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 
 import ascendjax as aj
+from ascendjax.conv.bilinear import BilinearPlan, Role, compute
 from ascendjax.conv.engines import library
-from ascendjax.conv.reference import Reference
 from tests.conv.cases import exact, integer_data, tiled_problems
+from tests.reference import conv
 
 PLATFORM = {"gpu": "cuda", "tpu": "tpu"}.get(jax.default_backend(), "other")
 GROUPED = [
@@ -22,7 +23,8 @@ GROUPED = [
 
 def forward(problem, x, weight, bias):
     start = np.zeros(len(weight), "float32") if bias is None else bias.astype("float32")
-    return jax.jit(library.forward_sums, static_argnums=(3, 4))(x, weight, start, problem, PLATFORM)
+    sums = jax.jit(library.forward_sums, static_argnames="platform")
+    return sums(x, weight, start, problem, problem.precision, PLATFORM)
 
 
 def check_all_three_tensors(problem):
@@ -31,13 +33,17 @@ def check_all_three_tensors(problem):
         forward(problem, x, weight, bias), exact(problem, x, weight, bias)
     )
     gradient = np.random.default_rng(1).integers(-2, 3, problem.output_shape).astype(x.dtype)
-    for wanted, tensors in {"input": (gradient, weight), "weight": (x, gradient)}.items():
-        third = functools.partial(
-            library.third_tensor, problem=problem, wanted=wanted, platform=PLATFORM
-        )
-        sums = np.asarray(jax.jit(third)(*tensors))
-        for box, expected in Reference(*tensors, None, problem, wanted).pieces():
-            np.testing.assert_array_equal(sums[box], expected.readings[0])
+    x_gradient, weight_gradient = conv.gradients(
+        x, weight, gradient, problem.stride, problem.padding, problem.dilation
+    )
+    for result, operands, expected in (
+        (Role.OUTPUT, (x, weight), exact(problem, x, weight, None)),
+        (Role.INPUT, (gradient, weight), x_gradient),
+        (Role.WEIGHT, (x, gradient), weight_gradient),
+    ):
+        plan = BilinearPlan(problem=problem, result=result)
+        sums = jax.jit(functools.partial(compute, plan=plan, platform=PLATFORM))(*operands)
+        np.testing.assert_array_equal(sums, expected)
 
 
 @settings(max_examples=12)

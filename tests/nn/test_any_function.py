@@ -133,6 +133,31 @@ def test_what_cannot_be_taken_is_named_with_its_share():
         aj.nn.emulate(conv, backward="half")
 
 
+def test_a_layer_with_no_tiling_is_emulated_with_a_warning_and_is_not_priced():
+    weights = {"wide": WEIGHT}
+    x = whole_numbers(2, 1, 4, 200)
+    function = lambda weights, x: lax.conv(x, weights["wide"], (64,), "VALID")
+    reason = "no tiling exists: strideW=64 must be at most 63."
+    emulated = aj.nn.emulate(function)
+    # The second call runs what the first compiled, and must still warn.
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=r"emulate runs test_any_function.py:\d+") as caught:
+            out = emulated(weights, x)
+        assert f"with the smallest tiles, because {reason}" in str(caught[0].message)
+        assert caught[0].filename == __file__
+    np.testing.assert_array_equal(out, half(function(weights, x)))
+    with pytest.warns(UserWarning, match=r"drift runs \['wide'\] with the smallest tiles"):
+        aj.nn.drift(function)(weights, x)
+    assert aj.nn.price(function)(weights, x).left == {"['wide']": reason}
+
+
+@pytest.mark.parametrize("api", [aj.nn.emulate, aj.nn.drift, aj.nn.price])
+@pytest.mark.parametrize("dtype", ["float64", "int16", "float8_e5m2"])
+def test_a_type_that_the_cube_lacks_is_refused(api, dtype):
+    with refused(f"{dtype} is not supported"):
+        api(conv, dtype=dtype)
+
+
 @pytest.mark.slow
 def test_device_gradients_are_rounded_and_saturation_clamps():
     layer = aj.nn.Conv3d(

@@ -68,6 +68,16 @@ def test_what_cannot_be_modelled_is_left_with_its_reason(make, reason):
     assert reason in left["model"]
 
 
+def test_a_reason_does_not_name_the_function_that_found_it():
+    layers = {
+        "far": eqx.nn.Conv3d(2, 2, 1, stride=(1, 1, 64), key=KEY),
+        "mirrored": eqx.nn.Conv3d(2, 2, 1, padding_mode="REFLECT", key=KEY),
+    }
+    left = aj.nn.swap_convolutions(layers).left
+    assert left["['far']"] == "no tiling exists: strideW=64 must be at most 63."
+    assert left["['mirrored']"].startswith("padding_mode='REFLECT' is not supported")
+
+
 def test_bad_options_are_refused_and_not_reported_as_layers_left():
     with refused("int8 is not supported"):
         aj.nn.swap_convolutions(Net(), compute_dtype="int8")

@@ -3,11 +3,14 @@
 With the input's channels last, a position's patch is a few long pieces of memory. The output and
 the weight's gradient gather those pieces, and the input's gradient adds to them. No product is
 computed that the sums do not hold, so an infinity reaches only what it is part of.
+
+All tensors are in NCDHW. Sums are float32, and are rounded once, to the `dtype` that is asked for.
 """
 
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,187 +18,237 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ascendjax.conv.axis import under_taps
-from ascendjax.conv.problem import Conv3DProblem, over_groups
+from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.arith import ceil_div, counting, varying_zeros
 from ascendjax.core.bits import narrowed
 from ascendjax.core.fusion import gather_pieces, unfused
 
-_WORKING_SET = 8 * 2**20
-"""Bytes for one band's patches and sums."""
-_FEWEST_POSITIONS = 256
-"""In a band. With fewer, a product spends its time on the weights."""
-_MOST_UNROLLED_TAPS = 128
-_PIECES = lax.ScatterDimensionNumbers((1,), (), (0,))
+_WORKING_SET_BYTES = 8 * 2**20
+"""The room for one band's patches and sums."""
+_MIN_BAND_POSITIONS = 256
+"""With fewer positions in a band, a matrix product spends its time on reading the weights."""
+_FLOAT32_BYTES = 4
+_SCATTER_PIECES = lax.ScatterDimensionNumbers(
+    update_window_dims=(1,), inserted_window_dims=(), scatter_dims_to_operand_dims=(0,)
+)
 
 
-def third_tensor(
-    left: Array, right: Array, problem: Conv3DProblem, wanted: str, dtype: np.dtype
+def output(x: Array, weight: Array, problem: Conv3DProblem, dtype: np.dtype) -> Array:
+    """Compute the convolution itself, with no bias."""
+    one_group = functools.partial(_bands_of_one_group(problem).output, dtype=dtype)
+    return _over_groups(one_group, (x, weight), problem.groups, in_axes=(1, 0), out_axis=1)
+
+
+def input_gradient(
+    grad_output: Array, weight: Array, problem: Conv3DProblem, dtype: np.dtype
 ) -> Array:
-    """The "output", "input" or "weight" from the other two: summed in float32, as `dtype`."""
-    is_depthwise = problem.groups > 1 and problem.weight_shape[1] == 1
-    if is_depthwise and math.prod(problem.weight_shape[2:]) <= _MOST_UNROLLED_TAPS:
-        return narrowed(_depthwise(jnp.float32(left), jnp.float32(right), problem, wanted), dtype)
-
-    def one_group(left: Array, right: Array, problem: Conv3DProblem) -> Array:
-        co, *of_one = problem.weight_shape
-        positions = max(_WORKING_SET // (4 * (math.prod(of_one) + co)), _FEWEST_POSITIONS)
-        return getattr(Bands(problem, positions), wanted)(left, right, dtype)
-
-    return over_groups(one_group, left, right, problem, wanted)
+    """Compute the gradient for the input."""
+    one_group = functools.partial(_bands_of_one_group(problem).input_gradient, dtype=dtype)
+    operands = (grad_output, weight)
+    return _over_groups(one_group, operands, problem.groups, in_axes=(1, 0), out_axis=1)
 
 
-def _depthwise(left: Array, right: Array, problem: Conv3DProblem, wanted: str) -> Array:
-    """With one input channel in each group, there is no matrix to multiply."""
-    depth, height, width = problem.axes
+def weight_gradient(x: Array, grad_output: Array, problem: Conv3DProblem, dtype: np.dtype) -> Array:
+    """Compute the gradient for the weight."""
+    one_group = functools.partial(_bands_of_one_group(problem).weight_gradient, dtype=dtype)
+    return _over_groups(one_group, (x, grad_output), problem.groups, in_axes=(1, 1), out_axis=0)
 
-    def convolve(x: Array, weight: Array) -> Array:
-        padded = jnp.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in problem.axes)])
-        taps = weight.reshape(1, problem.groups, -1, *weight.shape[2:], 1, 1, 1)
-        products = [
-            window[:, :, None] * taps[:, :, :, kd, kh, kw]
-            for kd, planes in enumerate(under_taps(padded, depth, 2))
-            for kh, rows in enumerate(under_taps(planes, height, 3))
-            for kw, window in enumerate(under_taps(rows, width, 4))
-        ]
-        return functools.reduce(jnp.add, products).reshape(problem.output_shape)
 
-    if wanted == "output":
-        return convolve(left, right)
-    like = varying_zeros((left, right), getattr(problem, f"{wanted}_shape"), np.float32)
-    if wanted == "input":
-        return jax.linear_transpose(lambda x: convolve(x, right), like)(left)[0]
-    return jax.linear_transpose(lambda weight: convolve(left, weight), like)(right)[0]
+def _bands_of_one_group(problem: Conv3DProblem) -> "Bands":
+    """Cut one group of a layer into bands that fill the working set."""
+    outputs, inputs, *kernel = problem.weight_shape
+    outputs //= problem.groups
+    group = dataclasses.replace(
+        problem,
+        input_shape=(problem.batch, inputs, *problem.input_shape[2:]),
+        weight_shape=(outputs, inputs, *kernel),
+        groups=1,
+    )
+    bytes_per_position = _FLOAT32_BYTES * (inputs * math.prod(kernel) + outputs)
+    return Bands(group, max(_WORKING_SET_BYTES // bytes_per_position, _MIN_BAND_POSITIONS))
+
+
+def _over_groups(
+    one_group: Callable[..., Array],
+    operands: Sequence[Array],
+    groups: int,
+    in_axes: tuple[int, ...],
+    out_axis: int,
+) -> Array:
+    """Run all groups at once. The groups divide the operands' `in_axes`, and the result's axis."""
+    if groups == 1:
+        return one_group(*operands)
+    by_group = [
+        operand.reshape(*operand.shape[:axis], groups, -1, *operand.shape[axis + 1 :])
+        for operand, axis in zip(operands, in_axes, strict=True)
+    ]
+    results = jax.vmap(one_group, in_axes, out_axis)(*by_group)
+    return lax.collapse(results, out_axis, out_axis + 2)
 
 
 @dataclasses.dataclass(frozen=True)
 class Bands:
-    """One group. Positions are numbered over (N, Do, Ho, Wo)."""
+    """A layer of one group, whose output positions, over (N, Do, Ho, Wo), are cut into bands."""
 
     problem: Conv3DProblem
-    most_positions: int
-    """In a band."""
+    max_positions: int
+    """The most positions that a band may have."""
 
     def output(self, x: Array, weight: Array, dtype: np.dtype) -> Array:
-        source, matrix = self._padded(x), self._matrix(weight)
+        """Multiply each band's patches by the weight."""
+        source = self._flat_padded_input(x)
+        matrix = self._weight_matrix(weight)
 
         def multiply(first: Array) -> Array:
-            return jnp.einsum(
-                "nk,mk->nm", matrix, self._patches(source, first), precision="highest"
-            )
+            patches = self._patches(source, first)
+            return jnp.einsum("nk,mk->nm", matrix, patches, precision="highest")
 
-        n, co, *volume = self.problem.output_shape
-        sums = jnp.hstack(lax.map(multiply, self._firsts))[:, : self._positions]
-        return narrowed(sums.reshape(co, n, *volume).swapaxes(0, 1), dtype)
+        sums = jnp.hstack(lax.map(multiply, self._band_starts))[:, : self._positions]
+        batch, channels, *volume = self.problem.output_shape
+        return narrowed(sums.reshape(channels, batch, *volume).swapaxes(0, 1), dtype)
 
-    def input(self, gradient: Array, weight: Array, dtype: np.dtype) -> Array:
-        columns, matrix = self._by_channel(gradient), self._matrix(weight)
-
-        def add_band(sums: Array, first: Array) -> tuple[Array, None]:
-            patches = jnp.einsum(
-                "nm,nk->mk", self._band(columns, first), matrix, precision="highest"
-            )
-            starts, pieces = self._piece_starts(first)[:, None], patches.reshape(-1, self._piece)
-            return lax.scatter_add(sums, starts, pieces, _PIECES, mode="drop"), None
-
-        zeros = varying_zeros((gradient, weight), (math.prod(self._padded_shape),), np.float32)
-        sums = lax.scan(add_band, zeros, self._firsts)[0].reshape(self._padded_shape)
-        inside = [slice(axis.before, axis.before + axis.size) for axis in self.problem.axes]
-        return _channels_first(unfused(lambda sums: narrowed(sums[:, *inside], dtype), sums))
-
-    def weight(self, x: Array, gradient: Array, dtype: np.dtype) -> Array:
-        source, columns = self._padded(x), self._by_channel(gradient)
+    def input_gradient(self, grad_output: Array, weight: Array, dtype: np.dtype) -> Array:
+        """Compute the gradient of each band's patches, and add it to the places they came from."""
+        gradients = self._gradient_matrix(grad_output)
+        matrix = self._weight_matrix(weight)
 
         def add_band(sums: Array, first: Array) -> tuple[Array, None]:
-            band, patches = self._band(columns, first), self._patches(source, first)
+            band = self._band(gradients, first)
+            patches = jnp.einsum("nm,nk->mk", band, matrix, precision="highest")
+            starts = self._piece_starts(first)[:, None]
+            pieces = patches.reshape(-1, self._piece_length)
+            return lax.scatter_add(sums, starts, pieces, _SCATTER_PIECES, mode="drop"), None
+
+        def crop_and_round(sums: Array) -> Array:
+            inside = [slice(axis.before, axis.before + axis.size) for axis in self.problem.axes]
+            return narrowed(sums[:, *inside], dtype)
+
+        zeros = varying_zeros((grad_output, weight), (math.prod(self._padded_shape),), np.float32)
+        sums, _ = lax.scan(add_band, zeros, self._band_starts)
+        return _channels_first(unfused(crop_and_round, sums.reshape(self._padded_shape)))
+
+    def weight_gradient(self, x: Array, grad_output: Array, dtype: np.dtype) -> Array:
+        """Multiply each band's gradients by its patches, and add up the bands."""
+        source = self._flat_padded_input(x)
+        gradients = self._gradient_matrix(grad_output)
+
+        def add_band(sums: Array, first: Array) -> tuple[Array, None]:
+            band = self._band(gradients, first)
+            patches = self._patches(source, first)
             return sums + jnp.matmul(band, patches, precision="highest"), None
 
-        co, ci, *kernel = self.problem.weight_shape
-        zeros = varying_zeros((x, gradient), (co, ci * math.prod(kernel)), np.float32)
-        sums = narrowed(lax.scan(add_band, zeros, self._firsts)[0], dtype)
-        if self._keeps_the_weights_order:
-            return sums.reshape(co, ci, *kernel)
-        return _channels_first(sums.reshape(co, *kernel, ci))
+        outputs, inputs, *kernel = self.problem.weight_shape
+        zeros = varying_zeros((x, grad_output), (outputs, inputs * math.prod(kernel)), np.float32)
+        sums, _ = lax.scan(add_band, zeros, self._band_starts)
+        rounded = narrowed(sums, dtype)
+        if self._keeps_weight_order:
+            return rounded.reshape(outputs, inputs, *kernel)
+        return _channels_first(rounded.reshape(outputs, *kernel, inputs))
 
     @property
     def _positions(self) -> int:
+        """The number of output positions in all the bands."""
         return self.problem.batch * math.prod(self.problem.output_shape[2:])
 
     @property
-    def _size(self) -> int:
-        """The positions in a band."""
-        return ceil_div(self._positions, ceil_div(self._positions, self.most_positions))
+    def _band_size(self) -> int:
+        """The number of positions in a band. It is chosen so that the last is nearly full."""
+        bands = ceil_div(self._positions, self.max_positions)
+        return ceil_div(self._positions, bands)
 
     @property
-    def _firsts(self) -> Array:
-        return counting(ceil_div(self._positions, self._size)) * self._size
+    def _band_starts(self) -> Array:
+        """The first position of each band."""
+        return counting(ceil_div(self._positions, self._band_size)) * self._band_size
 
     @property
     def _padded_shape(self) -> tuple[int, ...]:
-        n, channels = self.problem.input_shape[:2]
-        return n, *(axis.padded for axis in self.problem.axes), channels
+        """The shape of the padded input, with its channels last."""
+        batch, channels = self.problem.input_shape[:2]
+        return batch, *(axis.padded for axis in self.problem.axes), channels
 
     @property
-    def _keeps_the_weights_order(self) -> bool:
-        """Whether the patches are so few that it is quicker to gather them value by value."""
+    def _keeps_weight_order(self) -> bool:
+        """Whether a patch has its channels first, as the weight does.
+
+        With very few patches, gathering them value by value is quicker than transposing the weight.
+        """
         return self._positions < self.problem.weight_shape[0]
 
     @property
-    def _piece(self) -> int:
-        """The values of a patch that are neighbours in the input too."""
-        channels, width = self.problem.input_shape[1], self.problem.axes[2]
-        if self._keeps_the_weights_order:
+    def _piece_length(self) -> int:
+        """How many successive values of a patch are neighbours in the padded input too."""
+        if self._keeps_weight_order:
             return 1
+        channels = self.problem.input_shape[1]
+        width = self.problem.axes[2]
         return channels * width.kernel if width.dilation == 1 else channels
 
     def _piece_starts(self, first: Array) -> Array:
-        """In the padded input, for each position of a band. Past the last, they are outside it."""
-        problem, shape = self.problem, self._padded_shape
+        """Return where each piece of each patch of a band starts in the flat padded input.
+
+        The last band may run past the last position. Those pieces get negative starts.
+        """
+        problem = self.problem
+        shape = self._padded_shape
+        # The distance between neighbours along N, D, H and W.
         pitches = np.array([math.prod(shape[axis + 1 :]) for axis in range(4)])
+
+        # Where each piece lies, counted from its patch's corner.
         channel, *taps = np.indices(problem.weight_shape[1:])
         offsets = channel + np.stack(taps, -1) @ (pitches[1:] * problem.dilation)
-        if not self._keeps_the_weights_order:
+        if not self._keeps_weight_order:
             offsets = np.moveaxis(offsets, 0, -1)
-        of_pieces = jnp.asarray(offsets.ravel()[:: self._piece], jnp.int32)
+        piece_offsets = jnp.asarray(offsets.ravel()[:: self._piece_length], jnp.int32)
 
-        number = first + counting(self._size)
-        position = jnp.unravel_index(number, (problem.batch, *problem.output_shape[2:]))
+        # Where each patch's corner lies.
+        position = first + counting(self._band_size)
+        indices = jnp.unravel_index(position, (problem.batch, *problem.output_shape[2:]))
         steps = (pitches * (1, *problem.stride)).tolist()
-        corner = sum(at * step for at, step in zip(position, steps, strict=True))
-        corner = jnp.where(number < self._positions, corner, -math.prod(shape)).astype(jnp.int32)
-        return unfused(jnp.add, corner[:, None], of_pieces[None]).ravel()
+        corners = sum(index * step for index, step in zip(indices, steps, strict=True))
+        outside = -math.prod(shape)
+        corners = jnp.where(position < self._positions, corners, outside).astype(jnp.int32)
+        return unfused(jnp.add, corners[:, None], piece_offsets[None]).ravel()
 
     def _patches(self, source: Array, first: Array) -> Array:
-        return gather_pieces(source, self._piece_starts(first), self._piece).reshape(self._size, -1)
+        """Gather the patches of the band that starts at `first`, as (positions, K)."""
+        pieces = gather_pieces(source, self._piece_starts(first), self._piece_length)
+        return pieces.reshape(self._band_size, -1)
 
-    def _padded(self, x: Array) -> Array:
+    def _flat_padded_input(self, x: Array) -> Array:
+        """Put the input's channels last, pad it, and flatten it."""
         sides = [(0, 0), *((axis.before, axis.after) for axis in self.problem.axes), (0, 0)]
         return unfused(lambda x: jnp.pad(x, sides), _channels_last(x)).ravel()
 
-    def _matrix(self, weight: Array) -> Array:
-        """(Cout, K), with K in the order of a patch."""
-        ordered = weight if self._keeps_the_weights_order else _channels_last(weight)
+    def _weight_matrix(self, weight: Array) -> Array:
+        """Return the weight as (Cout, K), with K in the order of a patch."""
+        ordered = weight if self._keeps_weight_order else _channels_last(weight)
         return ordered.reshape(len(weight), -1).astype(jnp.float32)
 
-    def _by_channel(self, gradient: Array) -> Array:
-        """(Cout, position), filled up to whole bands."""
-        n, co = gradient.shape[:2]
-        columns = gradient.reshape(n, co, -1)
-        if n > 1:
-            columns = unfused(lambda columns: columns.swapaxes(0, 1), columns)
-        return jnp.pad(columns.reshape(co, -1), [(0, 0), (0, -self._positions % self._size)])
+    def _gradient_matrix(self, grad_output: Array) -> Array:
+        """Return the output's gradient as (Cout, positions), with zeros to fill the last band."""
+        batch, channels = grad_output.shape[:2]
+        flat = grad_output.reshape(batch, channels, -1)
+        if batch > 1:
+            flat = unfused(lambda flat: flat.swapaxes(0, 1), flat)
+        missing = -self._positions % self._band_size
+        return jnp.pad(flat.reshape(channels, -1), [(0, 0), (0, missing)])
 
-    def _band(self, columns: Array, first: Array) -> Array:
-        return lax.dynamic_slice_in_dim(columns, first, self._size, axis=1).astype(jnp.float32)
+    def _band(self, gradients: Array, first: Array) -> Array:
+        """Cut the band that starts at `first` out of the gradient matrix."""
+        band = lax.dynamic_slice_in_dim(gradients, first, self._band_size, axis=1)
+        return band.astype(jnp.float32)
 
 
 def _channels_last(tensor: Array) -> Array:
-    n, channels, *volume = tensor.shape
-    swapped = unfused(lambda flat: flat.swapaxes(1, 2), tensor.reshape(n, channels, -1))
-    return swapped.reshape(n, *volume, channels)
+    """Turn NCDHW into NDHWC."""
+    batch, channels, *volume = tensor.shape
+    swapped = unfused(lambda flat: flat.swapaxes(1, 2), tensor.reshape(batch, channels, -1))
+    return swapped.reshape(batch, *volume, channels)
 
 
 def _channels_first(tensor: Array) -> Array:
-    n, *volume, channels = tensor.shape
-    swapped = unfused(lambda flat: flat.swapaxes(1, 2), tensor.reshape(n, -1, channels))
-    return swapped.reshape(n, channels, *volume)
+    """Turn NDHWC into NCDHW."""
+    batch, *volume, channels = tensor.shape
+    swapped = unfused(lambda flat: flat.swapaxes(1, 2), tensor.reshape(batch, -1, channels))
+    return swapped.reshape(batch, channels, *volume)

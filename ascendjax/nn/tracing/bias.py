@@ -1,87 +1,111 @@
-"""Telling a bias that is added straight after a convolution, as Flax and Equinox do it."""
+"""Finding a bias that is added straight after a convolution, as Flax and Equinox add theirs."""
 
 import collections
 import math
 from typing import NamedTuple
 
+from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
-from ascendjax.nn.tracing.atoms import array_type
+from ascendjax.nn.tracing.general import array_type
 
-_KEEPING_ORDER = ("reshape", "squeeze", "broadcast_in_dim")
+_RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
+"""These keep the order of the elements, so long as they keep their number."""
 
 
 class BiasAddition(NamedTuple):
+    """Where a convolution's bias is added. Equations are given by their index."""
+
     moves: list[int]
     """The equations between the convolution and the addition, which only rearrange its result."""
     addition: int
-    bias: Var
+    variable: Var
+    """The addition's other operand, which is the bias with as many axes as the sum."""
     axis: int
-    """Along which the bias varies."""
+    """The axis along which the bias varies."""
+
+    def per_channel(self, value: Array) -> Array:
+        """Reduce the value of `variable` to one element for each channel."""
+        index = tuple(slice(None) if axis == self.axis else 0 for axis in range(value.ndim))
+        return value[index]
 
 
 class BiasFinder:
+    """Knows which equations of one body write and read each variable."""
+
     def __init__(self, jaxpr: Jaxpr) -> None:
         self.equations = jaxpr.eqns
-        self.readers = collections.defaultdict[Var, list[int | None]](list)
-        self.makers = {variable: each for each in jaxpr.eqns for variable in each.outvars}
-        reads = [
-            *((index, each.invars) for index, each in enumerate(jaxpr.eqns)),
-            (None, jaxpr.outvars),
-        ]
-        for index, variables in reads:
-            for variable in (each for each in variables if isinstance(each, Var)):
-                self.readers[variable].append(index)
+        self.outputs = {atom for atom in jaxpr.outvars if isinstance(atom, Var)}
+        self.writers: dict[Var, JaxprEqn] = {}
+        self.readers = collections.defaultdict[Var, list[int]](list)
+        for index, equation in enumerate(jaxpr.eqns):
+            self.writers.update(dict.fromkeys(equation.outvars, equation))
+            for atom in equation.invars:
+                if isinstance(atom, Var):
+                    self.readers[atom].append(index)
 
-    def after(self, convolution: JaxprEqn) -> BiasAddition | None:
-        """Nothing else may read the result on its way to the addition."""
-        value, moves = convolution.outvars[0], list[int]()
+    def find_after(self, convolution: JaxprEqn) -> BiasAddition | None:
+        """Follow a convolution's result to its bias. Return None if it has none."""
+        value = convolution.outvars[0]
         axis: int | None = convolution.params["dimension_numbers"].out_spec[1]
-        while (
-            axis is not None and len(self.readers[value]) == 1 and (index := self.readers[value][0])
-        ):
+        moves: list[int] = []
+        while axis is not None:
+            # Any other reader needs the result without the bias.
+            if len(self.readers[value]) != 1 or value in self.outputs:
+                return None
+            (index,) = self.readers[value]
             reader = self.equations[index]
             if reader.primitive.name == "add":
-                other = reader.invars[reader.invars[0] is value]
-                is_whole = array_type(reader.outvars[0]).shape == array_type(value).shape
-                if is_whole and isinstance(other, Var) and self._is_per_channel(other, axis, value):
-                    return BiasAddition(moves, index, other, axis)
-                return None
-            axis, value = _axis_after(reader, axis), reader.outvars[0]
+                bias = self._bias_in(reader, value, axis)
+                if bias is None:
+                    return None
+                return BiasAddition(moves=moves, addition=index, variable=bias, axis=axis)
             moves.append(index)
+            axis = _channel_axis_after(reader, axis)
+            if axis is not None:
+                (value,) = reader.outvars
         return None
 
-    def _is_per_channel(self, bias: Var, axis: int, out: Var) -> bool:
-        shape, channels, maker = (
-            array_type(bias).shape,
-            array_type(out).shape[axis],
-            self.makers.get(bias),
-        )
-        if len(shape) != array_type(out).ndim or shape[axis] != channels:
-            return False
-        if maker is not None and maker.primitive.name == "broadcast_in_dim":
-            sizes = zip(
-                maker.params["broadcast_dimensions"], array_type(maker.invars[0]).shape, strict=True
-            )
-            return all(size == 1 or place == axis for place, size in sizes)
-        return math.prod(shape) == channels
+    def _bias_in(self, addition: JaxprEqn, result: Var, axis: int) -> Var | None:
+        """Return what an addition adds to the result, if that is one value for each channel."""
+        (other,) = [atom for atom in addition.invars if atom is not result]
+        shape = array_type(result).shape
+        broadcasts_the_result = array_type(addition.outvars[0]).shape != shape
+        if broadcasts_the_result or not isinstance(other, Var):
+            return None
+        other_shape = array_type(other).shape
+        has_the_channels = len(other_shape) == len(shape) and other_shape[axis] == shape[axis]
+        if has_the_channels and self._varies_only_along(other, axis):
+            return other
+        return None
+
+    def _varies_only_along(self, variable: Var, axis: int) -> bool:
+        """Say whether a variable's other axes have size 1, or were broadcast from that size."""
+        writer = self.writers.get(variable)
+        if writer is not None and writer.primitive.name == "broadcast_in_dim":
+            places = writer.params["broadcast_dimensions"]
+            sizes = array_type(writer.invars[0]).shape
+            pairs = zip(places, sizes, strict=True)
+            return all(size == 1 for place, size in pairs if place != axis)
+        shape = array_type(variable).shape
+        return math.prod(shape) == shape[axis]
 
 
-def _axis_after(move: JaxprEqn, axis: int) -> int | None:
-    """Where the channels go. None if the equation does more than rearrange, or splits them."""
-    if move.primitive.name == "transpose":
+def _channel_axis_after(move: JaxprEqn, axis: int) -> int | None:
+    """Return where an equation puts the channels, or None if it splits them or computes."""
+    kind = move.primitive.name
+    if kind == "transpose":
         return move.params["permutation"].index(axis)
-    is_reordering = move.primitive.name == "reshape" and move.params["dimensions"] is not None
-    if move.primitive.name not in _KEEPING_ORDER or is_reordering:
+    also_transposes = kind == "reshape" and move.params["dimensions"] is not None
+    if kind not in _RESHAPES or also_transposes:
         return None
-    before, after = array_type(move.invars[0]).shape, array_type(move.outvars[0]).shape
-    wanted = math.prod(before), before[axis], math.prod(before[axis + 1 :])
-    places = range(len(after))
-    return next(
-        (
-            at
-            for at in places
-            if (math.prod(after), after[at], math.prod(after[at + 1 :])) == wanted
-        ),
-        None,
-    )
+    before = array_type(move.invars[0]).shape
+    after = array_type(move.outvars[0]).shape
+    if math.prod(after) != math.prod(before):
+        return None
+    # The channels stay whole on an axis of their size that has as many elements behind it.
+    pitch = math.prod(before[axis + 1 :])
+    for place, size in enumerate(after):
+        if size == before[axis] and math.prod(after[place + 1 :]) == pitch:
+            return place
+    return None

@@ -1,7 +1,8 @@
 """Running a `Program` with something else in place of each convolution."""
 
 import functools
-from collections.abc import Callable, MutableMapping, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,103 +19,125 @@ from ascendjax.nn.tracing.program import (
 )
 
 Replacement = Callable[[Site, Array, Array, Array | None], Array]
-"""From a convolution's input, weight and any bias, one for each channel, to its result."""
+"""Computes a convolution from its input, its weight and any bias, which is one for each channel."""
 
 
 class Interpreter:
-    def __init__(
-        self, replace: Replacement, bodies: MutableMapping[Any, ClosedJaxpr] | None = None
-    ) -> None:
-        """`bodies` keeps what was traced anew, so that a `jit` inside compiles only once."""
-        self.replace, self.bodies = replace, {} if bodies is None else bodies
+    """Runs programs, with `replace` in place of each `lax` convolution that can be replaced."""
+
+    def __init__(self, replace: Replacement) -> None:
+        self.replace = replace
+        # The new bodies are kept by the old, so that a `jit` inside compiles only once.
+        self.new_bodies = weakref.WeakKeyDictionary[Any, ClosedJaxpr]()
 
     def run(self, program: Program, *arguments: Any) -> list[Any]:
+        """Return a program's outputs for these inputs."""
         jaxpr = program.jaxpr
-        values = dict(
-            zip((*jaxpr.constvars, *jaxpr.invars), (*program.consts, *arguments), strict=True)
-        )
+        variables = (*jaxpr.constvars, *jaxpr.invars)
+        values = dict(zip(variables, (*program.consts, *arguments), strict=True))
 
-        def read(variables: Sequence[Any]) -> list[Any]:
-            return [values[each] if isinstance(each, Var) else each.val for each in variables]
+        def read(atoms: Sequence[Any]) -> list[Any]:
+            return [values[atom] if isinstance(atom, Var) else atom.val for atom in atoms]
 
-        # A bias may be made only after its convolution, which therefore waits for the addition.
-        sites = {i: s for i, s in program.steps.items() if isinstance(s, Site) and s.general}
-        fused = {site.bias.addition: site for site in sites.values() if site.bias}
-        waiting = {i for at, s in sites.items() if s.bias for i in (at, *s.bias.moves)}
+        # A bias may be computed only after its convolution. So the convolution, and the moves that
+        # follow it, wait for the addition and then run in its place.
+        postponed = set()
+        by_addition = {}
+        for index, step in program.steps.items():
+            if isinstance(step, Site) and step.bias is not None:
+                postponed.update([index, *step.bias.moves])
+                by_addition[step.bias.addition] = step
+
         for index, equation in enumerate(jaxpr.eqns):
-            step = program.steps.get(index)
-            if index in waiting:
+            if index in postponed:
                 continue
-            if (site := fused.get(index)) and site.bias:
-                moves, _, variable, axis = site.bias
-                (bias,) = read([variable])
-                bias = bias[tuple(slice(None) if at == axis else 0 for at in range(bias.ndim))]
-                x, weight = read(site.equation.invars)
-                results = [self.replace(site, x, weight, bias)]
-                for move in moves:
-                    results = _as_it_is(program, jaxpr.eqns[move], results)
-            elif index in sites:
-                x, weight = read(equation.invars)
-                results = [self.replace(sites[index], x, weight, None)]
-            elif isinstance(step, list) and any(s.general for body in step for s in body.sites()):
-                results = self._through(program, equation, step, read(equation.invars))
+            if index in by_addition:
+                results = self._run_with_bias(program, by_addition[index], read)
             else:
-                results = _as_it_is(program, equation, read(equation.invars))
+                results = self._run_equation(program, index, read(equation.invars))
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
-    def _through(
+    def _run_with_bias(
+        self, program: Program, site: Site, read: Callable[[Sequence[Any]], list[Any]]
+    ) -> list[Any]:
+        """Run a convolution together with its bias, and then the moves that lay between them."""
+        assert site.bias is not None
+        x, weight, bias = read([*site.equation.invars, site.bias.variable])
+        results = [self.replace(site, x, weight, site.bias.per_channel(bias))]
+        for index in site.bias.moves:
+            results = _run_unchanged(program, program.jaxpr.eqns[index], results)
+        return results
+
+    def _run_equation(self, program: Program, index: int, operands: list[Any]) -> list[Any]:
+        """Run one equation, and replace the convolution that it is, or any that it holds."""
+        equation = program.jaxpr.eqns[index]
+        step = program.steps.get(index)
+        if isinstance(step, Site) and step.general is not None:
+            x, weight = operands
+            return [self.replace(step, x, weight, None)]
+        if isinstance(step, list) and any(site.general for body in step for site in body.sites()):
+            return self._run_bodies(program, equation, step, operands)
+        return _run_unchanged(program, equation, operands)
+
+    def _run_bodies(
         self, program: Program, equation: JaxprEqn, bodies: list[Program], operands: list[Any]
     ) -> list[Any]:
-        kind, given, body = (
-            equation.primitive.name,
-            equation.params,
-            functools.partial(self.run, bodies[0]),
-        )
+        """Run a call, loop or branch that has convolutions to replace in its bodies."""
+        kind = equation.primitive.name
+        params = equation.params
+        body = functools.partial(self.run, bodies[0])
         if kind in CUSTOM_RULES:
-            # The user's rule gives the derivatives, at the same inputs.
-            ours = body(*map(lax.stop_gradient, operands))
-            return list(map(_with_tangent_of, _as_it_is(program, equation, operands), ours))
+            # The values are ours. The user's rule gives the derivatives, at the same inputs.
+            replaced = body(*map(lax.stop_gradient, operands))
+            plain = _run_unchanged(program, equation, operands)
+            return [_with_tangent_of(*pair) for pair in zip(plain, replaced, strict=True)]
         if kind in CHECKPOINTS:
-            return jax.checkpoint(
-                body, prevent_cse=bool(given["prevent_cse"]), policy=given["policy"]
-            )(*operands)
+            prevent_cse = bool(params["prevent_cse"])
+            return jax.checkpoint(body, prevent_cse=prevent_cse, policy=params["policy"])(*operands)
         if kind == "shard_map":
-            specs: dict[str, Any] = {
-                "in_specs": tuple(given["in_specs"]),
-                "out_specs": list(given["out_specs"]),
-            }
-            options = {"axis_names": manual_axes(equation), "check_vma": given["check_vma"]}
-            return jax.shard_map(body, mesh=given["mesh"], **specs, **options)(*operands)
+            out_specs: Any = list(params["out_specs"])
+            sharded = jax.shard_map(
+                body,
+                mesh=params["mesh"],
+                in_specs=tuple(params["in_specs"]),
+                out_specs=out_specs,
+                axis_names=manual_axes(equation),
+                check_vma=params["check_vma"],
+            )
+            return sharded(*operands)
+        # For the rest, a new body with the same types can take the old one's place.
+        return _run_unchanged(program, self._with_new_bodies(equation, bodies), operands)
 
-        # For the rest, a body with the same types can take the old one's place.
-        retraced = (self._retraced(each) for each in bodies)
+    def _with_new_bodies(self, equation: JaxprEqn, bodies: list[Program]) -> JaxprEqn:
+        """Copy an equation, with each of its bodies traced again through this interpreter."""
+        new_bodies = {id(body.traced): self._trace_again(body) for body in bodies}
 
-        def renewed(value: Any) -> Any:
+        def swap(value: Any) -> Any:
+            if is_body(value):
+                return new_bodies[id(value)]
             if isinstance(value, tuple) and any(map(is_body, value)):
-                return tuple(map(renewed, value))
-            return next(retraced) if is_body(value) else value
+                return tuple(map(swap, value))
+            return value
 
-        renewed_equation = equation.replace(
-            params={name: renewed(value) for name, value in given.items()}
-        )
-        return _as_it_is(program, renewed_equation, operands)
+        params = {name: swap(value) for name, value in equation.params.items()}
+        return equation.replace(params=params)
 
-    def _retraced(self, body: Program) -> ClosedJaxpr:
-        if body.traced not in self.bodies:
-            types = (variable.aval for variable in body.jaxpr.invars)
-            self.bodies[body.traced] = jax.make_jaxpr(functools.partial(self.run, body))(*types)
-        return self.bodies[body.traced]
+    def _trace_again(self, body: Program) -> ClosedJaxpr:
+        """Trace what this interpreter does with a body, unless that was done before."""
+        if body.traced not in self.new_bodies:
+            types = [variable.aval for variable in body.jaxpr.invars]
+            self.new_bodies[body.traced] = jax.make_jaxpr(functools.partial(self.run, body))(*types)
+        return self.new_bodies[body.traced]
 
 
-def _as_it_is(program: Program, equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    """As a program of one equation, which JAX knows how to run whatever its primitive is."""
-    inputs = {
-        v: value for v, value in zip(equation.invars, operands, strict=True) if isinstance(v, Var)
-    }
+def _run_unchanged(program: Program, equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Run an equation as a program of its own, which JAX can do whatever the primitive is."""
+    pairs = zip(equation.invars, operands, strict=True)
+    inputs = {atom: value for atom, value in pairs if isinstance(atom, Var)}
     alone = program.jaxpr.replace(
         constvars=[],
-        invars=[*inputs],
+        invars=list(inputs),
         outvars=equation.outvars,
         eqns=[equation],
         debug_info=program.jaxpr.debug_info.with_unknown_names(),
@@ -123,8 +146,15 @@ def _as_it_is(program: Program, equation: JaxprEqn, operands: Sequence[Any]) -> 
 
 
 @jax.custom_jvp
-def _with_tangent_of(plain: Array, ours: Array) -> Array:
-    return ours
+def _with_tangent_of(plain: Array, replaced: Array) -> Array:
+    """Return the value of `replaced`, with the derivative of `plain`."""
+    return replaced
 
 
-_with_tangent_of.defjvp(lambda primals, tangents: (_with_tangent_of(*primals), tangents[0]))
+@_with_tangent_of.defjvp
+def _with_tangent_of_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Pass on the tangent of `plain`."""
+    plain_tangent, _ = tangents
+    return _with_tangent_of(*primals), plain_tangent

@@ -69,10 +69,15 @@ def test_gradients_are_those_of_lax_rounded_once(case):
 def test_bands_of_any_size_give_the_same_values_and_gradients(case, positions):
     problem, (x, weight, _, cotangent) = case[0], draw(case[0], dtype="float32")
     out, pull = jax.vjp(lambda x, weight: lax_conv(problem, x, weight), x, weight)
-    given = {"output": (x, weight), "input": (cotangent, weight), "weight": (x, cotangent)}
-    for (wanted, tensors), expected in zip(given.items(), (out, *pull(cotangent)), strict=True):
-        bands = getattr(banded.Bands(problem, positions), wanted)
-        np.testing.assert_array_equal(jax.jit(bands, static_argnums=2)(*tensors, x.dtype), expected)
+    x_gradient, weight_gradient = pull(cotangent)
+    bands = banded.Bands(problem, positions)
+    for kernel, operands, expected in (
+        (bands.output, (x, weight), out),
+        (bands.input_gradient, (cotangent, weight), x_gradient),
+        (bands.weight_gradient, (x, cotangent), weight_gradient),
+    ):
+        actual = jax.jit(kernel, static_argnums=2)(*operands, x.dtype)
+        np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize(

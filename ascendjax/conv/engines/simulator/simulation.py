@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.conv.engines.simulator.cube_core import CubeCore
-from ascendjax.conv.engines.simulator.run import run_blocks
+from ascendjax.conv.engines.simulator.cube_core import CubeCore, State
 from ascendjax.conv.operands import Operands, checked_operands
+from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import runnable
+from ascendjax.conv.tiling.loop_nest import core_block, tile_of
 from ascendjax.conv.tiling.problem_fields import problem_fields, problem_of
 from ascendjax.conv.tiling.rules import problem_rules, structure_rules
 from ascendjax.conv.tiling.setting import resolve_setting
@@ -30,15 +31,30 @@ from ascendjax.conv.tiling.struct import (
 )
 from ascendjax.conv.tiling.traffic import Traffic
 from ascendjax.core.args import as_int
-from ascendjax.core.arith import Size, all_of, round_up, varying_zeros, where
+from ascendjax.core.arith import (
+    Size,
+    Truth,
+    all_of,
+    as_real,
+    ceil_div,
+    round_up,
+    varying_zeros,
+    where,
+)
 from ascendjax.core.batches import is_concrete, is_traced
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
-from ascendjax.cube.mode import GRANULE, cube_mode, saturated
+from ascendjax.cube.mode import GRANULE, CubeMode, cube_mode, saturated
 
-_BOUNDED = ("mL0", "kL0", "nL0", "mAL1", "kAL1", "kBL1", "nBL1", "singleCoreM")
+_BOUNDED_FIELDS = ("mL0", "kL0", "nL0", "mAL1", "kAL1", "kBL1", "nBL1", "singleCoreM")
+"""The fields on which the sizes of the buffers depend."""
 _MAX_BUFFER_BYTES = 2**28
+_MAX_INT32 = 2**31 - 1
+_LOW_LIMIT = 2**20
+"""The low part of a total carries into the high part at this value."""
+
+_Carry = TypeVar("_Carry")
 
 
 class Simulation(eqx.Module):
@@ -88,9 +104,12 @@ def bounding_tiling(tilings: Iterable[TConv3DApiTiling]) -> TConv3DApiTiling:
         A tiling with the largest value of each field. It need not be legal.
     """
     rows = [as_static("bounding_tiling", tiling) for tiling in tilings]
-    if len({problem_of(row, 1, "float16", False) for row in rows}) != 1:
+    # A tiling holds no batch, type or bias, so any will do for comparing them.
+    problems = {problem_of(row, 1, "float16", False) for row in rows}
+    if len(problems) != 1:
         raise AscendError("bounding_tiling: needs one or more tilings, all of the same problem.")
-    return TConv3DApiTiling(**{k: max(getattr(row, k) for row in rows) for k in FIELD_BITS})
+    largest = {name: max(getattr(row, name) for row in rows) for name in FIELD_BITS}
+    return TConv3DApiTiling(**largest)
 
 
 def simulate_conv3d(
@@ -106,7 +125,7 @@ def simulate_conv3d(
     stop_after: int | jax.Array | None = None,
     hf32: bool = False,
 ) -> Simulation:
-    """`conv3d` as the cores do it, one `mL0 x kL0 x nL0` step at a time, counting as it goes.
+    """Run `conv3d` as the cores do, one `mL0 x kL0 x nL0` step at a time, counting as it goes.
 
     Channel pad lanes are multiplied, as by the cube. Buffer capacity is not checked. With a static
     tiling and no `stop_after`, it is differentiable.
@@ -122,7 +141,7 @@ def simulate_conv3d(
             and `singleCoreM` are upper bounds; `bounding_tiling` makes one.
         block: run only this core block, numbered as in `tile_schedule`.
         stop_after: stop after so many cube steps.
-        hf32: round float32 operands to 11 mantissa bits first.
+        hf32: round float32 operands first: on A2, to 11 mantissa bits.
 
     Returns:
         The `.output`, the `.traffic`, each buffer's `.peak_bytes`, and what L0 last held.
@@ -130,7 +149,7 @@ def simulate_conv3d(
     api = "simulate_conv3d"
     x = as_array(x, f"{api}: x")
     is_batch = any(np.ndim(field) for field in vars(require_tiling(api, tiling)).values())
-    t: Tiling[Size] | Tiling = tiling
+    followed: Tiling[Size] | Tiling = tiling
     if bounds is not None:
         limits = as_static(f"{api}: bounds", bounds)
     elif is_batch or is_traced(tiling):
@@ -138,67 +157,206 @@ def simulate_conv3d(
             f"{api}: a traced or batched tiling needs vmap and bounds=bounding_tiling(...)."
         )
     else:
-        t = limits = runnable(api, tiling, cube_mode("Conv3D", soc, x.dtype))
+        # A static tiling is its own bounds.
+        limits = runnable(api, tiling, cube_mode("Conv3D", soc, x.dtype))
+        followed = limits
     if is_batch:
         raise AscendError(f"{api}: takes one tiling; run a batch under jax.vmap.")
+
     operands = checked_operands(api, x, weight, bias, limits, hf32)
     setting = resolve_setting(api, operands.problem, soc)
-    if (largest := max(geometry.occupancy(limits, setting.mode, 0))) > _MAX_BUFFER_BYTES:
+    largest = max(geometry.occupancy(limits, setting.mode, 0))
+    if largest > _MAX_BUFFER_BYTES:
         raise AscendError(f"{api}: a buffer takes {largest} B; the limit is {_MAX_BUFFER_BYTES}.")
     if block is not None and not isinstance(block, jax.Array):
-        last = (
-            geometry.core_blocks(limits, setting.mode, setting.batch) - 1
-            if bounds is None
-            else 2**31 - 1
-        )
-        block = as_int(block, f"{api}: block", 0, last)
+        # The number of blocks of a run-time tiling is not known yet.
+        last_block = _MAX_INT32
+        if bounds is None:
+            last_block = geometry.core_blocks(limits, setting.mode, setting.batch) - 1
+        block = as_int(block, f"{api}: block", 0, last_block)
     if stop_after is not None and not isinstance(stop_after, jax.Array):
-        stop_after = as_int(stop_after, f"{api}: stop_after", 0, 2**31 - 1)
-    return _simulate(operands, t, limits, block, stop_after, setting.bias_bytes, bool(saturate))
+        stop_after = as_int(stop_after, f"{api}: stop_after", 0, _MAX_INT32)
+    return _simulate(
+        operands,
+        tiling=followed,
+        bounds=limits,
+        mode=setting.mode,
+        only_block=block,
+        stop_after=stop_after,
+        bias_bytes=setting.bias_bytes,
+        saturate=bool(saturate),
+    )
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6))
+@functools.partial(jax.jit, static_argnames=("bias_bytes", "saturate"))
 def _simulate(
     operands: Operands,
+    *,
     tiling: Tiling[jax.Array],
     bounds: Tiling,
-    block: jax.Array | None,
+    mode: CubeMode,
+    only_block: jax.Array | None,
     stop_after: jax.Array | None,
     bias_bytes: int,
     saturate: bool,
 ) -> Simulation:
-    problem, p, t = operands.problem, operands.problem.precision, as_bounded(tiling)
-    within = (getattr(t, name) <= getattr(bounds, name) for name in _BOUNDED)
-    rules = (*structure_rules(t, p), *problem_rules(t, problem))
-    ok = all_of(*within, *(rule.holds for rule in rules))
-    # A refused tiling runs no step, but its sizes are still divided by.
-    safe = {k: where(ok, v, max(getattr(bounds, k), 1)) for k, v in vars(t).items()}
-    t = Tiling(**cast(dict[str, jax.Array], safe | problem_fields(problem)))
+    """Run the simulation on checked arguments."""
+    problem = operands.problem
+    ok, tiling = _check_at_run_time(tiling, bounds, problem, mode)
 
-    x, weight, bias = operands.for_the_cube()
-    x, weight = p.round_operand(x), p.round_operand(weight)
-    per_group = weight.reshape(-1, bounds.kernelD, *weight.shape[1:])
-    matrix = per_group.transpose(1, 2, 3, 4, 7, 0, 5, 6).reshape(geometry.k_total(bounds, p), -1)
-    bias = jnp.pad(bias, (0, -bias.size % GRANULE))
-    # Under `shard_map`, both sides of a branch must vary alike.
-    zero = varying_zeros(jax.tree.leaves((operands, t, block, stop_after)), (), np.float32)
-    x, matrix, bias = (tensor.astype(jnp.float32) - zero for tensor in (x, matrix, bias))
-    core = CubeCore(t, bounds, x, matrix, bias, bias_bytes, p)
-    blocks = where(ok, geometry.core_blocks(t, p, problem.batch), 0)
-    sums, state, traffic = run_blocks(core, blocks, block, stop_after)
+    x, weight, start = operands.for_the_cube()
+    x = mode.round_operand(x)
+    matrix = _weight_matrix(mode.round_operand(weight), bounds, mode)
+    start = jnp.pad(start, (0, -start.size % GRANULE))
+    # Under `shard_map`, both sides of a branch must vary alike, so everything is made to.
+    arguments = jax.tree.leaves((operands, tiling, only_block, stop_after))
+    zero = varying_zeros(arguments, (), mode.accumulator_dtype)
+    core = CubeCore(
+        tiling=tiling,
+        bounds=bounds,
+        mode=mode,
+        x=x.astype(mode.accumulator_dtype) - zero,
+        weight=matrix.astype(mode.accumulator_dtype) - zero,
+        bias=start - zero,
+        bias_bytes=bias_bytes,
+    )
+    blocks = where(ok, geometry.core_blocks(tiling, mode, problem.batch), 0)
+    progress = _run_blocks(core, blocks, only_block, stop_after)
 
-    n, co, do, ho, wo = problem.output_shape
-    sums = jnp.where(ok, sums, jnp.nan)[..., : round_up(co, p.c0)]
-    sums = jnp.moveaxis(sums.reshape(n, do, ho, wo, -1, p.c0), 4, 2)
-    output = lax.optimization_barrier(sums.astype(problem.dtype))
+    # Integers have no NaN, so a refused run leaves their sums at zero.
+    sums = progress.sums if mode.adds_exactly else jnp.where(ok, progress.sums, jnp.nan)
+    output = _as_output(sums, problem, mode)
+    state = progress.state
     return Simulation(
         output=saturated(output) if saturate else output,
-        traffic=traffic,
+        traffic=progress.totals.in_float32(),
         peak_bytes=state.peak._asdict() | {"L1": state.peak.L1},
-        l0a=state.l0a.astype(problem.dtype),
-        l0b=state.l0b.astype(problem.dtype),
+        l0a=state.l0a.astype(mode.operand_dtype),
+        l0b=state.l0b.astype(mode.operand_dtype),
         l0c=state.l0c,
         ok=jnp.asarray(ok),
-        al1=state.al1.astype(problem.dtype),
-        bl1=state.bl1[: bounds.kBL1, : bounds.nBL1].astype(problem.dtype),
+        al1=state.al1.astype(mode.operand_dtype),
+        bl1=state.bl1[: bounds.kBL1, : bounds.nBL1].astype(mode.operand_dtype),
     )
+
+
+def _check_at_run_time(
+    tiling: Tiling[jax.Array], bounds: Tiling, problem: Conv3DProblem, mode: CubeMode
+) -> tuple[Truth, Tiling[jax.Array]]:
+    """Return whether a tiling can run within its bounds, and one that is safe to follow anyway."""
+    tiling = as_bounded(tiling)
+    within_bounds = [getattr(tiling, name) <= getattr(bounds, name) for name in _BOUNDED_FIELDS]
+    rules = (*structure_rules(tiling, mode), *problem_rules(tiling, problem))
+    ok = all_of(*within_bounds, *(rule.holds for rule in rules))
+    # A refused tiling runs no step, but its sizes are still divided by.
+    safe = {
+        name: where(ok, value, max(getattr(bounds, name), 1))
+        for name, value in vars(tiling).items()
+    }
+    # The problem's fields are known while tracing, so they need not be arrays.
+    fields = cast(dict[str, jax.Array], safe | problem_fields(problem))
+    return ok, Tiling(**fields)
+
+
+def _weight_matrix(weight: jax.Array, bounds: Tiling, mode: CubeMode) -> jax.Array:
+    """Turn FRACTAL_Z_3D into a matrix of K by the output channels of all the merged groups."""
+    by_group = weight.reshape(-1, bounds.kernelD, *weight.shape[1:])
+    # From (group, kd, c1, kh, kw, n1, n0, c0) to (kd, c1, kh, kw, c0, group, n1, n0).
+    k_first = by_group.transpose(1, 2, 3, 4, 7, 0, 5, 6)
+    return k_first.reshape(geometry.k_total(bounds, mode), -1)
+
+
+def _as_output(sums: jax.Array, problem: Conv3DProblem, mode: CubeMode) -> jax.Array:
+    """Round the sums, which are (batch, Dout, M, N), and store them in NDC1HWC0."""
+    batch, channels, *volume = problem.output_shape
+    c0 = mode.output_c0
+    sums = sums[..., : round_up(channels, c0)]
+    blocked = jnp.moveaxis(sums.reshape(batch, *volume, -1, c0), 4, 2)
+    # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
+    return lax.optimization_barrier(blocked.astype(mode.output_dtype))
+
+
+class _Totals(NamedTuple):
+    """Counts that may pass 2**31, as the bytes of real layers do: `high * _LOW_LIMIT + low`."""
+
+    high: Traffic
+    low: Traffic
+
+    def plus(self, traffic: Traffic) -> _Totals:
+        """Add one tile's counts."""
+        low = jax.tree.map(jnp.add, self.low, traffic)
+        return _Totals(
+            high=jax.tree.map(lambda high, low: high + low // _LOW_LIMIT, self.high, low),
+            low=jax.tree.map(lambda low: low % _LOW_LIMIT, low),
+        )
+
+    @property
+    def cube_steps(self) -> jax.Array:
+        """The exact number of steps so far."""
+        return jnp.asarray(self.high.cube_steps * _LOW_LIMIT + self.low.cube_steps)
+
+    def in_float32(self) -> Traffic:
+        """Join the two parts of each count."""
+        return jax.tree.map(
+            lambda high, low: as_real(high) * _LOW_LIMIT + as_real(low), self.high, self.low
+        )
+
+
+class _Progress(NamedTuple):
+    """All that one tile hands on to the next."""
+
+    sums: jax.Array
+    """The unrounded output, as (batch, Dout, M, N)."""
+    state: State
+    totals: _Totals
+
+
+def _run_blocks(
+    core: CubeCore, blocks: jax.Array, only_block: jax.Array | None, stop_after: jax.Array | None
+) -> _Progress:
+    """Run every tile of the first `blocks` core blocks, or of only one of them."""
+    tiling = core.tiling
+    initial = core.initial_state()
+    steps = ceil_div(cast(jax.Array, core.k_total), tiling.kL0)
+    # Reverse-mode derivatives need static trip counts, so every block loops as long as the first.
+    max_tiles = core_block(tiling, core.mode, cast(jax.Array, 0)).tile_count(tiling)
+
+    def run_tile(number: jax.Array, index: jax.Array, progress: _Progress) -> _Progress:
+        block = core_block(tiling, core.mode, number)
+        tiles = block.tile_count(tiling)
+        tile = tile_of(tiling, core.mode, block, jnp.minimum(index, tiles - 1))
+        allowed_steps = steps
+        if stop_after is not None:
+            steps_left = jnp.asarray(stop_after, jnp.int32) - progress.totals.cube_steps
+            allowed_steps = jnp.minimum(steps, steps_left)
+        exists = (index < tiles) & (number >= 0) & (number < blocks)
+        runs = exists & (allowed_steps > 0)
+
+        def compute(state: State) -> State:
+            state = core.start_tile(state, block, tile, is_first=index == 0)
+            return _repeat(allowed_steps, lambda k, state: core.step(state, block, tile, k), state)
+
+        state = progress.state._replace(traffic=initial.traffic)
+        state = lax.cond(runs, compute, lambda state: state, state)
+        is_done = runs & (allowed_steps == steps)
+        sums, state = core.write_back(progress.sums, state, block.item, tile, is_done)
+        return _Progress(sums, state, progress.totals.plus(state.traffic))
+
+    def run_block(number: jax.Array, progress: _Progress) -> _Progress:
+        return _repeat(max_tiles, functools.partial(run_tile, number), progress)
+
+    bounds = core.bounds
+    shape = (core.x.shape[0], bounds.orgDo, geometry.m_total(bounds), core.weight.shape[1])
+    progress = _Progress(
+        sums=varying_zeros([core.x], shape, core.mode.accumulator_dtype),
+        state=initial,
+        totals=_Totals(high=initial.traffic, low=initial.traffic),
+    )
+    if only_block is None:
+        return _repeat(blocks, run_block, progress)
+    return run_block(jnp.asarray(only_block, jnp.int32), progress)
+
+
+def _repeat(count: jax.Array, body: Callable[[jax.Array, _Carry], _Carry], carry: _Carry) -> _Carry:
+    """Run `lax.fori_loop` from 0, with an index that is 32-bit whether or not x64 is on."""
+    return lax.fori_loop(0, count, lambda index, carry: body(jnp.int32(index), carry), carry)

@@ -1,6 +1,5 @@
-"""The tiled convolution: for each output block, K in kAL1 blocks, in order, into float32."""
+"""The entry to the tiled engine. It runs a layer as the chip does, one merged group at a time."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -9,185 +8,150 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Float32
+from jaxtyping import Array, Num
 
-from ascendjax.conv.axis import over_arrays
-from ascendjax.conv.engines.tiled.groups import grouped_conv
-from ascendjax.conv.engines.tiled.step import Step, without_idle_lanes
-from ascendjax.conv.engines.tiled.walk import CPU_LIMITS, Limits, Walk, plan_walk
+from ascendjax.conv.engines import depthwise
+from ascendjax.conv.engines.tiled.blocks import run_walk
 from ascendjax.conv.operands import MAX_ELEMENTS
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import ceil_div, counting, varying_zeros
-from ascendjax.core.bits import from_bits, to_bits
-from ascendjax.core.fusion import all_finite, unfused
-from ascendjax.cube.mode import GRANULE, CubeMode
+from ascendjax.core.arith import ceil_div, counting
+from ascendjax.core.fusion import all_finite
+from ascendjax.cube.mode import CubeMode
+from ascendjax.layout.convert import Conversion
+from ascendjax.layout.formats import LAYOUTS, DataFormat
+
+_PLAIN = LAYOUTS[DataFormat.NCDHW]
+_FRACTAL = LAYOUTS[DataFormat.FRACTAL_Z_3D]
 
 
 def tiled_conv(
-    x: Float[Array, "n d c1 h w c0"],
-    weight: Float[Array, "kd c1_of_group kh kw n1 16 c0"],
-    bias: Float32[Array, " co"],
-    t: Tiling,
-    p: CubeMode,
-) -> Float[Array, "n do co1 ho wo c0"]:
-    """The convolution, in the dtype of `x`. Pad lanes are ignored, and zero."""
+    x: Num[Array, "n d c1 h w c0"],
+    weight: Num[Array, "kd c1_of_group kh kw n1 16 c0"],
+    start: Num[Array, " co"],
+    tiling: Tiling,
+    mode: CubeMode,
+) -> Num[Array, "n do co1 ho wo output_c0"]:
+    """Convolve tensors in the device's layouts. Pad lanes are ignored, and zero in the result.
 
-    def run(x: Array, weight: Array, bias: Array) -> Array:
-        if t.groups == 1:
-            return run_walk(x, weight, bias, t, p)
-        return grouped_conv(functools.partial(run_walk, p=p), x, weight, bias, t, p)
+    The operands and the result have the mode's types. `start` is the value from which each
+    channel's sum starts, in the accumulator's type.
+    """
+    engine = run_walk if tiling.groups == 1 else _grouped_conv
 
-    return _one_by_one(run)(x, weight, bias)
+    def convolve(x: Array, weight: Array, start: Array) -> Array:
+        return engine(x, weight, start, tiling, mode)
 
-
-def _one_by_one(run: Callable[..., Array]) -> Callable[..., Array]:
-    """Under `vmap`, keep a block within its working set, and avoid slow grouped convolutions."""
-    convolve = jax.custom_batching.custom_vmap(run)
-
-    @convolve.def_vmap
-    def _(size: int, mapped: Sequence[bool], x: Array, *rest: Array) -> tuple[Array, bool]:
-        if any(mapped[1:]) or not size or x.size > MAX_ELEMENTS:
-            in_turn = jax.custom_batching.sequential_vmap(convolve)
-            return jax.vmap(in_turn, [0 if each else None for each in mapped])(x, *rest), True
-        out = convolve(x.reshape(-1, *x.shape[2:]), *rest)
-        return out.reshape(size, -1, *out.shape[1:]), True
-
-    return convolve
+    return _with_vmap_rule(convolve)(x, weight, start)
 
 
-def run_walk(
-    x: Array, weight: Array, bias: Array, t: Tiling, p: CubeMode, limits: Limits = CPU_LIMITS
+def _with_vmap_rule(convolve: Callable[..., Array]) -> Callable[..., Array]:
+    """Make `vmap` run the cases as one larger batch if only the input differs, and else in turn.
+
+    JAX's own rule would work on one block of every case at once, which overflows the caches.
+    """
+    with_rule = jax.custom_batching.custom_vmap(convolve)
+
+    @with_rule.def_vmap
+    def run_cases(
+        cases: int, is_mapped: Sequence[bool], x: Array, weight: Array, start: Array
+    ) -> tuple[Array, bool]:
+        _, weight_is_mapped, start_is_mapped = is_mapped
+        if weight_is_mapped or start_is_mapped or cases == 0 or x.size > MAX_ELEMENTS:
+            in_turn = jax.custom_batching.sequential_vmap(with_rule)
+            in_axes = [0 if each else None for each in is_mapped]
+            return jax.vmap(in_turn, in_axes)(x, weight, start), True
+        out = with_rule(x.reshape(-1, *x.shape[2:]), weight, start)
+        return out.reshape(cases, -1, *out.shape[1:]), True
+
+    return with_rule
+
+
+def _grouped_conv(x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode) -> Array:
+    """Convolve a layer that has several groups."""
+    kernel = (tiling.kernelD, tiling.kernelH, tiling.kernelW)
+    shape = (tiling.orgCo, tiling.orgCi // tiling.groups, *kernel)
+    conversion = functools.partial(
+        Conversion, batch=(), shape=shape, c0=mode.c0, groups=tiling.groups
+    )
+    plain_weight = conversion(src=_FRACTAL, dst=_PLAIN)(weight)
+
+    def merged() -> Array:
+        # Stored anew, so that whatever lay between the groups is ignored, as pad lanes are.
+        clean_weight = conversion(src=_PLAIN, dst=_FRACTAL)(plain_weight)
+        return _by_merged_groups(x, clean_weight, start, tiling, mode)
+
+    def lane_by_lane() -> Array:
+        return _lane_by_lane(x, plain_weight, start, tiling, mode)
+
+    is_depthwise = tiling.orgCi == tiling.groups and tiling.orgCo == tiling.groups
+    is_small = math.prod(kernel) <= depthwise.MAX_TAPS
+    keeps_lanes = mode.output_c0 == mode.c0
+    if not (is_depthwise and is_small and keeps_lanes):
+        return merged()
+    # Leaving out the zeros between groups changes nothing, unless one meets an infinity or NaN.
+    return lax.cond(all_finite(x), lane_by_lane, merged)
+
+
+def _by_merged_groups(
+    x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode
 ) -> Array:
-    """One group."""
-    batch, n1 = x.shape[0], weight.shape[4]
-    walk = plan_walk(t, p, batch, limits)
-    start = varying_zeros((x, weight, bias), (n1 * GRANULE,), np.float32)
-    start = start.at[: t.orgCo].set(bias)
-    for dead in (slice(0, walk.live_taps.start), slice(walk.live_taps.stop, t.kernelD)):
-        if dead.start < dead.stop:
-            start += _times_zero(_finite_channels(weight, dead, t.orgCi))
-    x, t = without_idle_lanes(x, t, p)
-    steps = [Step(t, p, walk, run, x.shape[-1]) for run in walk.k_runs]
-    is_one_k_block = sum(run.blocks for run in walk.k_runs) == 1
+    """Run each merged group as an ordinary convolution, and join their results."""
+    merging = geometry.merging(tiling, mode)
+    group_tiling = geometry.one_merged_group(tiling, mode)
+    group_blocks = geometry.c1(tiling, mode)
 
-    def write_block(out: Array, origin: Array) -> tuple[Array, None]:
-        block = _Block(t, p, walk, x, weight, *origin)
-        block_start = lax.dynamic_slice_in_dim(start, block.n1 * GRANULE, walk.channels)
-        if is_one_k_block:
-            # The start is then added in the pass that rounds.
-            return block.store(out, block.k_blocks(steps[0])(0), block_start), None
-        sums = block.at_every_position(block_start)
-        for step in steps:
-            sums = _sum_in_order(block.k_blocks(step), step.run.blocks, sums)
-        return block.store(out, sums), None
+    # Zeros fill up the last merged group.
+    x = _zero_pad_lanes(x, tiling.orgCi)
+    missing_blocks = merging.count * group_blocks - x.shape[2]
+    x = jnp.pad(x, [(0, 0), (0, 0), (0, missing_blocks), (0, 0), (0, 0), (0, 0)])
+    missing_outputs = merging.count * merging.outputs - tiling.orgCo
+    starts = jnp.pad(start, (0, missing_outputs)).reshape(merging.count, -1)
+    weights = weight.reshape(merging.count, tiling.kernelD, *weight.shape[1:])
 
-    # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
-    dtype = x.dtype
-    as_bits = dtype == jnp.bfloat16
-    shape = (batch * t.orgDo, n1 * GRANULE // p.c0, t.orgHo * t.orgWo, p.c0)
-    out = varying_zeros((x, weight, bias), shape, np.uint16 if as_bits else dtype)
-    out, _ = lax.scan(write_block, out, jnp.asarray(walk.origins()))
-    out = out.reshape(batch, t.orgDo, -1, t.orgHo, t.orgWo, p.c0)[:, :, : ceil_div(t.orgCo, p.c0)]
+    def convolve(group: Array) -> Array:
+        group_x = lax.dynamic_slice_in_dim(x, group * group_blocks, group_blocks, axis=2)
+        return run_walk(group_x, weights[group], starts[group], group_tiling, mode)
+
+    by_group = lax.map(convolve, counting(merging.count))
+    # Each group's channel blocks follow those of the group before it.
+    out = lax.collapse(jnp.moveaxis(by_group, 0, 2), 2, 4)
+    out = out[:, :, : ceil_div(tiling.orgCo, mode.output_c0)]
+    return _zero_pad_lanes(out, tiling.orgCo)
+
+
+def _lane_by_lane(x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode) -> Array:
+    """Run a depthwise layer, in which each lane meets only its own weights. They are in NCDHW."""
+    blocks = x.shape[2]
+    x = _zero_pad_lanes(x, tiling.orgCi).astype(mode.accumulator_dtype)
+    weight = weight.astype(mode.accumulator_dtype)
+
+    def as_lanes(per_channel: Array) -> Array:
+        padded = jnp.pad(per_channel, (0, blocks * mode.c0 - tiling.orgCo))
+        return padded.reshape(1, 1, blocks, 1, 1, mode.c0)
+
+    def multiply(window: Array, kd: int, kh: int, kw: int) -> Array:
+        return window * as_lanes(weight[:, 0, kd, kh, kw])
+
+    products = depthwise.tap_products(x, geometry.axes(tiling), (1, 3, 4), multiply)
+    plane_sums = [depthwise.add_in_order(plane) for plane in products]
+
+    # As on the cube, each kAL1 block is summed alone before it joins the total.
+    k_per_plane = geometry.c1(tiling, mode) * geometry.k_unit(tiling, mode)
+    planes_per_block = max(tiling.kAL1 // k_per_plane, 1)
+    # The zero stands for the products between groups, which turn a start of -0 into +0.
+    sums = as_lanes(start) + 0
+    for first in range(0, tiling.kernelD, planes_per_block):
+        sums += depthwise.add_in_order(plane_sums[first : first + planes_per_block])
+
     # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
-    return from_bits(out, dtype) if as_bits else lax.optimization_barrier(out)
+    return lax.optimization_barrier(sums.astype(mode.output_dtype))
 
 
-def _sum_in_order(term: Callable[[Array], Array], count: int, start: Array) -> Array:
-    return lax.fori_loop(0, count, lambda index, sums: sums + term(index), start)
-
-
-def _finite_channels(weight: Array, taps: slice, real_lanes: int) -> Array:
-    """For each output channel, whether its weights at these depth taps are finite."""
-    _, c1, _, _, n1, _, c0 = weight.shape
-
-    def one_by_one() -> Array:
-        is_pad_lane = np.arange(c1 * c0).reshape(1, c1, 1, 1, 1, 1, c0) >= real_lanes
-        return (jnp.isfinite(weight[taps]) | is_pad_lane).all(axis=(0, 1, 2, 3, 6)).ravel()
-
-    def every_one() -> Array:
-        return ~varying_zeros((weight,), (n1 * GRANULE,), np.bool_)
-
-    return lax.cond(all_finite(weight[taps]), every_one, one_by_one)
-
-
-def _times_zero(is_finite: Array) -> Array:
-    """What weights that meet only padding add to each channel: 0, or NaN if one is not finite."""
-    return jnp.where(is_finite, jnp.float32(0), jnp.float32(jnp.nan))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Block:
-    """One output block, at a run-time origin."""
-
-    t: Tiling
-    p: CubeMode
-    walk: Walk
-    x: Array
-    weight: Array
-    plane: Array
-    position: Array
-    n1: Array
-    """The first granule of output channels."""
-
-    def at_every_position(self, per_channel: Array) -> Array:
-        sums = jnp.broadcast_to(per_channel, (self.walk.outputs, self.walk.channels))
-        return sums.T if self.walk.channels_first else sums
-
-    def k_blocks(self, step: Step) -> Callable[[Array | int], Array]:
-        """A function from the number of one of the run's K blocks to its sums."""
-        starts, steps = step.piece_starts(self.position % self.t.orgWo), step.run.steps
-        one_step = functools.partial(self._step, step, starts)
-
-        def k_block(index: Array | int) -> Array:
-            zeros = varying_zeros((self.x, self.weight), (self.walk.channels,), np.float32)
-            first, start = index * steps, self.at_every_position(zeros)
-            return _sum_in_order(lambda i: one_step(first + i), steps, start)
-
-        return one_step if steps == 1 else k_block
-
-    def _step(self, step: Step, starts: Array, index: Array | int) -> Array:
-        t, run, depth = self.t, step.run, over_arrays(geometry.axes(self.t)[0])
-        group, part = jnp.divmod(jnp.asarray(index, jnp.int32), geometry.c1(t, self.p) // run.c1)
-        kd, c1 = run.first_tap + group * run.planes, part * run.c1
-        item, do = jnp.divmod(self.plane + counting(self.walk.planes.size)[:, None], t.orgDo)
-        di = depth.source(do, kd + counting(run.planes)[None])
-        planes = jnp.where(depth.holds(di), item * depth.size + di, -1)
-        weights = step.weights(self.weight, kd, c1, self.n1)
-
-        def multiply() -> Array:
-            rows = step.load_rows(self.x, planes, self.position // t.orgWo, c1)
-            return step.multiply(rows, starts, weights)
-
-        def skip() -> Array:
-            zeros = varying_zeros((self.x,), (), np.float32)
-            return self.at_every_position(zeros + _times_zero(jnp.isfinite(weights).all(axis=1)))
-
-        may_skip = (depth.before or depth.after) and planes.size == 1
-        return lax.cond((planes >= 0).any(), multiply, skip) if may_skip else multiply()
-
-    def store(self, out: Array, sums: Array, start: Array | None = None) -> Array:
-        """Round the sums, after adding `start` to each channel's, and write them to `out`."""
-        walk, c0 = self.walk, self.p.c0
-        # XLA converts short rows value by value, so several positions share a row.
-        together = math.gcd(walk.outputs, GRANULE)
-
-        def spread(per_channel: Array) -> Array:
-            if walk.channels_first:
-                return per_channel[:, None]
-            return jnp.tile(per_channel, (1, together))
-
-        def rounded(sums: Array, start: Array | None, is_real: Array) -> Array:
-            sums = sums if start is None else start + sums
-            if self.t.orgCo % GRANULE:
-                sums = jnp.where(is_real, sums, 0)
-            sums = sums.astype(self.x.dtype)
-            return sums if sums.dtype == out.dtype else to_bits(sums)
-
-        is_real = self.n1 * GRANULE + counting(walk.channels) < self.t.orgCo
-        rows = sums if walk.channels_first else sums.reshape(-1, together * walk.channels)
-        block = unfused(rounded, rows, *jax.tree.map(spread, (start, is_real)))
-        block = block.T if walk.channels_first else block
-        block = block.reshape(walk.planes.size, walk.positions.size, -1, c0).swapaxes(1, 2)
-        corner = self.plane, self.n1 * (GRANULE // c0), self.position, jnp.zeros_like(self.n1)
-        return lax.dynamic_update_slice(out, block, corner)
+def _zero_pad_lanes(blocked: Array, channels: int) -> Array:
+    """Set every lane of an NDC1HWC0 tensor past its real channels to zero."""
+    _, _, c1, _, _, c0 = blocked.shape
+    if c1 * c0 == channels:
+        return blocked
+    is_real = (np.arange(c1 * c0) < channels).reshape(1, 1, c1, 1, 1, c0)
+    return jnp.where(is_real, blocked, jnp.zeros((), blocked.dtype))

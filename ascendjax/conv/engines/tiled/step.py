@@ -1,7 +1,7 @@
 """One step of K for one output block, as a core takes it: load rows, img2col, multiply.
 
-K keeps the device's order, (kd, c1, kh, kw, lane). Everything is float32, in which products of
-16-bit values are exact.
+K keeps the device's order, (kd, c1, kh, kw, lane). Operands are loaded as float32, which holds the
+values of every mode exactly, and are multiplied in the accumulator's type.
 """
 
 import dataclasses
@@ -20,114 +20,129 @@ from ascendjax.core.fusion import gather_pieces, unfused
 from ascendjax.cube.mode import GRANULE, CubeMode
 
 
-def without_idle_lanes(x: Array, t: Tiling, p: CubeMode) -> tuple[Array, Tiling]:
-    """A picture's few channels leave their pad lanes behind, and take their padding along W."""
-    if 2 * t.orgCi > p.c0:
-        return x, t
-    width = geometry.axes(t)[2]
-    sides = [(0, 0)] * 4 + [(width.before, width.after), (0, 0)]
-    padded = dataclasses.replace(t, orgWi=width.padded, padLeft=0, padRight=0)
-    return jnp.pad(x[..., : t.orgCi], sides), padded
-
-
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """What all the steps of a run of K blocks share."""
+    """The sizes that all the steps of one run of K blocks share, and the work of such a step."""
 
-    t: Tiling
-    p: CubeMode
+    tiling: Tiling
+    mode: CubeMode
     walk: Walk
     run: KRun
     lanes: int
-    """In each of the input's channel blocks."""
+    """The lanes in each of the input's channel blocks: C0, unless the pad lanes were dropped."""
 
-    @property
-    def _blocks(self) -> int:
-        return self.run.planes * self.run.c1
+    def load_weights(self, weight: Array, kd: Array, c1: Array, granule: Array) -> Array:
+        """Return the step's weights as (channels, K).
 
-    @property
-    def _rows(self) -> int:
-        """Of the input, under one plane of the block."""
-        return geometry.axes(self.t)[1].reach(self.walk.rows)
+        `kd`, `c1` and `granule` are its first depth tap, channel block and granule of outputs.
+        """
+        taps = self.tiling.kernelH * self.tiling.kernelW
+        channels = self.walk.channels
+        c0 = self.mode.c0
 
-    def weights(self, weight: Array, kd: Array, c1: Array, n1: Array) -> Array:
-        """As (channels, K)."""
-        taps, channels, c0 = self.t.kernelH * self.t.kernelW, self.walk.channels, self.p.c0
+        def cut_and_widen(fractals: Array, first_row: Array, granule: Array) -> Array:
+            corner = (first_row, granule * GRANULE * c0)
+            shape = (self._blocks * taps, channels * c0)
+            return lax.dynamic_slice(fractals, corner, shape).astype(jnp.float32)
 
-        def widened(weight: Array, first: Array, n1: Array) -> Array:
-            shape = self._blocks * taps, channels * c0
-            return lax.dynamic_slice(weight, (first, n1 * GRANULE * c0), shape).astype(jnp.float32)
-
-        first = (kd * weight.shape[1] + c1) * taps
-        part = unfused(widened, weight.reshape(-1, weight.shape[4] * GRANULE * c0), first, n1)
-        if self.t.orgCi % self.lanes:
-            block = counting(len(part))[:, None] // taps % self.run.c1
-            part = unfused(self._without_pad_lanes, part, self._real_lanes(c1 + block))
+        # Each row holds one (kd, c1, kh, kw): a block of lanes for every output channel.
+        fractals = weight.reshape(-1, weight.shape[4] * GRANULE * c0)
+        first_row = (kd * weight.shape[1] + c1) * taps
+        rows = unfused(cut_and_widen, fractals, first_row, granule)
+        if self._has_pad_lanes:
+            block = counting(len(rows))[:, None] // taps % self.run.c1
+            rows = unfused(self._keep_lanes, rows, self._real_lanes(c1 + block))
         # A gather, since XLA follows a transposition of such short pieces with a second copy.
-        starts = counting(channels)[:, None] * c0 + counting(len(part))[None] * channels * c0
-        return gather_pieces(part.ravel(), starts.ravel(), self.lanes).reshape(channels, -1)
-
-    def _without_pad_lanes(self, rows: Array, kept_lanes: Array) -> Array:
-        """Each row holds whole channel blocks, and keeps so many lanes of each."""
-        lane = lax.broadcasted_iota(jnp.int32, rows.shape, 1) & self.p.c0 - 1
-        return jnp.where((lane if self.t.orgCi % self.lanes else 0) < kept_lanes, rows, 0)
-
-    def _real_lanes(self, c1: Array) -> Array:
-        return self.t.orgCi - c1 * self.p.c0
+        starts = counting(channels)[:, None] * c0 + counting(len(rows))[None] * channels * c0
+        return gather_pieces(rows.ravel(), starts.ravel(), self.lanes).reshape(channels, -1)
 
     def load_rows(self, x: Array, planes: Array, first_row: Array, c1: Array) -> Array:
-        """The input's rows under the block, by plane, kd, c1 and row. Those of padding are zero.
+        """Return the input's rows under the block, by output plane, kd, c1 and row.
 
-        `planes` numbers those of `x` over all its items, with -1 for one of padding.
+        `planes` numbers the planes of `x` over all its items, with -1 for one of padding.
+        `first_row` is the block's first output row. Rows of padding come back as zeros.
         """
-        height = over_arrays(geometry.axes(self.t)[1])
-        rows = height.source(first_row, 0) + counting(self._rows)
-        plane, block, row = jnp.meshgrid(
-            planes.ravel(), c1 + counting(self.run.c1), rows, indexing="ij"
-        )
+        height = over_arrays(geometry.axes(self.tiling)[1])
+        rows = height.source(first_row, 0) + counting(self._input_rows)
+        blocks = c1 + counting(self.run.c1)
+        plane, block, row = jnp.meshgrid(planes.ravel(), blocks, rows, indexing="ij")
         index = (plane * x.shape[2] + block) * height.size + row
-        kept_lanes = jnp.where((plane >= 0) & height.holds(row), self._real_lanes(block), 0)
+        is_data = (plane >= 0) & height.holds(row)
+        kept_lanes = jnp.where(is_data, self._real_lanes(block), 0)
 
-        def load(x: Array, index: Array, kept_lanes: Array) -> Array:
-            rows = jnp.take(x, index, axis=0, mode="clip").astype(jnp.float32)
-            return self._without_pad_lanes(rows, kept_lanes[:, None])
+        def load(all_rows: Array, index: Array, kept_lanes: Array) -> Array:
+            rows = jnp.take(all_rows, index, axis=0, mode="clip").astype(jnp.float32)
+            return self._keep_lanes(rows, kept_lanes[:, None])
 
-        return unfused(
-            load, x.reshape(-1, x.shape[4] * self.lanes), index.ravel(), kept_lanes.ravel()
-        )
-
-    @property
-    def _columns_in_a_piece(self) -> int:
-        """Taps along W that always read neighbouring memory are copied together."""
-        width = geometry.axes(self.t)[2]
-        return width.kernel if width.dilation == 1 and width.padded == width.size else 1
+        all_rows = x.reshape(-1, x.shape[4] * self.lanes)
+        return unfused(load, all_rows, index.ravel(), kept_lanes.ravel())
 
     def piece_starts(self, first_column: Array) -> Array:
-        """Where each piece of each patch starts among the loaded rows, or -1 for padding.
+        """Return where each piece of each patch starts among the loaded rows, or -1 for padding.
 
-        `first_column` is that of the block's first output.
+        `first_column` is the column of the block's first output.
         """
-        _, height, width = map(over_arrays, geometry.axes(self.t))
-        pieces = self._blocks, self.t.kernelH, self.t.kernelW // self._columns_in_a_piece
-        block, kh, kw = jnp.asarray(np.indices(pieces).reshape(3, -1), jnp.int32)
-        outputs = self.walk.planes.size, self.walk.positions.size
-        plane, position = (
-            lax.broadcasted_iota(jnp.int32, outputs, axis).ravel() for axis in (0, 1)
-        )
-        ho, wo = jnp.divmod(first_column + position, self.t.orgWo)
-        corner_row = plane * self._blocks * self._rows + ho * height.stride
-        piece_row = block * self._rows + kh * height.dilation
+        tiling = self.tiling
+        _, height, width = map(over_arrays, geometry.axes(tiling))
 
-        def combined(corner_row: Array, wo: Array) -> Array:
-            row = corner_row[:, None] + piece_row[None]
+        # The pieces of one patch.
+        pieces = (self._blocks, tiling.kernelH, tiling.kernelW // self._taps_per_piece)
+        block, kh, kw = jnp.asarray(np.indices(pieces).reshape(3, -1), jnp.int32)
+        piece_row = block * self._input_rows + kh * height.dilation
+
+        # The patches of the block.
+        outputs = (self.walk.planes.size, self.walk.positions.size)
+        plane = lax.broadcasted_iota(jnp.int32, outputs, 0).ravel()
+        position = lax.broadcasted_iota(jnp.int32, outputs, 1).ravel()
+        ho, wo = jnp.divmod(first_column + position, tiling.orgWo)
+        patch_row = plane * self._blocks * self._input_rows + ho * height.stride
+
+        def every_pair(patch_row: Array, wo: Array) -> Array:
+            row = patch_row[:, None] + piece_row[None]
             column = width.source(wo[:, None], kw[None])
             return jnp.where(width.holds(column), (row * width.size + column) * self.lanes, -1)
 
-        return unfused(combined, corner_row, wo).ravel()
+        return unfused(every_pair, patch_row, wo).ravel()
 
-    def multiply(self, rows: Array, starts: Array, weights: Array) -> Array:
-        pieces = gather_pieces(rows.ravel(), starts, self._columns_in_a_piece * self.lanes)
-        patches = pieces.reshape(self.walk.outputs, -1)
-        order = "nk,mk->nm" if self.walk.channels_first else "mk,nk->mn"
-        operands = (weights, patches) if self.walk.channels_first else (patches, weights)
-        return jnp.einsum(order, *operands, precision="highest")
+    def multiply(self, rows: Array, piece_starts: Array, weights: Array) -> Array:
+        """Gather the patches from the loaded rows, and multiply them by the weights."""
+        pieces = gather_pieces(rows.ravel(), piece_starts, self._taps_per_piece * self.lanes)
+        patches = pieces.reshape(self.walk.outputs, -1).astype(self.mode.accumulator_dtype)
+        weights = weights.astype(self.mode.accumulator_dtype)
+        if self.walk.channels_first:
+            return jnp.einsum("nk,mk->nm", weights, patches, precision="highest")
+        return jnp.einsum("mk,nk->mn", patches, weights, precision="highest")
+
+    @property
+    def _blocks(self) -> int:
+        """The number of channel blocks in a step, over all its depth taps."""
+        return self.run.planes * self.run.c1
+
+    @property
+    def _input_rows(self) -> int:
+        """The number of input rows under one plane of the output block."""
+        return geometry.axes(self.tiling)[1].reach(self.walk.rows)
+
+    @property
+    def _taps_per_piece(self) -> int:
+        """How many taps along W always read neighbouring memory, and so are copied together."""
+        width = geometry.axes(self.tiling)[2]
+        has_padding = width.padded > width.size
+        return 1 if has_padding or width.dilation > 1 else width.kernel
+
+    @property
+    def _has_pad_lanes(self) -> bool:
+        """Whether the input's last channel block is only partly real."""
+        return self.tiling.orgCi % self.lanes != 0
+
+    def _real_lanes(self, c1: Array) -> Array:
+        """Return the number of real channels from this block on, which may be more than C0."""
+        return self.tiling.orgCi - c1 * self.mode.c0
+
+    def _keep_lanes(self, rows: Array, kept_lanes: Array) -> Array:
+        """Keep so many lanes of each channel block in each row, and set the others to zero."""
+        if not self._has_pad_lanes:
+            return jnp.where(kept_lanes > 0, rows, 0)
+        # C0 is a power of two, so the mask gives the remainder without a division.
+        lane = lax.broadcasted_iota(jnp.int32, rows.shape, 1) & (self.mode.c0 - 1)
+        return jnp.where(lane < kept_lanes, rows, 0)

@@ -1,8 +1,7 @@
-"""How `conv3d` groups a tiling's tiles into blocks that suit a host processor."""
+"""How the tiled engine merges a tiling's tiles into blocks that suit a host processor."""
 
 import dataclasses
 import itertools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,35 +11,40 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
-from ascendjax.cube.mode import GRANULE, CubeMode
+from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
 
-_MOST_CHANNELS = 1024
+_MAX_BLOCK_CHANNELS = 1024
+_MAX_SIZES_TRIED = 8
+"""Of the window sizes that end on a tile's edge, about so many are tried."""
 
 
 class Limits(NamedTuple):
-    """What suits a CPU's caches."""
+    """The sizes that suit a CPU's caches."""
 
     working_set: int = 6 * 2**20
-    """Bytes for a block's patches and sums, unless one tile takes more."""
+    """The bytes for a block's patches and sums, unless one tile takes more."""
     step_depth: int = 2048
-    """Products per output in one step, unless one channel block has more."""
+    """The products for each output in one step, unless one channel block has more."""
 
 
 CPU_LIMITS = Limits()
 
 
 class KRun(NamedTuple):
-    """Successive kAL1 blocks of one size, from a given depth tap on.
+    """Successive kAL1 blocks of one size.
 
-    A deep block is summed in several steps, of `planes` depth taps by `c1` channel blocks each,
-    before it joins the total.
+    A deep block is summed in several steps before it joins the total.
     """
 
     first_tap: int
+    """The depth tap at which the run starts."""
     blocks: int
     steps: int
+    """The number of steps in each block."""
     planes: int
+    """The number of depth taps in each step."""
     c1: int
+    """The number of channel blocks that each step takes of each of its depth taps."""
 
 
 class Windows(NamedTuple):
@@ -50,103 +54,139 @@ class Windows(NamedTuple):
     starts: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Walk:
-    """Output blocks, as windows along three axes, and the K blocks that each sums in order."""
+    """The output blocks, as windows along three axes, and the K blocks that each sums in order."""
 
     planes: Windows
-    """Over batch x Dout."""
+    """The windows over batch x Dout."""
     positions: Windows
-    """Over an output plane, row after row."""
+    """The windows over an output plane, row after row."""
     rows: int
     """The most output rows that a window of positions touches."""
-    channel_blocks: Windows
-    """Over the output channels, in granules of 16."""
+    granules: Windows
+    """The windows over the output channels, in granules of 16."""
     k_runs: tuple[KRun, ...]
     live_taps: range
     """Depth taps outside this range only ever meet padding."""
-    channels_first: bool
-    """Whether a block's sums are (channels, positions), and not the other way round.
-
-    A matrix product transposes one of its operands, which had better be the smaller.
-    """
 
     @property
     def outputs(self) -> int:
-        """A block's positions, over all its planes."""
+        """The number of positions in a block, over all its planes."""
         return self.planes.size * self.positions.size
 
     @property
     def channels(self) -> int:
-        return self.channel_blocks.size * GRANULE
+        """The number of output channels in a block."""
+        return self.granules.size * GRANULE
+
+    @property
+    def channels_first(self) -> bool:
+        """Whether a block's sums are (channels, positions), and not the other way round.
+
+        A matrix product transposes one of its operands, which had better be the smaller.
+        """
+        return self.outputs < 2 * self.channels
 
     def origins(self) -> np.ndarray:
-        """(plane, position, channel block) of every output block."""
-        starts = (self.planes.starts, self.positions.starts, self.channel_blocks.starts)
-        return np.stack(np.meshgrid(*starts, indexing="ij"), -1).reshape(-1, 3).astype(np.int32)
+        """Return a row for each output block, with its first plane, position and granule."""
+        starts = (self.planes.starts, self.positions.starts, self.granules.starts)
+        grids = np.meshgrid(*starts, indexing="ij")
+        return np.stack(grids, -1).reshape(-1, 3).astype(np.int32)
 
 
-def plan_walk(t: Tiling, p: CubeMode, batch: int, limits: Limits) -> Walk:
+def plan_walk(tiling: Tiling, mode: CubeMode, batch: int, limits: Limits) -> Walk:
     """Merge neighbouring tiles until a block fills the working set."""
-    taps = live_taps(geometry.axes(t)[0])
-    k_runs = _k_runs(t, p, taps, limits.step_depth)
-    channel_blocks = _cover(n_edges(t, p), GRANULE, _MOST_CHANNELS // GRANULE)
-    depth = max((_depth(t, p, run.planes, run.c1) for run in k_runs), default=0)
-    # One patch, the block's sums, and a step's sums, all in float32.
-    bytes_per_position = 4 * (depth + 2 * GRANULE * channel_blocks.size)
-    most = limits.working_set // bytes_per_position
-    positions = _cover(m_edges(t), 1, most)
-    rows = ceil_div(int((positions.starts % t.orgWo).max()) + positions.size, t.orgWo)
-    planes = _cover(np.arange(batch * t.orgDo + 1), 1, most // geometry.m_total(t))
-    channels_first = planes.size * positions.size < 2 * GRANULE * channel_blocks.size
-    return Walk(planes, positions, rows, channel_blocks, k_runs, taps, channels_first)
+    taps = live_taps(geometry.axes(tiling)[0])
+    k_runs = _k_runs(tiling, mode, taps, limits.step_depth)
+    granules = _cover(n_edges(tiling, mode), GRANULE, _MAX_BLOCK_CHANNELS // GRANULE)
 
+    # Each position needs room for its patch, the block's sums and one step's sums.
+    depths = [_step_depth(tiling, mode, run.planes, run.c1) for run in k_runs]
+    values_per_position = max(depths, default=0) + 2 * GRANULE * granules.size
+    max_positions = limits.working_set // (ACCUMULATOR_BYTES * values_per_position)
 
-def _cover(edges: np.ndarray, unit: int, most: int) -> Windows:
-    """Cover the tiles between `edges` with windows of `most` units at most, or of one tile."""
-    first, last = edges[:-1] // unit, -(-edges[1:] // unit)
-    whole, least = int(last[-1]), int((last - first).max())
-
-    def starts(size: int) -> list[int]:
-        found, tile = [], 0
-        while tile < first.size:
-            found.append(min(int(first[tile]), whole - size))
-            tile = int(np.searchsorted(last, found[-1] + size, side="right"))
-        return found
-
-    # Somewhat smaller windows often cover the axis with less overlap.
-    most = min(max(most, least), whole)
-    even = max(ceil_div(whole, ceil_div(whole, most)), least)
-    whole_tiles = last[(last >= max(least, 2 * most // 3)) & (last <= most)]
-    sizes = sorted(
-        {even, most, *whole_tiles[:: ceil_div(whole_tiles.size + 1, 8)].tolist()}, reverse=True
+    positions = _cover(m_edges(tiling), 1, max_positions)
+    last_first_column = int((positions.starts % tiling.orgWo).max())
+    plane_edges = np.arange(batch * tiling.orgDo + 1)
+    return Walk(
+        planes=_cover(plane_edges, 1, max_positions // geometry.m_total(tiling)),
+        positions=positions,
+        rows=ceil_div(last_first_column + positions.size, tiling.orgWo),
+        granules=granules,
+        k_runs=k_runs,
+        live_taps=taps,
     )
-    size = min(sizes, key=lambda size: size * len(starts(size)))
-    return Windows(size, np.array(starts(size)))
 
 
-def _depth(t: Tiling, p: CubeMode, planes: int, c1: int) -> int:
-    """The real products per output in so many depth taps by so many channel blocks."""
-    return planes * min(c1 * p.c0, t.orgCi) * t.kernelH * t.kernelW
+def _cover(edges: np.ndarray, unit: int, max_size: int) -> Windows:
+    """Cover the tiles between `edges` with windows, whose sizes and starts count in `unit`s.
+
+    A window has `max_size` units at most, unless a single tile is larger.
+    """
+    tile_starts = edges[:-1] // unit
+    tile_ends = -(-edges[1:] // unit)
+    length = int(tile_ends[-1])
+    min_size = int((tile_ends - tile_starts).max())
+    max_size = min(max(max_size, min_size), length)
+
+    def window_starts(size: int) -> list[int]:
+        starts = []
+        tile = 0
+        while tile < tile_starts.size:
+            # Start at the first tile not yet covered, or earlier if the axis would end too soon.
+            start = min(int(tile_starts[tile]), length - size)
+            starts.append(start)
+            tile = int(np.searchsorted(tile_ends, start + size, side="right"))
+        return starts
+
+    def work(size: int) -> int:
+        return size * len(window_starts(size))
+
+    # Somewhat smaller windows often cover the axis with less overlap. So also try an even share
+    # of the axis, and some sizes that end on a tile's edge.
+    even_share = max(ceil_div(length, ceil_div(length, max_size)), min_size)
+    is_large = tile_ends >= max(min_size, 2 * max_size // 3)
+    on_an_edge = tile_ends[is_large & (tile_ends <= max_size)]
+    sampled = on_an_edge[:: ceil_div(on_an_edge.size + 1, _MAX_SIZES_TRIED)].tolist()
+    # Of sizes with equal work, the largest comes first, and so wins.
+    size = min(sorted({even_share, max_size, *sampled}, reverse=True), key=work)
+    return Windows(size, np.array(window_starts(size)))
 
 
-def _k_runs(t: Tiling, p: CubeMode, taps: range, step_depth: int) -> tuple[KRun, ...]:
-    units, c1 = t.kAL1 // geometry.k_unit(t, p), geometry.c1(t, p)
+def _step_depth(tiling: Tiling, mode: CubeMode, planes: int, c1: int) -> int:
+    """Count an output's real products in so many depth taps by so many channel blocks."""
+    channels = min(c1 * mode.c0, tiling.orgCi)
+    return planes * channels * tiling.kernelH * tiling.kernelW
 
-    def run(first_tap: int, blocks: int, planes: int, channel_blocks: int) -> KRun:
-        """Blocks of so many depth taps by so many channel blocks, in the deepest steps that fit."""
-        parts_of_a_plane = [(1, part) for part in divisors(channel_blocks)]
-        whole_planes = [(part, channel_blocks) for part in divisors(planes)]
-        fitting = [s for s in parts_of_a_plane + whole_planes if _depth(t, p, *s) <= step_depth]
-        step = max(fitting, default=(1, 1))
-        return KRun(first_tap, blocks, planes * channel_blocks // math.prod(step), *step)
+
+def _k_runs(tiling: Tiling, mode: CubeMode, taps: range, max_depth: int) -> tuple[KRun, ...]:
+    """Sort the kAL1 blocks of the live depth taps into runs of equal blocks."""
+    blocks_per_plane = geometry.c1(tiling, mode)
+    blocks_per_k_block = tiling.kAL1 // geometry.k_unit(tiling, mode)
+
+    def make_run(first_tap: int, blocks: int, planes: int, c1: int) -> KRun:
+        """Cut K blocks of `planes` depth taps by `c1` channel blocks into the deepest steps."""
+        parts_of_a_plane = [(1, part) for part in divisors(c1)]
+        whole_planes = [(part, c1) for part in divisors(planes)]
+        shapes = parts_of_a_plane + whole_planes
+        fitting = [shape for shape in shapes if _step_depth(tiling, mode, *shape) <= max_depth]
+        step_planes, step_c1 = max(fitting, default=(1, 1))
+        steps = planes * c1 // (step_planes * step_c1)
+        return KRun(first_tap=first_tap, blocks=blocks, steps=steps, planes=step_planes, c1=step_c1)
 
     if not taps:
         return ()
-    if units < c1:
-        return (run(taps.start, len(taps) * c1 // units, 1, units),)
-    # Dead taps can shorten the first block and the last, so there are up to three sizes.
-    taps_per_block = units // c1
-    blocks = [list(block) for _, block in itertools.groupby(taps, lambda kd: kd // taps_per_block)]
-    same_size = (list(group) for _, group in itertools.groupby(blocks, len))
-    return tuple(run(group[0][0], len(group), len(group[0]), c1) for group in same_size)
+    if blocks_per_k_block < blocks_per_plane:
+        count = len(taps) * blocks_per_plane // blocks_per_k_block
+        return (make_run(taps.start, count, planes=1, c1=blocks_per_k_block),)
+
+    # Dead taps can shorten the first K block and the last, so there are up to three sizes.
+    taps_per_k_block = blocks_per_k_block // blocks_per_plane
+    by_k_block = itertools.groupby(taps, key=lambda kd: kd // taps_per_k_block)
+    k_blocks = [list(its_taps) for _, its_taps in by_k_block]
+    runs = []
+    for planes, same_size in itertools.groupby(k_blocks, key=len):
+        first_taps = [its_taps[0] for its_taps in same_size]
+        runs.append(make_run(first_taps[0], len(first_taps), planes, blocks_per_plane))
+    return tuple(runs)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ascendjax as aj
 from ascendjax.conv.engines.tiled import walk
-from ascendjax.conv.engines.tiled.executor import run_walk
+from ascendjax.conv.engines.tiled.blocks import run_walk
 from tests.conv.cases import blocked, exact, golden, integer_data, tiled_problems
 from tests.support import BF16, assert_same_bits, only_on_a_cpu, refused
 
