@@ -165,7 +165,7 @@ def plan_backprop_input(
     )
     mode = _gradient_mode(api, problem, soc)
     _require_gradient_of(api, grad_output, problem)
-    return InputGradientCall(grad_output, weight, None, problem, mode)
+    return InputGradientCall(grad_output, weight, bias=None, problem=problem, mode=mode)
 
 
 def plan_backprop_filter(
@@ -213,7 +213,9 @@ def plan_transpose(
     mode = _gradient_mode(api, problem, soc)
     require_same_type(api, weight, problem)
     if bias is None:
-        return InputGradientCall(x, weight, None, problem, mode)
+        return InputGradientCall(
+            grad_output=x, weight=weight, bias=None, problem=problem, mode=mode
+        )
     bias = as_array(bias, f"{api}: bias")
     channels = problem.input_shape[1]
     if bias.shape != (channels,) or bias.dtype not in (problem.dtype, "float32"):
@@ -221,7 +223,7 @@ def plan_transpose(
             f"{api}: bias is {described(bias)}, but this convolution takes "
             f"{problem.dtype}[{channels}]."
         )
-    return InputGradientCall(x, weight, bias, problem, mode)
+    return InputGradientCall(grad_output=x, weight=weight, bias=bias, problem=problem, mode=mode)
 
 
 def _gradient_mode(api: str, problem: Conv3DProblem, soc: SocLike) -> CubeMode:

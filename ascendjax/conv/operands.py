@@ -72,7 +72,7 @@ def operands_of(
     require_indexable(api, problem)
     require_same_type(api, weight, problem)
     if bias is None:
-        return Operands(x, weight, None, problem)
+        return Operands(x, weight, bias=None, problem=problem)
     bias = as_array(bias, f"{api}: bias")
     channels = problem.weight_shape[0]
     if bias.shape != (channels,) or bias.dtype != problem.bias_dtype:
