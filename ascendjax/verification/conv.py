@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 
 from ascendjax.conv.contractions import ForwardContraction, forward_contraction
-from ascendjax.conv.forward import PLAIN, ConvPlan, differentiable_conv
+from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import operands_of
 from ascendjax.conv.problem import Conv3DProblem, mode_of, storage_of
 from ascendjax.conv.tiling.problem_fields import problem_of
@@ -204,11 +204,17 @@ def tiled_golden(reference: Reference, tiling: Tiling | None, rule: Rule) -> jax
         return None
     if not sets_the_order(tiling, contraction.problem):
         return None
-    plan = ConvPlan(contraction.problem, contraction.mode, tiling, PLAIN, PLAIN)
+    plan = ConvPlan(
+        problem=contraction.problem,
+        mode=contraction.mode,
+        tiling=tiling,
+        data_format=PLAIN,
+        weight_format=PLAIN,
+    )
     return _run_tiling(plan, reference)
 
 
 @functools.partial(jax.jit, static_argnames="plan")
 def _run_tiling(plan: ConvPlan, reference: Reference) -> jax.Array:
-    out = differentiable_conv(plan, reference.a.whole(), reference.b.whole(), reference.start)
+    out = convolve(plan, reference.a.whole(), reference.b.whole(), reference.start)
     return saturated(out) if reference.saturate else out
