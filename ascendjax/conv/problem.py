@@ -17,7 +17,7 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tree
-from ascendjax.cube.mode import MODES, CubeMode, cube_mode
+from ascendjax.cube.mode import CubeMode, cube_mode
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.groups import MAX_GROUPS
 from ascendjax.layout.stored import StoredTensor
@@ -30,6 +30,12 @@ DEVICE_FORMATS = {
     "weight": DataFormat.FRACTAL_Z_3D,
     "output": DataFormat.NDC1HWC0,
 }
+
+_WEIGHT_AXES = ("Cout", "Cin", "KD", "KH", "KW")
+_TRANSPOSED_WEIGHT_AXES = ("Cin", "Cout / groups", "KD", "KH", "KW")
+
+_GROUPED_AXIS = {"input": 1, "output": 1, "weight": 0}
+"""The axis of each tensor that the groups divide, in NCDHW."""
 
 
 @jax.tree_util.register_static
@@ -44,8 +50,8 @@ class Conv3DProblem:
         padding: an int, (D, H, W), (head, tail, up, down, left, right), a pair for each axis,
             "SAME", "SAME_LOWER" or "VALID".
         dilation: an int, or (D, H, W).
-        dtype: float16, bfloat16 or float32.
-        bias: whether there is one.
+        dtype: the type of the input and the weight: float16, bfloat16 or float32.
+        bias: whether the layer has a bias.
         groups: into how many independent parts the channels are split.
         hf32: whether the cube rounds float32 operands to 11 mantissa bits, which doubles its rate.
 
@@ -76,42 +82,54 @@ class Conv3DProblem:
         groups: int = 1,
         hf32: bool = False,
     ) -> None:
-        vars(self).update(
-            input_shape=as_shape(input_shape, "Conv3D: input_shape", "NCDHW"),
-            weight_shape=as_shape(
-                weight_shape, "Conv3D: weight_shape", ("Cout", "Cin", "KD", "KH", "KW")
-            ),
-            stride=per_axis(stride, "stride", low=1),
-            dilation=per_axis(dilation, "dilation", low=1),
-            dtype=as_dtype(dtype, "Conv3D: dtype"),
-            bias=as_flag(bias, "Conv3D: bias"),
-            groups=as_int(groups, "Conv3D: groups", 1, MAX_GROUPS),
-            hf32=as_flag(hf32, "Conv3D: hf32"),
-        )
-        pads = self._named_padding(padding) if isinstance(padding, str) else padding
-        vars(self).update(padding=six_sides(pads))
-        self._check()
+        # The class is frozen, so its fields are set through the instance's dictionary.
+        fields = vars(self)
+        fields["input_shape"] = as_shape(input_shape, "Conv3D: input_shape", "NCDHW")
+        fields["weight_shape"] = as_shape(weight_shape, "Conv3D: weight_shape", _WEIGHT_AXES)
+        fields["stride"] = _per_axis(stride, "stride", low=1)
+        fields["dilation"] = _per_axis(dilation, "dilation", low=1)
+        fields["dtype"] = as_dtype(dtype, "Conv3D: dtype")
+        fields["bias"] = as_flag(bias, "Conv3D: bias")
+        fields["groups"] = as_int(groups, "Conv3D: groups", 1, MAX_GROUPS)
+        fields["hf32"] = as_flag(hf32, "Conv3D: hf32")
+        if isinstance(padding, str):
+            padding = self._named_padding(padding)
+        fields["padding"] = _six_sides(padding)
+
+        # The look-up refuses a type that has no mode, and HF32 for any type but float32.
+        mode_of(self, "A2")
+        self._check_channels()
+        self._check_kernel_fits()
 
     def _named_padding(self, name: str) -> list[tuple[int, int]]:
+        """Return the pair of sizes for each axis that "SAME", "SAME_LOWER" or "VALID" means."""
         if name.upper() not in ("SAME", "SAME_LOWER", "VALID"):
             raise AscendError(f"Conv3D: padding={name!r} must be SAME, SAME_LOWER, VALID or sizes.")
-        spans = [(k - 1) * d + 1 for k, d in zip(self.weight_shape[2:], self.dilation, strict=True)]
-        return jax.lax.padtype_to_pads(self.input_shape[2:], spans, self.stride, name.upper())
+        sizes = self.input_shape[2:]
+        no_padding = (0,) * 6
+        axes = _make_axes(sizes, self.weight_shape[2:], self.stride, self.dilation, no_padding)
+        spans = [axis.span for axis in axes]
+        return jax.lax.padtype_to_pads(sizes, spans, self.stride, name.upper())
 
-    def _check(self) -> None:
-        cube_mode("Conv3D", "A2", self.dtype, self.hf32)
-        channels, weight_channels = self.input_shape[1], self.weight_shape[1]
-        if channels % self.groups or self.weight_shape[0] % self.groups:
+    def _check_channels(self) -> None:
+        """Refuse channels that the groups do not divide, or on which the two shapes disagree."""
+        in_channels = self.input_shape[1]
+        out_channels = self.weight_shape[0]
+        weight_channels = self.weight_shape[1]
+        if in_channels % self.groups != 0 or out_channels % self.groups != 0:
             raise AscendError(
-                f"Conv3D: groups={self.groups} must divide the {channels} input channels and the "
-                f"{self.weight_shape[0]} output channels."
+                f"Conv3D: groups={self.groups} must divide the {in_channels} input channels and "
+                f"the {out_channels} output channels."
             )
-        if channels != weight_channels * self.groups:
+        if in_channels != weight_channels * self.groups:
             raise AscendError(
-                f"Conv3D: the input has {channels} channels and the weight takes "
+                f"Conv3D: the input has {in_channels} channels and the weight takes "
                 f"{weight_channels}; with groups={self.groups} it must take "
-                f"{channels // self.groups}. Channels are axis 1."
+                f"{in_channels // self.groups}. Channels are axis 1."
             )
+
+    def _check_kernel_fits(self) -> None:
+        """Refuse a kernel that is longer than the padded input, which would leave no output."""
         for name, axis in zip("DHW", self.axes, strict=True):
             if axis.span > axis.padded:
                 raise AscendError(
@@ -121,45 +139,104 @@ class Conv3DProblem:
 
     @property
     def batch(self) -> int:
-        """N."""
+        """Return N, the number of items in the batch."""
         return self.input_shape[0]
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """D, H and W."""
-        return _axes_and_output(self)[0]
+        """Return the sizes along D, H and W."""
+        return _cached_axes(self)
 
     @property
     def output_shape(self) -> Shape:
-        """(N, Cout, Do, Ho, Wo)."""
-        return _axes_and_output(self)[1]
+        """Return (N, Cout, Do, Ho, Wo)."""
+        return _cached_output_shape(self)
 
     @property
     def precision(self) -> CubeMode:
-        """The mode in which A2's cube runs this layer. Only HF32's width differs by chip."""
+        """Return the mode in which A2's cube runs this layer. Only HF32's width differs by chip."""
         return mode_of(self, "A2")
 
     @property
     def bias_dtype(self) -> np.dtype:
-        """float16 for float16 data, and otherwise float32."""
+        """Return the type of the bias: float16 for float16 data, and otherwise float32."""
         return self.precision.bias_dtype
 
     @property
     def flops(self) -> int:
-        """Two per multiply-add, over the real channels."""
+        """Return the number of operations: two for each multiply-add, over the real channels."""
         return 2 * math.prod(self.output_shape) * math.prod(self.weight_shape[1:])
 
 
-def mode_of(problem: Conv3DProblem, soc: SocLike) -> CubeMode:
-    """Give the mode in which a chip's cube runs a layer."""
-    return cube_mode("Conv3D", soc, problem.dtype, problem.hf32)
+# These two caches are outside the class, so that `vars(problem)` holds its fields and nothing else.
+@functools.lru_cache(maxsize=16)
+def _cached_axes(problem: Conv3DProblem) -> tuple[Axis, ...]:
+    sizes = problem.input_shape[2:]
+    kernel = problem.weight_shape[2:]
+    return _make_axes(sizes, kernel, problem.stride, problem.dilation, problem.padding)
 
 
 @functools.lru_cache(maxsize=16)
-def _axes_and_output(p: Conv3DProblem) -> tuple[tuple[Axis, ...], Shape]:
-    sizes, kernel, pads = p.input_shape[2:], p.weight_shape[2:], p.padding
-    axes = tuple(map(Axis, sizes, kernel, p.stride, p.dilation, pads[::2], pads[1::2]))
-    return axes, (p.batch, p.weight_shape[0], *(axis.out for axis in axes))
+def _cached_output_shape(problem: Conv3DProblem) -> Shape:
+    depth, height, width = problem.axes
+    return (problem.batch, problem.weight_shape[0], depth.out, height.out, width.out)
+
+
+def _make_axes(
+    sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: Shape
+) -> tuple[Axis, ...]:
+    """Build the axes D, H and W. `padding` has two entries for each, and the others have one."""
+    return tuple(
+        Axis(
+            size=sizes[index],
+            kernel=kernel[index],
+            stride=stride[index],
+            dilation=dilation[index],
+            before=padding[2 * index],
+            after=padding[2 * index + 1],
+        )
+        for index in range(3)
+    )
+
+
+def _six_sides(padding: Padding) -> Shape:
+    """Turn padding, in any form but a name, into (head, tail, up, down, left, right)."""
+    if isinstance(padding, Sequence | np.ndarray):
+        # An array of objects takes ragged input too, which is then refused with our own message.
+        is_three_pairs = np.array(padding, object).shape == (3, 2)
+        if is_three_pairs:
+            padding = np.ravel(padding).tolist()
+    return _per_axis(cast(PerAxis, padding), "padding", low=0, sides=2)
+
+
+def _per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
+    """Expand an argument to `sides` integers for each of D, H and W, and refuse any below `low`."""
+    what = f"Conv3D: {name}"
+    is_scalar = not isinstance(value, Sequence) and np.ndim(value) == 0
+    values = (as_int(value, what),) * 3 if is_scalar else as_ints(value, what)
+    if len(values) == 3:
+        depth, height, width = values
+        values = (depth,) * sides + (height,) * sides + (width,) * sides
+    if len(values) != 3 * sides or min(values) < low:
+        per_side = " or (head, tail, up, down, left, right)" if sides == 2 else ""
+        raise AscendError(
+            f"{what}={value!r} must be one integer or (D, H, W){per_side}, each at least {low}."
+        )
+    return values
+
+
+def require_problem(api: str, problem: object) -> Conv3DProblem:
+    """Return `problem`, or refuse it in the name of `api` if it is no `Conv3DProblem`."""
+    if not isinstance(problem, Conv3DProblem):
+        raise AscendError(
+            f"{api}: problem must be a Conv3DProblem, not a {type(problem).__name__}."
+        )
+    return problem
+
+
+def mode_of(problem: Conv3DProblem, soc: SocLike) -> CubeMode:
+    """Return the mode in which a chip's cube runs a layer."""
+    return cube_mode("Conv3D", soc, problem.dtype, problem.hf32)
 
 
 def transposed_problem(
@@ -173,76 +250,59 @@ def transposed_problem(
     groups: int,
     hf32: bool,
 ) -> Conv3DProblem:
-    """The convolution whose input gradient a transposed one is. Its input is that one's output."""
-    what, groups = "transposed Conv3D", as_int(groups, "Conv3D: groups", 1, MAX_GROUPS)
-    n, channels, *sizes = as_shape(x_shape, f"{what}: the input's shape", "NCDHW")
-    axes = ("Cin", "Cout / groups", "KD", "KH", "KW")
-    taken, given, *kernel = as_shape(weight_shape, f"{what}: the weight's shape", axes)
-    if channels != taken:
+    """Return the ordinary convolution whose input gradient is the given transposed convolution.
+
+    The arguments describe the transposed one. Its output is the input of the returned problem.
+    """
+    what = "transposed Conv3D"
+    groups = as_int(groups, "Conv3D: groups", 1, MAX_GROUPS)
+    x_shape = as_shape(x_shape, f"{what}: the input's shape", "NCDHW")
+    weight_shape = as_shape(weight_shape, f"{what}: the weight's shape", _TRANSPOSED_WEIGHT_AXES)
+    if x_shape[1] != weight_shape[0]:
         raise AscendError(
-            f"{what}: the input has {channels} channels and the weight takes {taken} (axis 0)."
+            f"{what}: the input has {x_shape[1]} channels and the weight takes {weight_shape[0]} "
+            "(axis 0)."
         )
-    steps = per_axis(stride, "stride", low=1), per_axis(dilation, "dilation", low=1)
-    pads, extras, volume = six_sides(padding), per_axis(output_padding, "output_padding", low=0), []
-    for axis, extra in zip(
-        map(Axis, sizes, kernel, *steps, pads[::2], pads[1::2]), extras, strict=True
-    ):
+    stride = _per_axis(stride, "stride", low=1)
+    dilation = _per_axis(dilation, "dilation", low=1)
+    padding = _six_sides(padding)
+    output_padding = _per_axis(output_padding, "output_padding", low=0)
+
+    output_sizes = []
+    axes = _make_axes(x_shape[2:], weight_shape[2:], stride, dilation, padding)
+    for axis, extra in zip(axes, output_padding, strict=True):
         if extra >= max(axis.stride, axis.dilation):
             raise AscendError(
-                f"{what}: output_padding={extras} must be below the stride or dilation."
+                f"{what}: output_padding={output_padding} must be below the stride or dilation."
             )
-        volume.append(axis.reach(axis.size) - axis.before - axis.after + extra)
-    if min(volume) < 1:
-        raise AscendError(f"{what}: padding={pads} cuts off the whole output; use less.")
-    shape = (n, given * groups, *volume)
+        output_sizes.append(axis.reach(axis.size) - axis.before - axis.after + extra)
+    if min(output_sizes) < 1:
+        raise AscendError(f"{what}: padding={padding} cuts off the whole output; use less.")
+
+    output_shape = (x_shape[0], weight_shape[1] * groups, *output_sizes)
     return Conv3DProblem(
-        shape, weight_shape, stride, pads, dilation, dtype, groups=groups, hf32=hf32
+        output_shape, weight_shape, stride, padding, dilation, dtype, groups=groups, hf32=hf32
     )
-
-
-def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
-    """The tensors' shapes in the device's layouts."""
-    return {name: storage_of(problem, name).shape for name in DEVICE_FORMATS}
 
 
 def storage_of(
     problem: Conv3DProblem, tensor: str, blocked: bool = True, cases: Shape = ()
 ) -> StoredTensor:
-    """Of the "input", "weight" or "output": in the device's layout, or else in NCDHW."""
+    """Describe how the layer's "input", "weight" or "output" lies in memory.
+
+    It is in the device's layout if `blocked`, and otherwise in NCDHW. `cases` is the shape of any
+    axes in front of it, along which many such tensors are stacked.
+    """
     data_format = DEVICE_FORMATS[tensor] if blocked else DataFormat.NCDHW
-    groups = problem.groups if tensor == "weight" else 1
     shape = getattr(problem, f"{tensor}_shape")
-    dtype = MODES[problem.dtype].output_dtype if tensor == "output" else problem.dtype
+    dtype = problem.precision.output_dtype if tensor == "output" else problem.dtype
+    groups = problem.groups if tensor == "weight" else 1
     return StoredTensor(data_format, cases, shape, dtype, groups=groups)
 
 
-def require_problem(api: str, problem: object) -> Conv3DProblem:
-    if not isinstance(problem, Conv3DProblem):
-        raise AscendError(
-            f"{api}: problem must be a Conv3DProblem, not a {type(problem).__name__}."
-        )
-    return problem
-
-
-def six_sides(padding: Padding) -> Shape:
-    """(head, tail, up, down, left, right), from any form of sizes."""
-    if isinstance(padding, Sequence | np.ndarray) and np.shape(np.array(padding, object)) == (3, 2):
-        padding = np.ravel(padding).tolist()
-    return per_axis(cast(PerAxis, padding), "padding", low=0, sides=2)
-
-
-def per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
-    what = f"Conv3D: {name}"
-    is_one = not isinstance(value, Sequence) and np.ndim(value) == 0
-    values = (as_int(value, what),) * 3 if is_one else as_ints(value, what)
-    if len(values) == 3:
-        values = tuple(each for each in values for _ in range(sides))
-    if len(values) != 3 * sides or min(values) < low:
-        per_side = " or (head, tail, up, down, left, right)" if sides == 2 else ""
-        raise AscendError(
-            f"{what}={value!r} must be one integer or (D, H, W){per_side}, each at least {low}."
-        )
-    return values
+def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
+    """Return the shapes of the input, the weight and the output in the device's layouts."""
+    return {name: storage_of(problem, name).shape for name in DEVICE_FORMATS}
 
 
 def over_groups(
@@ -252,25 +312,32 @@ def over_groups(
     problem: Conv3DProblem,
     wanted: str = "output",
 ) -> Tree:
-    """`compute(left, right, problem)` for every group at once, with all tensors in NCDHW.
+    """Run `compute(left, right, problem)`, which takes one group, for all of a layer's groups.
 
-    It gives the wanted one of the input, the output and the weight from the others, in that order.
+    Of the "input", the "output" and the "weight", `wanted` names the one that is computed. `left`
+    and `right` are the other two, in that order. All three are in NCDHW.
     """
-    (n, _, *volume), (co, ci, *kernel), groups = (
-        problem.input_shape,
-        problem.weight_shape,
-        problem.groups,
-    )
+    groups = problem.groups
     if groups == 1:
         return compute(left, right, problem)
-    one = dataclasses.replace(
-        problem, input_shape=(n, ci, *volume), weight_shape=(co // groups, ci, *kernel), groups=1
+
+    out_channels, in_channels = problem.weight_shape[:2]
+    one_group = dataclasses.replace(
+        problem,
+        input_shape=(problem.batch, in_channels, *problem.input_shape[2:]),
+        weight_shape=(out_channels // groups, *problem.weight_shape[1:]),
+        groups=1,
     )
-    group_axes = {"input": 1, "output": 1, "weight": 0}
-    out_axis, in_axes = group_axes.pop(wanted), tuple(group_axes.values())
-    by_group = [
-        tensor.reshape(*tensor.shape[:axis], groups, -1, *tensor.shape[axis + 1 :])
-        for tensor, axis in zip((left, right), in_axes, strict=True)
-    ]
-    results = jax.vmap(lambda left, right: compute(left, right, one), in_axes, out_axis)(*by_group)
-    return jax.tree.map(lambda result: result.reshape(getattr(problem, f"{wanted}_shape")), results)
+
+    def split_groups(tensor: jax.Array, axis: int) -> jax.Array:
+        return tensor.reshape(*tensor.shape[:axis], groups, -1, *tensor.shape[axis + 1 :])
+
+    left_axis, right_axis = (axis for name, axis in _GROUPED_AXIS.items() if name != wanted)
+    compute_all = jax.vmap(
+        lambda left, right: compute(left, right, one_group),
+        in_axes=(left_axis, right_axis),
+        out_axes=_GROUPED_AXIS[wanted],
+    )
+    results = compute_all(split_groups(left, left_axis), split_groups(right, right_axis))
+    wanted_shape = getattr(problem, f"{wanted}_shape")
+    return jax.tree.map(lambda result: result.reshape(wanted_shape), results)

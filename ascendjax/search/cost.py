@@ -13,11 +13,17 @@ import numpy as np
 
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
-from ascendjax.conv.tiling.geometry import Buffer
-from ascendjax.conv.tiling.problem_fields import SIZES
-from ascendjax.conv.tiling.rules import joined_complaints, problem_rules
+from ascendjax.conv.tiling.rules import describe_violations, problem_rules
 from ascendjax.conv.tiling.setting import Setting, resolve_setting
-from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_arrays, require_tiling
+from ascendjax.conv.tiling.struct import (
+    CORE_FIELDS,
+    SHAPE_FIELDS,
+    TConv3DApiTiling,
+    Tiling,
+    as_arrays,
+    is_static_tiling,
+    require_tiling,
+)
 from ascendjax.conv.tiling.traffic import Traffic
 from ascendjax.core.arith import (
     CEILING,
@@ -27,7 +33,6 @@ from ascendjax.core.arith import (
     all_of,
     array_module,
     as_real,
-    is_static,
     maximum,
 )
 from ascendjax.core.batches import Batched, is_concrete
@@ -35,12 +40,14 @@ from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.mode import CubeMode
-from ascendjax.search.counts import Work, count_work, traffic_of
-from ascendjax.search.timing import Cycles, block_cycles, layer_of, rounds_of
+from ascendjax.search.counts import Work, as_traffic, count_work
+from ascendjax.search.timing import Cycles, block_cycles, block_job, count_rounds
 
 PIPES = ("cube", "mte1", "mte2", "fixpipe")
-_DIVISORS = ("singleCoreDo", "singleCoreCo", "singleCoreM", "mL0", "kL0", "nL0", "kAL1", "mAL1")
+
+_MUST_BE_POSITIVE = (*SHAPE_FIELDS, *CORE_FIELDS, "mL0", "kL0", "nL0", "kAL1", "mAL1")
 _MAX_KERNEL_DEPTH = 10**5
+"""Counting the padding along D takes a step for each tap, so a deeper kernel is not priced."""
 
 
 class Estimate(Batched, eqx.Module):
@@ -49,12 +56,12 @@ class Estimate(Batched, eqx.Module):
     A batch can be indexed and looped over. Each pipe's cycles are those of the busiest core.
 
     Attributes:
-        cycles: of the whole convolution, its start-up included.
-        microseconds: the same, at the chip's clock.
-        cube_cycles: of the pipe that multiplies.
-        mte1_cycles: of the pipe from L1 to L0A and L0B.
-        mte2_cycles: of the pipe from global memory to L1, or to L0B.
-        fixpipe_cycles: of the pipe from L0C to global memory.
+        cycles: the time of the whole convolution, its start-up included.
+        microseconds: the same time, at the chip's clock.
+        cube_cycles: the busy time of the pipe that multiplies.
+        mte1_cycles: the busy time of the pipe from L1 to L0A and L0B.
+        mte2_cycles: the busy time of the pipe from global memory to L1, or to L0B.
+        fixpipe_cycles: the busy time of the pipe from L0C to global memory.
         cube_utilisation: multiply-adds on real channels, as a share of what all cubes could do.
         core_blocks: into how many blocks the output is cut.
         rounds: how many of them the busiest core takes.
@@ -76,28 +83,29 @@ class Estimate(Batched, eqx.Module):
 
     @property
     def pipe_cycles(self) -> dict[str, Real]:
-        """The cycles of cube, mte1, mte2 and fixpipe."""
+        """Return the cycles of cube, mte1, mte2 and fixpipe."""
         return {pipe: getattr(self, f"{pipe}_cycles") for pipe in PIPES}
 
     @property
     def bottleneck_index(self) -> int | jax.Array:
-        """The busiest pipe's place in `pipe_cycles`; unlike the name, it can be traced."""
+        """Return the busiest pipe's place in `pipe_cycles`. Unlike its name, this can be traced."""
         xp = array_module(self.cycles)
         return xp.argmax(xp.stack(list(self.pipe_cycles.values())), axis=0)
 
     @property
     def bottleneck(self) -> str | np.ndarray:
-        """The busiest pipe's name, or an array of names for a batch."""
+        """Return the busiest pipe's name, or an array of names for a batch."""
         names = np.array(PIPES)[np.asarray(self.bottleneck_index)]
-        return names if names.ndim else str(names)
+        return names if names.ndim > 0 else str(names)
 
     def __repr__(self) -> str:
         if not is_concrete(self.microseconds, *self.pipe_cycles.values()):
             return "<Estimate: traced>"
-        times, chip = np.asarray(self.microseconds), self.setting.soc.name
-        if not times.ndim:
+        times = np.asarray(self.microseconds)
+        chip = self.setting.soc.name
+        if times.ndim == 0:
             return f"<Estimate: {times:.1f} us on {chip}, bound by {self.bottleneck}>"
-        span = f", from {times.min():.1f} to {times.max():.1f} us" if times.size else ""
+        span = f", from {times.min():.1f} to {times.max():.1f} us" if times.size > 0 else ""
         return f"<Estimate: {times.size} tilings on {chip}{span}>"
 
     def explain(self) -> str:
@@ -106,7 +114,7 @@ class Estimate(Batched, eqx.Module):
         Returns:
             The time, how busy each pipe is, and the bottleneck.
         """
-        if np.ndim(self.cycles):
+        if np.ndim(self.cycles) > 0:
             raise AscendError("Estimate.explain: this is a batch; pick one, as in result[0].")
         return (
             f"{self.microseconds:.1f} us ({self.cycles:.0f} cycles) on "
@@ -117,6 +125,7 @@ class Estimate(Batched, eqx.Module):
 
 
 def busy_shares(cost: Estimate) -> str:
+    """Say for which share of the time each pipe is busy, as in "cube 80%, mte1 35%, ..."."""
     return ", ".join(f"{pipe} {time / cost.cycles:.0%}" for pipe, time in cost.pipe_cycles.items())
 
 
@@ -136,84 +145,112 @@ def estimate(
     infinity.
 
     Args:
-        tiling: static, traced or a batch.
+        tiling: a static tiling, a traced one or a batch.
         problem: the layer that it should describe, which gives the batch, dtype and bias.
         soc: the chip.
-        batch: the number of items, which the struct does not hold. With no problem, 1 by default.
-        dtype: the data's type; likewise float16.
-        bias: whether there is one; likewise not.
-        hf32: whether float32 runs as HF32; likewise not.
+        batch: the number of items, which the struct does not hold. The default is the problem's,
+            or else 1.
+        dtype: the data's type. The default is the problem's, or else float16.
+        bias: whether the layer has a bias. The default is the problem's, or else False.
+        hf32: whether float32 runs as HF32. The default is the problem's, or else False.
 
     Returns:
         The modelled `.microseconds`, each pipe's cycles, the `.bottleneck` and the `.traffic`.
     """
-    setting = resolve_setting("estimate", problem, soc, batch, dtype, bias, hf32)
+    setting = resolve_setting(
+        "estimate", problem, soc, batch=batch, dtype=dtype, bias=bias, hf32=hf32
+    )
     return estimate_in(setting, tiling, problem)
 
 
 def estimate_in(
     setting: Setting, tiling: Tiling[Size], problem: Conv3DProblem | None = None
 ) -> Estimate:
-    if not is_static(*vars(require_tiling("estimate", tiling)).values()):
-        return _estimate_arrays(tiling, problem, setting)
-    t = cast(Tiling, tiling)
-    if bad := [f"{name}={getattr(t, name)}" for name, fine in _priceable(t).items() if not fine]:
-        raise AscendError(f"estimate: cannot price {listed(bad)}; see check_tiling.")
-    if problem is not None and (differences := joined_complaints(t, problem_rules(t, problem))):
-        raise AscendError(f"estimate: {differences}.")
-    return jax.tree.map(np.float64, _estimate(t, setting.batch, setting))
+    """Do what `estimate` does, in a setting that is already resolved."""
+    require_tiling("estimate", tiling)
+    if is_static_tiling(tiling):
+        return _estimate_static(cast(Tiling, tiling), problem, setting)
+    return _estimate_arrays(tiling, problem, setting)
 
 
-def _priceable(t: Tiling[Size]) -> dict[str, Truth]:
-    """For each field that could upset the formulas, whether it does not."""
-    fine = {name: getattr(t, name) >= 1 for name in (*SIZES, *_DIVISORS)}
-    fine |= {name: geometry.bypasses_l1(t) | (getattr(t, name) >= 1) for name in ("kBL1", "nBL1")}
-    return fine | {"kernelD": fine["kernelD"] & (t.kernelD <= _MAX_KERNEL_DEPTH)}
+def _priceable_fields(t: Tiling[Size]) -> dict[str, Truth]:
+    """Say for each field that could upset the formulas whether its value is safe."""
+    is_safe = {name: getattr(t, name) >= 1 for name in _MUST_BE_POSITIVE}
+    for name in ("kBL1", "nBL1"):
+        is_safe[name] = geometry.bypasses_l1(t) | (getattr(t, name) >= 1)
+    is_safe["kernelD"] = is_safe["kernelD"] & (t.kernelD <= _MAX_KERNEL_DEPTH)
+    return is_safe
+
+
+def _estimate_static(t: Tiling, problem: Conv3DProblem | None, setting: Setting) -> Estimate:
+    """Price one tiling in Python's own numbers, or refuse one that has no price."""
+    unsafe = [name for name, is_safe in _priceable_fields(t).items() if not is_safe]
+    if unsafe:
+        values = listed(f"{name}={getattr(t, name)}" for name in unsafe)
+        raise AscendError(f"estimate: cannot price {values}; see check_tiling.")
+    if problem is not None:
+        differences = describe_violations(t, problem_rules(t, problem))
+        if differences:
+            raise AscendError(f"estimate: {differences}.")
+    return jax.tree.map(np.float64, _build_estimate(t, setting.batch, setting))
 
 
 @jax.jit
 def _estimate_arrays(
     tiling: Tiling[jax.Array], problem: Conv3DProblem | None, setting: Setting
 ) -> Estimate:
+    """Price a traced tiling or a batch in float32. A tiling that has no price costs infinity."""
     t = as_arrays(tiling)
-    agreements = () if problem is None else (rule.holds for rule in problem_rules(t, problem))
-    is_small = (geometry.k_total(t, setting.mode) < CEILING) & (geometry.m_total(t) < CEILING)
-    fine = all_of(*_priceable(t).values(), *agreements, is_small)
+    conditions = list(_priceable_fields(t).values())
+    if problem is not None:
+        conditions += [rule.holds for rule in problem_rules(t, problem)]
+    # Products of arrays stop at CEILING, so a size that reaches it is not the real one.
+    conditions += [geometry.k_total(t, setting.mode) < CEILING, geometry.m_total(t) < CEILING]
+
+    # A tiling that has no price is still computed, and must not hold up the batch.
     t = dataclasses.replace(t, kernelD=jnp.minimum(t.kernelD, _MAX_KERNEL_DEPTH))
-    result = jax.tree.map(as_real, _estimate(t, float(setting.batch), setting))
-    cycles = jnp.where(fine, result.cycles, jnp.inf)
+    result = jax.tree.map(as_real, _build_estimate(t, float(setting.batch), setting))
+    cycles = jnp.where(all_of(*conditions), result.cycles, jnp.inf)
     return dataclasses.replace(result, cycles=cycles, microseconds=cycles / setting.soc.mhz)
 
 
 class Price(NamedTuple):
+    """The part of an estimate that depends on the tiling."""
+
     cycles: Cycles
-    """Of the busiest core, without the start-up, which no tiling changes."""
+    """The time of the busiest core, without the start-up."""
     work: Work
-    """Of all cores."""
+    """The work of all cores together."""
     blocks: Real
     rounds: Real
 
 
-def price(t: Tiling[Size], p: CubeMode, batch: Real, bias_bytes: Real, soc: Soc) -> Price:
-    """Every round over the cores is priced as if it held the largest block."""
-    one, everything = count_work(t, p, batch, bias_bytes)
-    merged_groups = as_real(geometry.merging(t, p).count)
-    blocks = as_real(batch) * merged_groups * math.prod(map(as_real, geometry.core_splits(t, p)))
-    rounds, layer = rounds_of(blocks, soc), layer_of(t, p, batch)
-    doubled = {buffer: geometry.copies(t, buffer) == 2 for buffer in Buffer}
-    cycles = block_cycles(one, doubled, geometry.bypasses_l1(t), blocks, layer, soc)
-    return Price(Cycles._make(rounds * part for part in cycles), everything, blocks, rounds)
+def price(t: Tiling[Size], mode: CubeMode, batch: Real, bias_bytes: Real, soc: Soc) -> Price:
+    """Price a tiling as if every round over the cores held its largest block."""
+    counts = count_work(t, mode, batch, bias_bytes)
+    job = block_job(t, mode, batch, counts.largest_block)
+    rounds = count_rounds(job.blocks, soc)
+    cycles = block_cycles(job, soc).times(rounds)
+    return Price(cycles=cycles, work=counts.all_blocks, blocks=job.blocks, rounds=rounds)
 
 
-def _estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
-    soc, p = setting.soc, setting.mode
-    cycles, work, blocks, rounds = price(t, p, batch, setting.bias_bytes, soc)
+def _build_estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
+    """Price a tiling, add the start-up, and derive the figures that users see."""
+    soc = setting.soc
+    mode = setting.mode
+    priced = price(t, mode, batch, setting.bias_bytes, soc)
+    cycles = priced.cycles
+    rounds = priced.rounds
     if setting.split is not None:
-        own = setting.split.rounds(setting.batch, cast(int, geometry.merging(t, p).count))
-        cycles, rounds = Cycles._make(part * own / rounds for part in cycles), own
-    cycles = cycles._replace(total=cycles.total + soc.pipes.startup)
+        # The operator does not deal the blocks in turn, so it may take more rounds.
+        merged_groups = cast(int, geometry.merging(t, mode).count)
+        rounds = setting.split.rounds(setting.batch, merged_groups)
+        cycles = Cycles._make(part * rounds / priced.rounds for part in cycles)
+    cycles = cycles.with_startup(soc)
+
     sizes = (batch, t.orgDo, t.orgHo, t.orgWo, t.orgCo, t.orgCi, t.kernelD, t.kernelH, t.kernelW)
-    useful_products = math.prod(map(as_real, sizes)) / as_real(maximum(t.groups, 1))
+    useful_products = math.prod(as_real(size) for size in sizes) / as_real(maximum(t.groups, 1))
+    possible_products = cycles.total * mode.products_per_cycle * soc.cube_cores
     return Estimate(
         cycles=cycles.total,
         microseconds=cycles.total / soc.mhz,
@@ -221,9 +258,9 @@ def _estimate(t: Tiling[Size], batch: Real, setting: Setting) -> Estimate:
         mte1_cycles=cycles.mte1,
         mte2_cycles=cycles.mte2,
         fixpipe_cycles=cycles.fixpipe,
-        cube_utilisation=useful_products / (cycles.total * p.products_per_cycle * soc.cube_cores),
-        core_blocks=blocks,
+        cube_utilisation=useful_products / possible_products,
+        core_blocks=priced.blocks,
         rounds=rounds,
-        traffic=traffic_of(work, geometry.bypasses_l1(t)),
+        traffic=as_traffic(priced.work, geometry.bypasses_l1(t)),
         setting=setting,
     )

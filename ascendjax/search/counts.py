@@ -1,18 +1,20 @@
 """Closed-form counts of what the loop nest does, for Python ints and traced arrays alike.
 
 M and N are cut independently, so each count is a product of one sum along M and one along N.
+
+The work inside a core is counted by `conv/tiling/traffic.py`. The copies out of global memory are
+counted here, and in a rougher form by `conv/tiling/planner.py`, which may not import this package.
+`test_planner.py` holds the two forms together.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
-from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling import geometry, traffic
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.conv.tiling.traffic import Traffic
+from ascendjax.conv.tiling.traffic import OnChipWork, TiledAxis, Traffic
 from ascendjax.core.arith import (
     Real,
     Size,
@@ -28,131 +30,132 @@ from ascendjax.core.arith import (
 from ascendjax.cube.mode import GRANULE, CubeMode
 
 
-class Cut(NamedTuple):
-    """Sums along one axis. An L1 block's extent is in input rows for M, and channels for N."""
-
-    cores: Real
-    size: Real
-    padded: Real
-    """Rounded up to the cube's granule."""
-    stored: Real
-    """Rounded up to C0, as channels are in global memory."""
-    tiles: Real
-    blocks: Real
-    extent_once: Real
-    """Over the L1 blocks."""
-    extent_per_tile: Real
-    """Over the tiles, of the block around each."""
-
-
-class Stream(NamedTuple):
-    """Copies out of global memory."""
+class Transfer(NamedTuple):
+    """The copies of one operand out of global memory."""
 
     bytes: Real
     copies: Real
-    typical: Real
-    """The bytes of one copy."""
+    bytes_per_copy: Real
+    """This prices the wait for a double buffer's first copy. It is 0 where none is waited for."""
 
-    @classmethod
-    def of(cls, size: Real, copies: Real) -> "Stream":
-        return cls(size, copies, size / copies)
 
-    def unless(self, condition: Truth, other: "Stream") -> "Stream":
-        """This, or `other` where the condition holds."""
-        return Stream._make(where(condition, b, a) for a, b in zip(self, other, strict=True))
+def even_transfer(size: Real, copies: Real) -> Transfer:
+    """Return the transfer of `size` bytes in copies of equal length."""
+    return Transfer(bytes=size, copies=copies, bytes_per_copy=size / copies)
+
+
+def select_transfer(condition: Truth, if_true: Transfer, if_false: Transfer) -> Transfer:
+    """Choose between two transfers, as `where` does between two numbers."""
+    pairs = zip(if_true, if_false, strict=True)
+    return Transfer._make(where(condition, a, b) for a, b in pairs)
 
 
 class Work(NamedTuple):
-    """What some core blocks do. No pipe's time falls as any of these grows."""
+    """What some core blocks do. No pipe's time falls as any of these counts grows."""
 
-    input: Stream
-    weight: Stream
-    """Into L1, or under bypass into L0B."""
-    bias: Stream
-    l0a_bytes: Real
-    l0b_bytes: Real
-    output_bytes: Real
-    multiply_cycles: Real
-    """The cube's, without the overhead of its steps."""
+    input: Transfer
+    weight: Transfer
+    """The weights go into L1, or under bypass into L0B."""
+    bias: Transfer
+    on_chip: OnChipWork[Real]
     steps: Real
+    """The number of the cube's steps, each of mL0 x kL0 x nL0."""
     tiles: Real
+    """The number of output tiles, each of mL0 x nL0."""
 
 
-class RowModel(NamedTuple):
-    """The input that a run of output positions reads, on average over where in a row it starts.
+class WorkCounts(NamedTuple):
+    """The work of a convolution's largest core block, and of all its blocks together."""
 
-    That is `per_position * positions + halo` rows, each of `bytes` over all of K. Padding is spread
-    evenly over the rows. The sum is exact for whole planes.
+    largest_block: Work
+    all_blocks: Work
+
+
+class _AxisSums(NamedTuple):
+    """Sums along M or N, over one core's share of the axis or over all of it.
+
+    The extent of an L1 block is how much of an operand it holds: input rows along M, and padded
+    channels along N.
     """
 
-    per_position: Real
-    aligned_halo: Real
-    ragged_halo: Real
-    bytes: Real
+    cores: Real
+    """The number of core blocks."""
+    size: Real
+    padded: Real
+    """The size, with each core's share rounded up to the cube's granule."""
+    stored: Real
+    """The size, with each core's share rounded up to the output's C0. Only N is stored so."""
+    tiles: Real
+    blocks: Real
+    """The number of L1 blocks."""
+    extent_once: Real
+    """The sum of the extents of the L1 blocks."""
+    extent_per_tile: Real
+    """The sum, over the tiles, of the extent of the L1 block around each."""
 
 
-def row_model(t: Tiling[Size], p: CubeMode) -> RowModel:
-    height = geometry.axes(t)[1]
-    reach = height.reach(t.orgHo)
-    real_share = as_real(minimum(maximum(reach - height.before, 0), height.size)) / as_real(reach)
-    stride, span, width = as_real(height.stride), as_real(height.span), as_real(t.orgWo)
-    live_planes = _live_depth_pairs(t) / as_real(t.orgDo)
-    row_bytes = as_real(geometry.c1(t, p)) * as_real(t.orgWi) * p.block_bytes
-    return RowModel(
-        per_position=stride / width,
-        aligned_halo=span - stride,
-        ragged_halo=span - stride / width,
-        bytes=real_share * live_planes * row_bytes,
-    )
+class _Blocks(NamedTuple):
+    """Some core blocks, summed along each axis."""
+
+    d_parts: Real
+    """Into how many blocks their planes are cut, over all batch items."""
+    planes: Real
+    m: _AxisSums
+    n: _AxisSums
 
 
-def _live_depth_pairs(t: Tiling[Size]) -> Real:
-    """The pairs of an output plane and a depth tap that fall on data, not on padding."""
-    depth = geometry.axes(t)[0]
+def input_row_bytes(t: Tiling[Size], mode: CubeMode) -> Real:
+    """Return the average bytes that one row of the padded input has, over all of K.
 
-    def planes(tap: Size | int) -> Real:
-        return as_real(depth.live_outputs(tap, t.orgDo))
-
-    if isinstance(t.kernelD, int):
-        return sum(map(planes, range(t.kernelD)))
-
-    def add_tap(tap: Size, live: jax.Array) -> jax.Array:
-        return live + jnp.where(tap < t.kernelD, planes(tap), 0)
-
-    zeros = jnp.zeros_like(planes(t.kernelD))
-    return lax.fori_loop(jnp.int32(0), jnp.max(t.kernelD), add_tap, zeros)
+    Padding is not copied. It is spread evenly over the rows, which is exact for whole planes.
+    """
+    height = geometry.axes(t).height
+    rows_reached = height.reach(t.orgHo)
+    rows_of_data = minimum(maximum(rows_reached - height.before, 0), height.size)
+    share_of_data = as_real(rows_of_data) / as_real(rows_reached)
+    planes_per_output = traffic.live_depth_pairs(t) / as_real(t.orgDo)
+    row_of_one_plane = as_real(geometry.c1(t, mode)) * as_real(t.orgWi) * mode.block_bytes
+    return share_of_data * planes_per_output * row_of_one_plane
 
 
-def _cut(size: Size, block: Size, tile: Size, extent: Callable[[Size], Real], c0: int) -> Cut:
-    """One core's `size` elements, in L1 blocks and then in tiles."""
-    whole_blocks, rest = as_real(size // block), size % block
-    has_rest = as_real(minimum(rest, 1))
-    tiles_in_whole = whole_blocks * as_real(ceil_div(block, tile))
+def _sum_one_core(
+    size: Size, block: Size, tile: Size, extent: Callable[[Size], Real], mode: CubeMode
+) -> _AxisSums:
+    """Cut one core's `size` elements into L1 blocks, and those into tiles. `size` may be 0."""
+    full_blocks = as_real(size // block)
+    rest = size % block
+    short_blocks = as_real(minimum(rest, 1))
+    tiles_in_full_blocks = full_blocks * as_real(ceil_div(block, tile))
     tiles_in_rest = as_real(ceil_div(rest, tile))
-    return Cut(
+    return _AxisSums(
         cores=as_real(minimum(size, 1)),
         size=as_real(size),
         padded=as_real(round_up(size, GRANULE)),
-        stored=as_real(round_up(size, c0)),
-        tiles=tiles_in_whole + tiles_in_rest,
-        blocks=whole_blocks + has_rest,
-        extent_once=whole_blocks * extent(block) + has_rest * extent(rest),
-        extent_per_tile=tiles_in_whole * extent(block) + tiles_in_rest * extent(rest),
+        stored=as_real(round_up(size, mode.output_c0)),
+        tiles=tiles_in_full_blocks + tiles_in_rest,
+        blocks=full_blocks + short_blocks,
+        extent_once=full_blocks * extent(block) + short_blocks * extent(rest),
+        extent_per_tile=tiles_in_full_blocks * extent(block) + tiles_in_rest * extent(rest),
     )
 
 
-def _over_cores(whole: Size, per_core: Size, cut: Callable[[Size], Cut]) -> tuple[Cut, Cut]:
-    """The largest core's share of an axis, and the sums over all cores."""
+def _sum_over_cores(
+    whole: Size, per_core: Size, sum_one_core: Callable[[Size], _AxisSums]
+) -> tuple[_AxisSums, _AxisSums]:
+    """Return the sums for the largest core's share of an axis, and then those for all cores."""
     per_core = minimum(per_core, whole)
-    full, last = cut(per_core), cut(whole % per_core)
-    count = as_real(whole // per_core)
-    return full, Cut._make(count * a + b for a, b in zip(full, last, strict=True))
+    full_core = sum_one_core(per_core)
+    short_core = sum_one_core(whole % per_core)
+    full_cores = as_real(whole // per_core)
+    pairs = zip(full_core, short_core, strict=True)
+    return full_core, _AxisSums._make(full_cores * full + short for full, short in pairs)
 
 
-def count_work(t: Tiling[Size], p: CubeMode, batch: Real, bias_bytes: Real) -> tuple[Work, Work]:
-    """The work of the largest core block, and of all of them."""
-    rows, m_all = row_model(t, p), geometry.m_total(t)
+def count_work(t: Tiling[Size], mode: CubeMode, batch: Real, bias_bytes: Real) -> WorkCounts:
+    """Count the work of a tiling's largest core block, and of all of its blocks."""
+    m_all = geometry.m_total(t)
     m_core = minimum(t.singleCoreM, m_all)
+    rows = traffic.row_model(t)
     is_aligned = (m_core % t.orgWo == 0) & (minimum(t.mAL1, m_core) % t.orgWo == 0)
     halo: Real = where(is_aligned, rows.aligned_halo, rows.ragged_halo)
 
@@ -162,85 +165,113 @@ def count_work(t: Tiling[Size], p: CubeMode, batch: Real, bias_bytes: Real) -> t
     def channels_read(channels: Size) -> Real:
         return as_real(round_up(channels, GRANULE))
 
-    def cut_m(size: Size) -> Cut:
-        return _cut(size, t.mAL1, t.mL0, rows_read, p.c0)
+    def sum_m(size: Size) -> _AxisSums:
+        return _sum_one_core(size, t.mAL1, t.mL0, rows_read, mode)
 
-    def cut_n(size: Size) -> Cut:
-        return _cut(size, geometry.n_block(t), t.nL0, channels_read, p.c0)
+    def sum_n(size: Size) -> _AxisSums:
+        return _sum_one_core(size, geometry.n_block(t), t.nL0, channels_read, mode)
 
-    merged = geometry.merging(t, p)
-    m_one, m_sum = _over_cores(m_all, m_core, cut_m)
-    n_one, n_sum = _over_cores(merged.outputs, t.singleCoreCo, cut_n)
-    largest = _Blocks(1, as_real(minimum(t.singleCoreDo, t.orgDo)), m_one, n_one)
-    d_parts = as_real(batch) * as_real(geometry.core_splits(t, p)[0])
-    every = _Blocks(d_parts, as_real(batch) * as_real(t.orgDo), m_sum, n_sum)
-    one, of_a_group = (_work(t, p, rows, bias_bytes, blocks) for blocks in (largest, every))
+    merged = geometry.merging(t, mode)
+    m_largest, m_sums = _sum_over_cores(m_all, m_core, sum_m)
+    n_largest, n_sums = _sum_over_cores(merged.outputs, t.singleCoreCo, sum_n)
+    largest = _Blocks(
+        d_parts=1, planes=as_real(minimum(t.singleCoreDo, t.orgDo)), m=m_largest, n=n_largest
+    )
+    one_group = _Blocks(
+        d_parts=as_real(batch) * as_real(geometry.core_splits(t, mode).d),
+        planes=as_real(batch) * as_real(t.orgDo),
+        m=m_sums,
+        n=n_sums,
+    )
+    row_bytes = input_row_bytes(t, mode)
+    largest_work = _count_blocks(t, mode, largest, row_bytes, bias_bytes)
+    group_work = _count_blocks(t, mode, one_group, row_bytes, bias_bytes)
     if is_static(merged.count) and merged.count == 1:
-        return one, of_a_group
+        return WorkCounts(largest_block=largest_work, all_blocks=group_work)
 
-    # The last merged group may be short of channels, on both sides.
-    others, c1 = merged.count - 1, geometry.c1(t, p)
-    _, n_last = _over_cores(t.orgCo - others * merged.outputs, t.singleCoreCo, cut_n)
-    share_loaded = as_real(ceil_div(t.orgCi, p.c0) - others * c1) / as_real(c1)
-    last_rows = rows._replace(bytes=rows.bytes * share_loaded)
-    of_the_last = _work(t, p, last_rows, bias_bytes, every._replace(n=n_last))
-    return one, jax.tree.map(lambda a, b: as_real(others) * a + b, of_a_group, of_the_last)
-
-
-class _Blocks(NamedTuple):
-    """Some core blocks, summed along each axis."""
-
-    d_parts: Real
-    planes: Real
-    m: Cut
-    n: Cut
+    # The last merged group may be short of output channels, and of input channels too.
+    full_groups = merged.count - 1
+    last_outputs = t.orgCo - full_groups * merged.outputs
+    _, last_n_sums = _sum_over_cores(last_outputs, t.singleCoreCo, sum_n)
+    c1 = geometry.c1(t, mode)
+    last_c1 = ceil_div(t.orgCi, mode.c0) - full_groups * c1
+    last_row_bytes = row_bytes * (as_real(last_c1) / as_real(c1))
+    last_group = one_group._replace(n=last_n_sums)
+    last_work = _count_blocks(t, mode, last_group, last_row_bytes, bias_bytes)
+    all_work = jax.tree.map(
+        lambda full, last: as_real(full_groups) * full + last, group_work, last_work
+    )
+    return WorkCounts(largest_block=largest_work, all_blocks=all_work)
 
 
-def _work(t: Tiling[Size], p: CubeMode, rows: RowModel, bias_bytes: Real, blocks: _Blocks) -> Work:
-    d_parts, planes, m, n = blocks
-    k_size, is_m_first = geometry.k_total(t, p), t.iterateMNOrder == 0
-    k, tiles = as_real(k_size), planes * m.tiles * n.tiles
+def _count_blocks(
+    t: Tiling[Size], mode: CubeMode, blocks: _Blocks, row_bytes: Real, bias_bytes: Real
+) -> Work:
+    """Count the work of some core blocks of one merged group."""
+    planes = blocks.planes
+    m = blocks.m
+    n = blocks.n
+    k_size = geometry.k_total(t, mode)
+    k = as_real(k_size)
+    tiles = planes * m.tiles * n.tiles
     steps = tiles * as_real(ceil_div(k_size, t.kL0))
-    l0b_bytes = planes * m.tiles * n.padded * k * p.item_bytes
-
-    # With all of K in L1, an operand is kept for a visit of its block. Else each tile streams it.
-    visits = planes * where(is_m_first, n.blocks, n.cores)
-    kept_input = Stream.of(visits * m.extent_once * rows.bytes, visits * m.blocks)
-    streamed_input = Stream.of(
-        planes * n.tiles * m.extent_per_tile * rows.bytes, tiles * as_real(ceil_div(k_size, t.kAL1))
+    on_chip: OnChipWork[Real] = traffic.on_chip_work(
+        mode,
+        planes,
+        m=TiledAxis(stored=m.size, padded=m.padded, tiles=m.tiles),
+        n=TiledAxis(stored=n.stored, padded=n.padded, tiles=n.tiles),
+        k=k,
     )
-    visits = where(is_m_first, d_parts * m.cores, planes * m.blocks)
-    kept_weight = Stream.of(visits * n.padded * k * p.item_bytes, visits * n.blocks)
-    streamed_weight = Stream.of(
-        planes * m.tiles * n.extent_per_tile * k * p.item_bytes,
-        tiles * as_real(ceil_div(k_size, maximum(t.kBL1, 1))),
-    )
-    through_l1 = streamed_weight.unless(t.kBL1 >= k_size, kept_weight)
 
-    is_full = t.biasFullLoadFlag != 0
-    bias_loads: Real = where(is_full, d_parts * m.cores, planes * m.tiles)
-    bias_copies = bias_loads * where(is_full, n.cores, n.tiles) * as_real(minimum(bias_bytes, 1))
+    # A block that holds all of K is kept, so it is copied once for each turn of the loops around
+    # it. Any other block is streamed, so it is copied again for every tile.
+    is_m_first = t.iterateMNOrder == 0
+    input_reads = planes * where(is_m_first, n.blocks, n.cores)
+    kept_input = even_transfer(input_reads * m.extent_once * row_bytes, input_reads * m.blocks)
+    streamed_input = even_transfer(
+        size=planes * n.tiles * m.extent_per_tile * row_bytes,
+        copies=tiles * as_real(ceil_div(k_size, t.kAL1)),
+    )
+
+    weight_reads = where(is_m_first, blocks.d_parts * m.cores, planes * m.blocks)
+    kept_weight = even_transfer(
+        size=weight_reads * n.padded * k * mode.item_bytes, copies=weight_reads * n.blocks
+    )
+    streamed_weight = even_transfer(
+        size=planes * m.tiles * n.extent_per_tile * k * mode.item_bytes,
+        copies=tiles * as_real(ceil_div(k_size, maximum(t.kBL1, 1))),
+    )
+    weight_through_l1 = select_transfer(t.kBL1 >= k_size, kept_weight, streamed_weight)
+    bypassed_weight = even_transfer(on_chip.l0b_bytes, steps)
+
+    # The bias is copied once for each core block, or else once for each tile.
+    is_full_load = t.biasFullLoadFlag != 0
+    bias_reads: Real = where(is_full_load, blocks.d_parts * m.cores, planes * m.tiles)
+    one_if_bias = as_real(minimum(bias_bytes, 1))
+    bias = Transfer(
+        bytes=bias_reads * n.padded * as_real(bias_bytes),
+        copies=bias_reads * where(is_full_load, n.cores, n.tiles) * one_if_bias,
+        bytes_per_copy=0,
+    )
     return Work(
-        input=streamed_input.unless(t.kAL1 >= k_size, kept_input),
-        weight=through_l1.unless(geometry.bypasses_l1(t), Stream.of(l0b_bytes, steps)),
-        bias=Stream(bias_loads * n.padded * as_real(bias_bytes), bias_copies, 0),
-        l0a_bytes=planes * m.padded * n.tiles * k * p.item_bytes,
-        l0b_bytes=l0b_bytes,
-        output_bytes=planes * m.size * n.stored * p.item_bytes,
-        multiply_cycles=planes * m.padded * n.padded * k / p.products_per_cycle,
+        input=select_transfer(t.kAL1 >= k_size, kept_input, streamed_input),
+        weight=select_transfer(geometry.bypasses_l1(t), bypassed_weight, weight_through_l1),
+        bias=bias,
+        on_chip=on_chip,
         steps=steps,
         tiles=tiles,
     )
 
 
-def traffic_of(work: Work, bypass: Truth) -> Traffic:
+def as_traffic(work: Work, bypass: Truth) -> Traffic:
+    """Sort the bytes of some work by the paths that they take."""
     return Traffic(
         gm_to_l1_input=work.input.bytes,
         gm_to_l1_weight=where(bypass, 0, work.weight.bytes),
         gm_to_l1_bias=work.bias.bytes,
-        l1_to_l0a=work.l0a_bytes,
-        l1_to_l0b=where(bypass, 0, work.l0b_bytes),
-        gm_to_l0b=where(bypass, work.l0b_bytes, 0),
-        l0c_to_gm=work.output_bytes,
+        l1_to_l0a=work.on_chip.l0a_bytes,
+        l1_to_l0b=where(bypass, 0, work.on_chip.l0b_bytes),
+        gm_to_l0b=where(bypass, work.on_chip.l0b_bytes, 0),
+        l0c_to_gm=work.on_chip.output_bytes,
         cube_steps=work.steps,
     )

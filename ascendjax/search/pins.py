@@ -1,64 +1,77 @@
 """The fields that a user, or a preset, fixes for a search."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Mapping
 
 from ascendjax.conv.tiling import geometry, rules
 from ascendjax.conv.tiling.setting import Setting
-from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.conv.tiling.struct import CORE_FIELDS, PROBLEM_FIELDS, Tiling
 from ascendjax.core.args import as_int
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.search.space import DOUBLE_BUFFERS, FLAGS, MAX_SIZE, SPLITS, TILES, VARIABLES
+from ascendjax.search.space import DOUBLE_BUFFERS, FLAGS, MAX_SIZE, TILE_FIELDS, VARIABLES
 
 _BYPASS = {"kBL1": 0, "nBL1": 0}
 PRESETS = {"api": _BYPASS | {"doubleL0A": 0, "doubleL0B": 0}, "operator": {}}
-"""What each pins. The operator's limits its core splits instead."""
+"""The values that each preset pins. "operator" pins none, and limits the core splits instead."""
 
 
 def resolve_pins(
     base: Tiling, setting: Setting, pin: Mapping[str, int], preset: str | None
 ) -> dict[str, int]:
-    """The user's pins and the preset's, as values of `VARIABLES`."""
-    if preset is not None and preset not in PRESETS:
-        raise AscendError(
-            f"search_tiling: preset={preset!r} is unknown; use {listed(PRESETS, 'or')}."
-        )
-    wanted = list(PRESETS[preset].items()) if preset else []
+    """Combine the user's pins with the preset's, as values of `VARIABLES`, or refuse them."""
+    wanted: list[tuple[str, int]] = []
+    if preset is not None:
+        if preset not in PRESETS:
+            raise AscendError(
+                f"search_tiling: preset={preset!r} is unknown; use {listed(PRESETS, 'or')}."
+            )
+        wanted.extend(PRESETS[preset].items())
     for name, value in pin.items():
-        wanted += _implied(base, name, value)
-    of_the_problem = {name: value for name, value in vars(base).items() if name not in VARIABLES}
-    pins: dict[str, int] = {}
+        wanted.extend(_expand_pin(name, value).items())
+
+    # A field of the layer may be pinned too, but only to the value that it has.
+    fixed = {name: getattr(base, name) for name in PROBLEM_FIELDS}
     for name, value in wanted:
-        other = of_the_problem[name] if name in of_the_problem else pins.setdefault(name, value)
-        if other != value:
-            raise AscendError(f"search_tiling: {name} would have to be both {other} and {value}.")
-    _require_possible(base, setting, {k: v for k, v in pins.items() if k in (*SPLITS, *TILES)})
+        if name in fixed and fixed[name] != value:
+            raise AscendError(
+                f"search_tiling: {name} would have to be both {fixed[name]} and {value}."
+            )
+        fixed[name] = value
+    pins = {name: value for name, value in fixed.items() if name in VARIABLES}
+    _check_pinned_sizes(base, setting, pins)
     return pins
 
 
-def _implied(base: Tiling, name: str, value: object) -> Iterator[tuple[str, int]]:
-    """The values that one pin fixes."""
-    if name not in VARIABLES and name not in vars(base):
-        known = listed((*VARIABLES, "pBufferFlag"), "or")
-        raise AscendError(f"search_tiling: cannot pin {name!r}; pin {known}.")
+def _expand_pin(name: str, value: object) -> dict[str, int]:
+    """Check one pin, and return all the values that it fixes."""
     what = f"search_tiling: pinned {name}"
     if name == "pBufferFlag":
-        flag = as_int(value, what, 0, 2 ** len(DOUBLE_BUFFERS) - 1)
-        yield from ((key, flag >> buffer & 1) for key, buffer in DOUBLE_BUFFERS.items())
+        flag = as_int(value, what, low=0, high=2 ** len(DOUBLE_BUFFERS) - 1)
+        return {variable: (flag >> buffer) & 1 for variable, buffer in DOUBLE_BUFFERS.items()}
+    if name not in VARIABLES and name not in PROBLEM_FIELDS:
+        known = listed((*VARIABLES, "pBufferFlag"), "or")
+        raise AscendError(f"search_tiling: cannot pin {name!r}; pin {known}.")
+    low = 1 if name in CORE_FIELDS else 0
+    high = 1 if name in FLAGS else MAX_SIZE
+    number = as_int(value, what, low, high)
+    if name in _BYPASS and number == 0:
+        return _BYPASS
+    return {name: number}
+
+
+def _check_pinned_sizes(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> None:
+    """Refuse a pinned size that breaks one of the rules whatever the other sizes are."""
+    sizes = {name: value for name, value in pins.items() if name in CORE_FIELDS + TILE_FIELDS}
+    if not sizes:
         return
-    number = as_int(value, what, 1 if name in SPLITS else 0, 1 if name in FLAGS else MAX_SIZE)
-    yield from _BYPASS.items() if name in _BYPASS and number == 0 else [(name, number)]
-
-
-def _require_possible(base: Tiling, setting: Setting, sizes: dict[str, int]) -> None:
-    """Refuse a size that breaks one of the rules whatever the other sizes are."""
-    t, p = dataclasses.replace(base, **sizes), setting.mode
-    for rule in (*rules.structure_rules(t, p), *rules.host_rules(t, setting)) if sizes else ():
-        if rule.sole_field in sizes and not rule.holds:
-            choices = ""
-            if rule.name == "R2":
-                most = rules.max_kal1(t, p) if rule.sole_field == "kAL1" else MAX_SIZE
-                choices = f"; use one of {listed(geometry.k_block_sizes(t, p, most), 'or')}"
-            raise AscendError(
-                f"search_tiling: the pinned {rule.message(t)} ({rule.name}){choices}."
-            )
+    t = dataclasses.replace(base, **sizes)
+    mode = setting.mode
+    for rule in itertools.chain(rules.structure_rules(t, mode), rules.host_rules(t, setting)):
+        if rule.holds or rule.sole_field not in sizes:
+            continue
+        advice = ""
+        if rule.name == "R2":
+            most = rules.max_kal1(t, mode) if rule.sole_field == "kAL1" else MAX_SIZE
+            advice = f"; use one of {listed(geometry.k_block_sizes(t, mode, most), 'or')}"
+        raise AscendError(f"search_tiling: the pinned {rule.message(t)} ({rule.name}){advice}.")

@@ -1,203 +1,287 @@
-"""The search space, as levels of choices. Each choice narrows a box: a range for every variable."""
+"""The search space, as levels of choices.
 
-import bisect
+A box gives a range for every variable, and so stands for many tilings. A point is a box with a
+single tiling. Each choice is a box too, and narrows another box by intersection.
+"""
+
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from ascendjax.conv.tiling import geometry
-from ascendjax.conv.tiling.core_split import chunks_of, split_with
-from ascendjax.conv.tiling.geometry import Buffer
+from ascendjax.conv.tiling.core_split import chunk_sizes, split_spare_cores
+from ascendjax.conv.tiling.geometry import Buffer, Parts
 from ascendjax.conv.tiling.rules import max_kal1
 from ascendjax.conv.tiling.setting import Setting
-from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.conv.tiling.struct import CORE_FIELDS, Tiling
 from ascendjax.core.arith import Size, ceil_div, round_up
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
+from ascendjax.cube.mode import GRANULE
 
 DOUBLE_BUFFERS = {f"double{buffer.name}": buffer for buffer in Buffer}
-SPLITS = ("singleCoreDo", "singleCoreCo", "singleCoreM")
-TILES = ("mL0", "kL0", "nL0", "mAL1", "kAL1", "kBL1", "nBL1")
+"""Each bit of `pBufferFlag` is a variable of its own."""
+TILE_FIELDS = ("mL0", "kL0", "nL0", "mAL1", "kAL1", "kBL1", "nBL1")
 FULL_LOADS = ("al1FullLoad", "bl1FullLoad")
 FLAGS = ("iterateMNOrder", "biasFullLoadFlag", *FULL_LOADS, *DOUBLE_BUFFERS)
-VARIABLES = (*SPLITS, *TILES, *FLAGS)
-
+VARIABLES = (*CORE_FIELDS, *TILE_FIELDS, *FLAGS)
 
 MAX_SIZE = 2**23
-"""Of any axis, since boxes are float32."""
+"""No axis may be longer, because boxes are float32 and need exact halves of whole numbers."""
 MAX_SPLITS = 10**6
 
 Boxes = np.ndarray
-"""float32 (2, variables, boxes): the low ends, then the negated high ends. So the elementwise
-maximum of two boxes is their intersection."""
+"""A float32 array of shape (2, variables, boxes), with the low ends and the negated high ends.
 
-
-@dataclasses.dataclass(frozen=True)
-class Space:
-    root: Boxes
-    levels: list[Boxes]
-    """After one choice from each, a box is a single tiling."""
-
+The elementwise maximum of two boxes is therefore their intersection.
+"""
+LOW = 0
+NEGATED_HIGH = 1
 
 _Values: TypeAlias = list[int] | np.ndarray
 
 
-def boxes(**ranges: _Values | tuple[_Values, _Values]) -> Boxes:
-    """Boxes that fix the named variables to values, or to (low, high) pairs, and leave the rest."""
-    ends = {k: v if isinstance(v, tuple) else (v, v) for k, v in ranges.items()}
-    count = len(next(iter(ends.values()))[0])
-    result = np.zeros((2, len(VARIABLES), count), np.float32)
-    result[1] = -(MAX_SIZE + 1)
+class Space(NamedTuple):
+    """The tree that the search walks."""
+
+    root: Boxes
+    """The one box that holds every candidate."""
+    levels: list[Boxes]
+    """The choices at each depth. After one choice from each level, a box is a single tiling."""
+
+
+def count_boxes(boxes: Boxes) -> int:
+    """Return the number of boxes in an array of them."""
+    return boxes.shape[-1]
+
+
+def make_boxes(**ranges: _Values | tuple[_Values, _Values]) -> Boxes:
+    """Make boxes that limit the named variables, and leave the others free.
+
+    Each argument has a value for every box, or is a pair of such lists: the low and the high ends.
+    """
+    ends = {}
+    for name, values in ranges.items():
+        ends[name] = values if isinstance(values, tuple) else (values, values)
+    (count,) = {len(low) for low, _ in ends.values()}
+
+    boxes = np.zeros((2, len(VARIABLES), count), np.float32)
+    boxes[NEGATED_HIGH] = -(MAX_SIZE + 1)
     for name, (low, high) in ends.items():
-        result[:, VARIABLES.index(name)] = np.asarray(low), -np.asarray(high)
-    return result
+        index = VARIABLES.index(name)
+        boxes[LOW, index] = low
+        boxes[NEGATED_HIGH, index] = -np.asarray(high)
+    return boxes
 
 
 def tiling_at(base: Tiling[Size], values: Iterable[Size]) -> Tiling[Size]:
-    """The tiling with one value for each of `VARIABLES`."""
+    """Return the tiling of `base`'s layer that has one given value for each of `VARIABLES`."""
     fields = dict(zip(VARIABLES, values, strict=True))
-    bits = [fields.pop(name) << buffer.value for name, buffer in DOUBLE_BUFFERS.items()]
-    return dataclasses.replace(base, **fields, pBufferFlag=sum(bits[1:], start=bits[0]))
+    buffer_flag = cast(Size, 0)
+    for name, buffer in DOUBLE_BUFFERS.items():
+        buffer_flag = buffer_flag + (fields.pop(name) << buffer.value)
+    return dataclasses.replace(base, **fields, pBufferFlag=buffer_flag)
 
 
-def point_of(t: Tiling) -> dict[str, int]:
-    """The inverse of `tiling_at`."""
-    doubles = {name: geometry.copies(t, buffer) - 1 for name, buffer in DOUBLE_BUFFERS.items()}
-    return {name: (vars(t) | doubles)[name] for name in VARIABLES}
-
-
-def even_parts(whole: int) -> np.ndarray:
-    """Every size that cutting `whole` into equal parts, rounded up, can give."""
-    small = np.arange(1, int(whole**0.5) + 2)
-    large = -(-whole // small)
-    return np.unique(np.concatenate([large, -(-whole // large)]))[::-1]
+def variables_of(t: Tiling) -> dict[str, int]:
+    """Return a tiling's value for each of `VARIABLES`. This is the inverse of `tiling_at`."""
+    values = dict(vars(t))
+    for name, buffer in DOUBLE_BUFFERS.items():
+        values[name] = geometry.copies(t, buffer) - 1
+    return {name: values[name] for name in VARIABLES}
 
 
 def build_space(
     base: Tiling, setting: Setting, pins: Mapping[str, int], for_operator: bool = False
 ) -> Space:
-    values = _legal_values(base, setting, pins)
-    if (count := np.prod([values[name].size for name in SPLITS])) > MAX_SPLITS and not for_operator:
+    """Build the space of the tilings of `base`'s layer that have the pinned values.
+
+    With `for_operator`, it has only the core splits that the operator can run.
+    """
+    values = _possible_values(base, setting, pins)
+
+    def combinations(*names: str) -> dict[str, np.ndarray]:
+        grids = np.meshgrid(*(values[name] for name in names), indexing="ij")
+        return {name: grid.ravel() for name, grid in zip(names, grids, strict=True)}
+
+    if for_operator:
+        splits = _operator_splits(base, setting, pins)
+        # The operator's sizes need not be among the usual ones, and the root must hold them.
+        values.update(splits)
+    else:
+        _check_split_count(values)
+        splits = combinations(*CORE_FIELDS)
+
+    tiles = combinations("mL0", "nL0")
+    fits_l0c = tiles["mL0"] * tiles["nL0"] <= geometry.l0c_elements(setting.soc, setting.mode)
+    levels = [
+        make_boxes(**splits),
+        make_boxes(**tiles)[..., fits_l0c],
+        make_boxes(**combinations("doubleL0A", "doubleL0B", "doubleL0C")),
+        _l1_policies(values, geometry.k_total(base, setting.mode)),
+    ]
+    for name in ("kL0", "kAL1", "kBL1", "nBL1", "mAL1"):
+        levels.append(make_boxes(**{name: values[name]}))
+    ends = {name: ([options.min()], [options.max()]) for name, options in values.items()}
+    return Space(root=make_boxes(**ends), levels=levels)
+
+
+def _check_split_count(values: Mapping[str, np.ndarray]) -> None:
+    """Refuse a layer with so many core splits that listing them would take too much memory."""
+    count = math.prod(values[name].size for name in CORE_FIELDS)
+    if count > MAX_SPLITS:
         raise AscendError(
             f"search_tiling: there are {count} core splits, and the limit is {MAX_SPLITS}; pin one "
-            f"of {listed(SPLITS, 'or')}."
+            f"of {listed(CORE_FIELDS, 'or')}."
         )
-
-    def grid(*names: str) -> dict[str, np.ndarray]:
-        axes = np.meshgrid(*(values[name] for name in names), indexing="ij")
-        return {name: axis.ravel() for name, axis in zip(names, axes, strict=True)}
-
-    tiles = grid("mL0", "nL0")
-    fits = tiles["mL0"] * tiles["nL0"] * ACCUMULATOR_BYTES <= setting.soc.l0c_bytes
-    splits = _operator_splits(base, setting, pins) if for_operator else grid(*SPLITS)
-    values |= splits if for_operator else {}
-    levels = [
-        boxes(**splits),
-        boxes(**tiles)[..., fits],
-        boxes(**grid("doubleL0A", "doubleL0B", "doubleL0C")),
-        _l1_policies(values, geometry.k_total(base, setting.mode)),
-        *(boxes(**grid(name)) for name in ("kL0", "kAL1", "kBL1", "nBL1", "mAL1")),
-    ]
-    ends = {name: ([options.min()], [options.max()]) for name, options in values.items()}
-    return Space(boxes(**ends), levels)
 
 
 def _operator_splits(
     base: Tiling, setting: Setting, pins: Mapping[str, int]
 ) -> dict[str, np.ndarray]:
-    """Of those that the operator can run, the ones that it runs in as few rounds as are priced."""
-    p, cores, batch = setting.mode, setting.soc.cube_cores, setting.batch
-    groups, found = geometry.merging(base, p).count, {}
-    for d, n in itertools.product(range(1, cores + 1), repeat=2):
-        for parts in ((d, n, m) for m in range(1, cores // (d * n) + 1)):
-            sizes = dict(zip(SPLITS, chunks_of(base, p, parts), strict=True))
-            is_aligned = n == 1 or sizes["singleCoreCo"] % GRANULE == 0
-            is_tight = geometry.core_splits(dataclasses.replace(base, **sizes), p) == parts
-            if is_aligned and is_tight and all(pins.get(k, v) == v for k, v in sizes.items()):
-                rounds = split_with(parts, batch, groups, cores).rounds(batch, groups)
-                found[tuple(sizes.values())] = rounds / ceil_div(
-                    batch * groups * math.prod(parts), cores
-                )
-    if not found:
+    """List the core splits that the operator can run, as a column for each of `CORE_FIELDS`.
+
+    The search prices blocks as if they were dealt to the cores in turn, and the operator may need
+    more rounds than that. So only the splits that it runs closest to their price are listed.
+    """
+    mode = setting.mode
+    cores = setting.soc.cube_cores
+    batch = setting.batch
+    groups = geometry.merging(base, mode).count
+    splits = []
+    slowdowns = []
+    for parts in _parts_up_to(cores):
+        sizes = chunk_sizes(base, mode, parts)
+        if parts.n > 1 and sizes["singleCoreCo"] % GRANULE != 0:
+            continue
+        if any(name in pins and pins[name] != size for name, size in sizes.items()):
+            continue
+        # Rounding the chunks up may leave the last one empty, and then it is really another split.
+        if geometry.core_splits(dataclasses.replace(base, **sizes), mode) != parts:
+            continue
+        real_rounds = split_spare_cores(parts, batch, groups, cores).rounds(batch, groups)
+        priced_rounds = ceil_div(batch * groups * math.prod(parts), cores)
+        splits.append(sizes)
+        slowdowns.append(real_rounds / priced_rounds)
+    if not splits:
         raise AscendError("search_tiling: the operator cuts no core block of the pinned sizes.")
-    least = min(found.values())
-    return dict(zip(SPLITS, np.array([k for k, v in found.items() if v == least]).T, strict=True))
+
+    is_closest = np.array(slowdowns) == min(slowdowns)
+    return {name: np.array([sizes[name] for sizes in splits])[is_closest] for name in CORE_FIELDS}
 
 
-def _legal_values(base: Tiling, setting: Setting, pins: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """What each variable may be, whatever the others are."""
-    soc, p = setting.soc, setting.mode
-    m, co = geometry.m_total(base), geometry.n_total(base, p)
-    if (largest := max(m, co, base.orgDo, setting.batch, geometry.k_total(base, p))) > MAX_SIZE:
+def _parts_up_to(most: int) -> Iterator[Parts[int]]:
+    """Yield every way to cut D, N and M into no more than `most` blocks in all."""
+    for d in range(1, most + 1):
+        for n in range(1, most // d + 1):
+            for m in range(1, most // (d * n) + 1):
+                yield Parts(d=d, n=n, m=m)
+
+
+def _even_sizes(whole: int) -> np.ndarray:
+    """List, largest first, every size that equal parts of `whole` can have when rounded up."""
+    # Either the number of parts or their size is at most the square root, so both are tried.
+    up_to_root = np.arange(1, math.isqrt(whole) + 2)
+    large_sizes = -(-whole // up_to_root)
+    small_sizes = -(-whole // large_sizes)
+    return np.union1d(large_sizes, small_sizes)[::-1]
+
+
+def _even_granules(whole: int) -> np.ndarray:
+    """List the sizes of equal parts of `whole` that are whole granules, or are all of it."""
+    return np.minimum(GRANULE * _even_sizes(ceil_div(whole, GRANULE)), whole)
+
+
+def _multiples(most: int, granule: int = GRANULE) -> np.ndarray:
+    """List the positive multiples of `granule`, as far as the first that covers `most`."""
+    return np.arange(granule, round_up(most, granule) + 1, granule)
+
+
+def _possible_values(
+    base: Tiling, setting: Setting, pins: Mapping[str, int]
+) -> dict[str, np.ndarray]:
+    """List the values that are worth trying for each variable, whatever the others are."""
+    soc = setting.soc
+    mode = setting.mode
+    m = geometry.m_total(base)
+    n = geometry.n_total(base, mode)
+    largest = max(setting.batch, base.orgDo, m, n, geometry.k_total(base, mode))
+    if largest > MAX_SIZE:
         raise AscendError(
             f"search_tiling: the batch, Dout, M, N and K must each be at most {MAX_SIZE}, but "
             f"one is {largest}."
         )
 
-    def multiples(most: int, granule: int = GRANULE) -> np.ndarray:
-        return np.arange(granule, round_up(most, granule) + 1, granule)
+    # A block may be a core's share rounded up, so it may hold up to a granule less than its size.
+    m_blocks = _multiples(max(m, pins.get("mL0", 0)))
+    fewest_positions = np.maximum(np.minimum(m_blocks, m) - GRANULE + 1, 1).astype(float)
+    fewest_bytes = geometry.l1_input_bytes(base, mode, 1, cast(int, fewest_positions))
+    m_blocks = m_blocks[fewest_bytes <= soc.l1_usable_bytes]
 
-    def even_granules(whole: int) -> np.ndarray:
-        return np.minimum(GRANULE * even_parts(ceil_div(whole, GRANULE)), whole)
-
-    k_blocks = np.array(geometry.k_block_sizes(base, p, MAX_SIZE))
-    l0_elements = max(soc.l0a_bytes, soc.l0b_bytes) // p.item_bytes
-    m_blocks = multiples(max(m, pins.get("mL0", 0)))
-    m_blocks = m_blocks[_l1_fits(base, p, np.minimum(m_blocks, m), soc.l1_usable_bytes)]
+    k_blocks = np.array(geometry.k_block_sizes(base, mode, MAX_SIZE))
+    l0_elements = max(soc.l0a_bytes, soc.l0b_bytes) // mode.item_bytes
+    off = np.array([0])
+    off_or_on = np.array([0, 1])
     values = {
-        "singleCoreDo": even_parts(base.orgDo),
-        "singleCoreCo": even_granules(co),
-        "singleCoreM": np.union1d(even_parts(m), even_granules(m))[::-1],
-        "mL0": multiples(min(m, l0_elements // p.c0)),
-        "nL0": multiples(min(co, l0_elements // p.c0)),
-        "kL0": multiples(l0_elements // GRANULE, p.c0),
+        "singleCoreDo": _even_sizes(base.orgDo),
+        "singleCoreCo": _even_granules(n),
+        "singleCoreM": np.union1d(_even_sizes(m), _even_granules(m))[::-1],
+        "mL0": _multiples(min(m, l0_elements // mode.c0)),
+        "nL0": _multiples(min(n, l0_elements // mode.c0)),
+        "kL0": _multiples(l0_elements // GRANULE, mode.c0),
         "mAL1": np.union1d(m_blocks, [pins.get("mL0", GRANULE)]),
-        "nBL1": np.append(0, multiples(max(co, pins.get("nL0", 0)))),
-        "kAL1": k_blocks[k_blocks <= max_kal1(base, p)],
+        "nBL1": np.append(0, _multiples(max(n, pins.get("nL0", 0)))),
+        "kAL1": k_blocks[k_blocks <= max_kal1(base, mode)],
         "kBL1": np.append(0, k_blocks),
-        **{name: np.arange(2) for name in FLAGS},
-        **{name: np.arange(1) for name in FULL_LOADS},
-        "biasFullLoadFlag": np.arange(1 + setting.bias),
+        "iterateMNOrder": off_or_on,
+        "biasFullLoadFlag": off_or_on if setting.bias else off,
+        # These two change no cost, so they are set afterwards wherever they are true.
+        **dict.fromkeys(FULL_LOADS, off),
+        **dict.fromkeys(DOUBLE_BUFFERS, off_or_on),
     }
-    values |= {name: np.array([value]) for name, value in pins.items()}
-    steps = values["kL0"][:, None]
-    divides = (values["kAL1"] % steps == 0).any(1) & (values["kBL1"] % steps == 0).any(1)
-    if not divides.any():
+    for name, value in pins.items():
+        values[name] = np.array([value])
+
+    k_steps = values["kL0"][:, None]
+    divides_an_input_block = (values["kAL1"] % k_steps == 0).any(axis=1)
+    divides_a_weight_block = (values["kBL1"] % k_steps == 0).any(axis=1)
+    values["kL0"] = values["kL0"][divides_an_input_block & divides_a_weight_block]
+    if values["kL0"].size == 0:
         raise AscendError("search_tiling: the pinned kL0 divides no possible kAL1 and kBL1 (R3).")
-    return values | {"kL0": values["kL0"][divides]}
-
-
-def _l1_fits(base: Tiling, p: CubeMode, positions: np.ndarray, room: int) -> np.ndarray:
-    """Whether a block that long, or a core's shorter share that it rounds up, may fit L1."""
-    shortest = np.maximum(positions - GRANULE + 1, 1)
-    # Only whole rows matter, and more of them never take less room.
-    rows = range(int(shortest[-1]) // base.orgWo + 1)
-    fitting = bisect.bisect(
-        rows, room, key=lambda row: geometry.l1_input_bytes(base, p, 1, row * base.orgWo)
-    )
-    return shortest // base.orgWo < fitting
+    return values
 
 
 def _l1_policies(values: Mapping[str, np.ndarray], k: int) -> Boxes:
-    """Whether each operand is kept in L1 for all of K, streamed through it, or bypasses it."""
+    """Return the choices of how L1 is used: the loop order, its flags, and each operand's policy.
 
-    def ranges(name: str) -> list[tuple[int, int]]:
-        sizes = values[name]
-        groups = sizes[sizes == k], sizes[(sizes > 0) & (sizes < k)], sizes[sizes == 0]
-        return [(group.min(), group.max()) for group in groups if group.size]
+    An operand is kept in L1 for all of K, or is streamed through it. Weights may also bypass it.
+    """
 
-    flags = ("iterateMNOrder", "biasFullLoadFlag", "doubleAL1", "doubleBL1")
+    def policy_ranges(sizes: np.ndarray) -> list[tuple[int, int]]:
+        kept = sizes[sizes == k]
+        streamed = sizes[(sizes > 0) & (sizes < k)]
+        bypassed = sizes[sizes == 0]
+        return [(group.min(), group.max()) for group in (kept, streamed, bypassed) if group.size]
+
+    options = {name: policy_ranges(values[name]) for name in ("kAL1", "kBL1")}
+    for flag in ("iterateMNOrder", "biasFullLoadFlag", "doubleAL1", "doubleBL1"):
+        options[flag] = [(value, value) for value in values[flag].tolist()]
+
     policies = []
-    for k_a, k_b, *chosen in itertools.product(
-        ranges("kAL1"), ranges("kBL1"), *(values[flag].tolist() for flag in flags)
-    ):
-        # Under bypass the BL1 flag does nothing, so one of its values is enough.
-        if k_b[1] or chosen[-1] == values["doubleBL1"][0]:
-            n_b = (GRANULE, MAX_SIZE) if k_b[1] else (0, 0)
-            policies.append([k_a, k_b, n_b, *zip(chosen, chosen, strict=True)])
-    ends = zip(("kAL1", "kBL1", "nBL1", *flags), np.transpose(policies, (1, 2, 0)), strict=True)
-    return boxes(**{name: (low, high) for name, (low, high) in ends})
+    for combination in itertools.product(*options.values()):
+        policy = dict(zip(options, combination, strict=True))
+        is_bypass = policy["kBL1"] == (0, 0)
+        # Under bypass the flag for BL1 does nothing, so its first value is enough.
+        if is_bypass and policy["doubleBL1"] != options["doubleBL1"][0]:
+            continue
+        policy["nBL1"] = (0, 0) if is_bypass else (GRANULE, MAX_SIZE)
+        policies.append(policy)
+
+    ends = {}
+    for name in (*options, "nBL1"):
+        lows, highs = np.transpose([policy[name] for policy in policies])
+        ends[name] = (lows, highs)
+    return make_boxes(**ends)

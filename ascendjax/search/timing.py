@@ -1,136 +1,165 @@
 """From one core block's work to cycles: each pipe's time, and how much of it overlaps.
 
 The result never falls as the work grows or as a double buffer is taken away. The search relies on
-that: optimistic work gives a lower bound.
+that, because it means that optimistic work gives a lower bound.
+
+`conv/tiling/planner.py`, which may not import this package, has a rougher form of the copies' time
+and of the overlap. `test_planner.py` holds the two forms together.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling import geometry, traffic
 from ascendjax.conv.tiling.geometry import Buffer
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import (
-    Real,
-    Size,
-    Truth,
-    as_real,
-    ceil_div,
-    maximum,
-    minimum,
-    round_up,
-    where,
-)
+from ascendjax.conv.tiling.traffic import LayerFigures, OnChipCycles
+from ascendjax.core.arith import Real, Size, Truth, as_real, ceil_div, maximum, minimum, where
 from ascendjax.core.chips import Soc
-from ascendjax.core.dtypes import BLOCK_BYTES
-from ascendjax.cube.mode import GRANULE, CubeMode
-from ascendjax.search.counts import Stream, Work
-
-FRACTAL_BYTES = GRANULE * BLOCK_BYTES
-"""In L0A, for any type."""
+from ascendjax.cube.mode import CubeMode
+from ascendjax.search.counts import Transfer, Work
 
 
-class Layer(NamedTuple):
-    """What the problem alone decides."""
+class BlockJob(NamedTuple):
+    """Everything but the chip that decides how long one core block takes."""
 
-    input_bytes: Real
-    weight_bytes: Real
-    cycles_per_fractal: Real
-    """Of the img2col load into L0A."""
+    work: Work
+    doubled: Mapping[Buffer, Truth]
+    bypass: Truth
+    """Whether the weights go from global memory straight to L0B."""
+    blocks: Real
+    """The number of blocks in the whole convolution, which share the bus and the cache."""
+    layer: LayerFigures
 
 
 class Cycles(NamedTuple):
+    """How long each pipe is busy, and the time from start to end."""
+
     cube: Real
     mte1: Real
     mte2: Real
     fixpipe: Real
     total: Real
 
+    def times(self, rounds: Real) -> "Cycles":
+        """Return the cycles of so many blocks, one after another."""
+        return Cycles._make(rounds * part for part in self)
 
-class _Fetch(NamedTuple):
-    """Copies out of global memory, in cycles."""
+    def with_startup(self, soc: Soc) -> "Cycles":
+        """Add the time of launching the kernel to the total."""
+        return self._replace(total=self.total + soc.pipes.startup)
+
+
+class _CopyCycles(NamedTuple):
+    """The time of some copies out of global memory."""
 
     alone: Real
-    """If no other core were reading: their bytes, and each one's latency."""
+    """The time of their bytes and of each one's latency, if no other core were reading."""
     shared: Real
-    """Their bytes, at this core's share of the bus."""
+    """The time of their bytes, at this core's share of the bus."""
     cold: Real
-    """More for the bytes that no core has read yet, which come from HBM and not from L2."""
+    """The extra time for bytes that no core has read yet, which come from HBM and not from L2."""
     first: Real
+    """The time of the first copy alone."""
 
     @property
-    def cycles(self) -> Real:
-        """While one core waits for a copy to start, others use the bus. So only one limit binds."""
+    def total(self) -> Real:
+        """Return the time of all the copies."""
+        # While one core waits for a copy to start, others use the bus, so only one limit binds.
         return maximum(self.alone, self.shared) + self.cold
 
 
-def layer_of(t: Tiling[Size], p: CubeMode, batch: Real) -> Layer:
-    volume = as_real(batch) * as_real(t.orgDi) * as_real(t.orgHi) * as_real(t.orgWi)
-    inputs = volume * as_real(round_up(t.orgCi, p.c0))
-    weights = as_real(geometry.k_total(t, p)) * as_real(round_up(t.orgCo, GRANULE))
-    return Layer(inputs * p.item_bytes, weights * p.item_bytes, geometry.img2col_cycles(t))
+def block_job(t: Tiling[Size], mode: CubeMode, batch: Real, work: Work) -> BlockJob:
+    """Describe a core block of a tiling, given the work that `count_work` found for that block."""
+    # `geometry.core_blocks` would stop at 2**30 for arrays, so this counts in real numbers.
+    parts = math.prod(as_real(count) for count in geometry.core_splits(t, mode))
+    merged_groups = as_real(geometry.merging(t, mode).count)
+    return BlockJob(
+        work=work,
+        doubled=geometry.doubled_buffers(t),
+        bypass=geometry.bypasses_l1(t),
+        blocks=as_real(batch) * merged_groups * parts,
+        layer=traffic.layer_figures(t, mode, batch),
+    )
 
 
-def rounds_of(blocks: Real, soc: Soc) -> Real:
-    """How many times the cores must be dealt a block."""
+def count_rounds(blocks: Real, soc: Soc) -> Real:
+    """Return how many blocks the busiest core gets, if they are dealt to the cores in turn."""
     if isinstance(blocks, int):
         return ceil_div(blocks, soc.cube_cores)
-    # Half a block off keeps an inexact division from rounding a whole number up.
+    # Taking half a block off keeps an inexact division from rounding a whole number up.
     return jnp.ceil((blocks - 0.5) / soc.cube_cores)
 
 
-def block_cycles(
-    work: Work, doubled: Mapping[Buffer, Truth], bypass: Truth, blocks: Real, layer: Layer, soc: Soc
-) -> Cycles:
-    """The time of one of `blocks` core blocks, while as many run at once as there are cores."""
+def block_cycles(job: BlockJob, soc: Soc) -> Cycles:
+    """Return the time of one core block, while as many blocks run at once as there are cores."""
+    work = job.work
+    doubled = job.doubled
+    bypass = job.bypass
     pipes = soc.pipes
-    crowding = minimum(blocks, soc.cube_cores) / soc.cube_cores
 
-    shared_per_byte = crowding / pipes.gm_shared_rate
-    cold_per_byte = maximum(
-        crowding / soc.memory_rate - maximum(shared_per_byte, 1 / pipes.gm_rate), 0
+    inputs = _time_copies(work.input, job.layer.input_bytes, job.blocks, soc, bypass=False)
+    weights = _time_copies(work.weight, job.layer.weight_bytes, job.blocks, soc, bypass=bypass)
+    # The bias is too small for its first reading from HBM to matter.
+    biases = _time_copies(work.bias, 0, job.blocks, soc, bypass=False)
+    all_copies = _CopyCycles._make(
+        a + b + c for a, b, c in zip(inputs, weights, biases, strict=True)
     )
+    mte2 = all_copies.total
 
-    def fetch(stream: Stream, unique_bytes: Real, rate: Real, overhead: Real) -> _Fetch:
-        return _Fetch(
-            alone=stream.bytes / rate + stream.copies * overhead,
-            shared=stream.bytes * shared_per_byte,
-            cold=minimum(stream.bytes, unique_bytes / blocks) * cold_per_byte,
-            first=maximum(stream.typical / rate + overhead, stream.typical * shared_per_byte),
-        )
-
-    l1_path = pipes.gm_rate, pipes.gm_copy_overhead
-    weight_path: tuple[Real, Real] = (
-        where(bypass, pipes.bypass_rate, pipes.gm_rate),
-        where(bypass, pipes.bypass_overhead, pipes.gm_copy_overhead),
+    busy: OnChipCycles[Real] = traffic.on_chip_cycles(
+        work.on_chip, work.steps, work.tiles, job.layer.cycles_per_fractal, pipes
     )
-    inputs = fetch(work.input, layer.input_bytes, *l1_path)
-    weights = fetch(work.weight, layer.weight_bytes, *weight_path)
-    biases = fetch(work.bias, 0, *l1_path)
-    issue = work.steps * pipes.l0_load_overhead
-    load_l0a = work.l0a_bytes / FRACTAL_BYTES * layer.cycles_per_fractal + issue
-    load_l0b = where(bypass, 0, work.l0b_bytes / pipes.l0b_rate + issue)
-    cube = work.multiply_cycles + work.steps * pipes.cube_step_overhead
-    fixpipe = work.output_bytes / pipes.fixpipe_rate + work.tiles * pipes.fixpipe_overhead
-    mte1 = load_l0a + load_l0b
-    mte2 = _Fetch._make(a + b + c for a, b, c in zip(inputs, weights, biases, strict=True)).cycles
+    load_l0b = where(bypass, 0, busy.load_l0b)
+    mte1 = busy.load_l0a + load_l0b
 
-    # A single buffer stalls its reader while it is filled; a double one only the first time.
+    # The cube stalls while a single L0 buffer is filled or emptied.
+    fill_l0b = where(bypass, weights.total, load_l0b)
     stalls = (
-        where(doubled[Buffer.L0A], 0, load_l0a)
-        + where(doubled[Buffer.L0B], 0, where(bypass, weights.cycles, load_l0b))
-        + where(doubled[Buffer.L0C], 0, fixpipe)
+        where(doubled[Buffer.L0A], 0, busy.load_l0a)
+        + where(doubled[Buffer.L0B], 0, fill_l0b)
+        + where(doubled[Buffer.L0C], 0, busy.fixpipe)
     )
-    compute = maximum(cube + stalls, maximum(mte1, fixpipe))
+    compute = maximum(busy.cube + stalls, maximum(mte1, busy.fixpipe))
 
-    def wait(buffer: Buffer, stream: Stream, fetched: _Fetch) -> Real:
-        # After each refill of a single buffer, the cube also waits for the first load out of it.
-        first_loads = minimum(stream.bytes, stream.copies * soc.l0b_bytes / 2) / pipes.l0b_rate
-        once = minimum(fetched.first, fetched.cycles)
-        return where(doubled[buffer], once, fetched.cycles + first_loads)
+    input_wait = _wait_for_l1(work.input, inputs, doubled[Buffer.AL1], soc)
+    weight_wait = _wait_for_l1(work.weight, weights, doubled[Buffer.BL1], soc)
+    waits = input_wait + biases.total + where(bypass, 0, weight_wait)
+    total = maximum(compute + waits, mte2)
+    return Cycles(cube=busy.cube, mte1=mte1, mte2=mte2, fixpipe=busy.fixpipe, total=total)
 
-    waits = wait(Buffer.AL1, work.input, inputs) + biases.cycles
-    waits += where(bypass, 0, wait(Buffer.BL1, work.weight, weights))
-    return Cycles(cube, mte1, mte2, fixpipe, maximum(compute + waits, mte2))
+
+def _time_copies(
+    transfer: Transfer, tensor_bytes: Real, blocks: Real, soc: Soc, bypass: Truth
+) -> _CopyCycles:
+    """Time one of `blocks` core blocks' copies out of a tensor, into L1 or past it into L0B."""
+    pipes = soc.pipes
+    rate: Real = where(bypass, pipes.bypass_rate, pipes.gm_rate)
+    overhead: Real = where(bypass, pipes.bypass_overhead, pipes.gm_copy_overhead)
+
+    share_of_cores_reading = minimum(blocks, soc.cube_cores) / soc.cube_cores
+    shared_per_byte = share_of_cores_reading / pipes.gm_shared_rate
+    warm_per_byte = maximum(shared_per_byte, 1 / pipes.gm_rate)
+    extra_per_cold_byte = maximum(share_of_cores_reading / soc.memory_rate - warm_per_byte, 0)
+    # Each byte of the tensor comes from HBM once, and all blocks share that cost.
+    cold_bytes = minimum(transfer.bytes, tensor_bytes / blocks)
+
+    first_alone = transfer.bytes_per_copy / rate + overhead
+    return _CopyCycles(
+        alone=transfer.bytes / rate + transfer.copies * overhead,
+        shared=transfer.bytes * shared_per_byte,
+        cold=cold_bytes * extra_per_cold_byte,
+        first=maximum(first_alone, transfer.bytes_per_copy * shared_per_byte),
+    )
+
+
+def _wait_for_l1(transfer: Transfer, cycles: _CopyCycles, is_doubled: Truth, soc: Soc) -> Real:
+    """Return how long the cube waits for an operand to reach L1."""
+    if_doubled = minimum(cycles.first, cycles.total)
+    # After each refill of a single buffer, the cube also waits for the first load out of it.
+    first_load_bytes = minimum(transfer.bytes, transfer.copies * soc.l0b_bytes / 2)
+    if_single = cycles.total + first_load_bytes / soc.pipes.l0b_rate
+    return where(is_doubled, if_doubled, if_single)

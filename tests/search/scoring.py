@@ -1,12 +1,16 @@
-"""The search's devices, asked one question at a time."""
+"""The search's scorer, given one request at a time."""
 
-import numpy as np
-
-from ascendjax.search.facts import facts_of
-from ascendjax.search.scoring import Question, Scorer, Subject
+from ascendjax.search.scoring import ScoreRequest, pack_layer, scorer_for
 
 
-def asking(base, setting):
-    subject = Subject(facts_of(base, setting, {}).packed(), np.int32(list(vars(base).values())))
-    scorer = Scorer.of(setting.mode, setting.soc)
-    return lambda *boxes: scorer.ask([(subject, Question(*boxes))])()[0]
+def score_function(base, setting):
+    """Return a function that gives the scores of some boxes of one layer."""
+    layer = pack_layer(base, setting, pins={})
+    scorer = scorer_for(setting.mode, setting.soc)
+
+    def score(boxes, choices=None):
+        wait_for_scores = scorer.submit([ScoreRequest(layer, boxes, choices)])
+        (scores,) = wait_for_scores()
+        return scores
+
+    return score

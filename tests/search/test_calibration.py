@@ -37,10 +37,8 @@ def test_no_modelled_kernel_takes_longer_than_its_whole_operator():
 def test_known_constants_are_recovered_from_noisy_times(tmp_path):
     true = {"gm_rate": 90, "gm_copy_overhead": 400, "cube_step_overhead": 60, "startup": 3000}
     chip = dataclasses.replace(A2, pipes=dataclasses.replace(A2.pipes, **true))
-    rng, cases = (
-        np.random.default_rng(0),
-        [random_case(seed, most_channels=400) for seed in range(150)],
-    )
+    rng = np.random.default_rng(0)
+    cases = [random_case(seed, most_channels=400) for seed in range(150)]
     times = [aj.estimate(t, p, soc=chip).microseconds * rng.normal(1, 0.02) for p, t in cases]
     times[0] *= 10
     found = aj.calibrate((p, t, time) for (p, t), time in zip(cases, times, strict=True))

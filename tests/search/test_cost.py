@@ -16,7 +16,8 @@ def cost(soc="A2", batch=16, **fields):
 
 
 def test_the_published_tiling_by_hand():
-    result, steps = cost(), 2 * 7 * 32 * 54
+    result = cost()
+    steps = 2 * 7 * 32 * 54
     overhead = aj.get_soc("A2").pipes.cube_step_overhead
     assert (result.core_blocks, result.rounds, result.bottleneck) == (48, 2, "cube")
     assert result.cube_cycles == pytest.approx(steps * (32 * 2 * 4 + overhead))
@@ -32,7 +33,8 @@ def test_the_published_tiling_by_hand():
 def test_with_no_double_buffer_the_pipes_take_turns_and_each_one_helps():
     serial = cost(pBufferFlag=0, kBL1=576)
     refills = serial.rounds * 7 * 32 * 2 * 3
-    first_loads, startup = refills * 32768 / 128, aj.get_soc("A2").pipes.startup
+    first_loads = refills * 32768 / 128
+    startup = aj.get_soc("A2").pipes.startup
     assert serial.cycles == pytest.approx(sum(serial.pipe_cycles.values()) + first_loads + startup)
     assert all(cost(pBufferFlag=1 << bit, kBL1=576).cycles < serial.cycles for bit in range(5))
     overlapped = cost(pBufferFlag=31)

@@ -2,13 +2,12 @@
 
 import math
 
-import jax
 import numpy as np
 import pytest
 
 import ascendjax as aj
 from experiments.common import random_layers
-from tests.search.test_search import SMALL, TINY, every_tiling
+from tests.search.test_search import SMALL, TINY, brute_force
 from tests.support import refused
 
 pytestmark = pytest.mark.slow
@@ -28,7 +27,8 @@ def test_together_they_get_what_each_gets_alone():
 
 def test_the_default_is_near_the_optimum_on_random_layers():
     """Without the start-up, which would flatter small layers."""
-    layers, startup = random_layers(120, seed=4), aj.get_soc("A2").pipes.startup
+    layers = random_layers(120, seed=4)
+    startup = aj.get_soc("A2").pipes.startup
     ratios = [
         (aj.estimate(aj.get_tiling(p), p).cycles - startup) / (found.cost.cycles - startup)
         for p, found in zip(layers, aj.search_tilings(layers), strict=True)
@@ -37,18 +37,9 @@ def test_the_default_is_near_the_optimum_on_random_layers():
     assert max(ratios) <= 1.5
 
 
-def brute_force(problem):
-    t = every_tiling(problem)
-    price = lambda t: (
-        aj.check_tiling(t, problem, soc=TINY).ok,
-        aj.estimate(t, problem, soc=TINY).cycles,
-    )
-    return t, np.where(*jax.jit(jax.vmap(price))(t), np.inf)
-
-
 def test_distinct_and_the_operators_preset_against_brute_force():
     problem = SMALL[0]
-    t, cycles = brute_force(problem)
+    t, cycles = brute_force(problem, TINY)
     is_useful = (t.mL0 < t.singleCoreM + 16) & (t.nL0 < t.singleCoreCo + 16)
     shapes = t.mL0 * 10**6 + t.kL0 * 10**3 + t.nL0
     best = sorted(cycles[is_useful & (shapes == s)].min(initial=np.inf) for s in np.unique(shapes))
@@ -56,7 +47,9 @@ def test_distinct_and_the_operators_preset_against_brute_force():
     assert len({(each.mL0, each.kL0, each.nL0) for each in found.tilings}) == 4
     assert [cost.cycles for cost in found.costs] == pytest.approx(best[:4], rel=1e-5)
 
-    d, n, m = -(-t.orgDo // t.singleCoreDo), -(-t.orgCo // t.singleCoreCo), -(-40 // t.singleCoreM)
+    d = -(-t.orgDo // t.singleCoreDo)
+    n = -(-t.orgCo // t.singleCoreCo)
+    m = -(-40 // t.singleCoreM)
     runs = (d * n * m <= 3) & (t.singleCoreM == -(-40 // m)) & (n != 2)
     found = aj.search_tiling(problem, soc=TINY, preset="operator")
     assert found.cost.cycles == pytest.approx(cycles[runs].min(), rel=1e-5)
@@ -67,7 +60,8 @@ def test_the_operator_gives_each_core_one_block_of_even_chunks():
     for problem, found in zip(
         layers, aj.search_tilings(layers, preset="operator", soc="910B3"), strict=True
     ):
-        t, split = found.best, found.cost.setting.split
+        t = found.best
+        split = found.cost.setting.split
         assert math.prod(split) <= 20
         assert t.singleCoreDo == math.ceil(t.orgDo / split.doDim)
         assert t.singleCoreM == math.ceil(t.orgHo * t.orgWo / split.mDim)

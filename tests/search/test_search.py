@@ -16,7 +16,7 @@ from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.search import space
 from tests.conv.cases import blocked, golden, integer_data, operator_problem, random_problem
 from tests.reference.layouts import merged_groups
-from tests.search.scoring import asking
+from tests.search.scoring import score_function
 from tests.support import assert_same_bits, published_tiling, refused, workloads
 
 # Buffers this small make every capacity bind on problems that brute force can cover.
@@ -45,13 +45,16 @@ LAYER = workloads()[1]
 
 def every_tiling(problem):
     """All sizes and flags, legal or not, with even splits, as one batch."""
-    (co, ci, kd, kh, kw), (_, _, do, ho, wo) = problem.weight_shape, problem.output_shape
+    co, ci, kd, kh, kw = problem.weight_shape
+    do, ho, wo = problem.output_shape[2:]
     even = lambda whole: {math.ceil(whole / parts) for parts in range(1, whole + 1)}
     aligned = lambda whole: {min(16 * size, whole) for size in even(math.ceil(whole / 16))}
     fractals = lambda most: range(16, most + 16, 16)
-    c0, co = 32 // problem.dtype.itemsize, co // problem.groups
+    c0 = 32 // problem.dtype.itemsize
+    co = co // problem.groups
     together, _ = merged_groups(ci, co, problem.groups, c0)
-    co, unit = together * co, kh * kw * c0
+    co = together * co
+    unit = kh * kw * c0
     k_blocks = range(unit, kd * math.ceil(together * ci / c0) * unit + 1, unit)
     groups = {
         ("singleCoreDo",): [(size,) for size in even(do)],
@@ -78,16 +81,22 @@ def every_tiling(problem):
     return dataclasses.replace(aj.get_tiling(problem), **fields)
 
 
+def brute_force(problem, soc):
+    """Return every tiling as one batch, and the cycles of each, which are infinite if illegal."""
+
+    def check_and_price(t):
+        return aj.check_tiling(t, problem, soc=soc).ok, aj.estimate(t, problem, soc=soc).cycles
+
+    tilings = every_tiling(problem)
+    is_legal, cycles = jax.jit(jax.vmap(check_and_price))(tilings)
+    return tilings, np.where(is_legal, cycles, np.inf)
+
+
 @pytest.mark.parametrize("soc", [TINY, "A2"], ids=["tiny", "A2"])
 @pytest.mark.parametrize("problem", SMALL)
 @pytest.mark.slow
 def test_it_finds_what_brute_force_finds(problem, soc):
-    t = every_tiling(problem)
-    price = lambda t: (
-        aj.check_tiling(t, problem, soc=soc).ok,
-        aj.estimate(t, problem, soc=soc).cycles,
-    )
-    cycles = np.where(*jax.jit(jax.vmap(price))(t), np.inf)
+    t, cycles = brute_force(problem, soc)
     subsets = [
         ({}, True),
         ({"preset": "api"}, (t.kBL1 == 0) & (t.pBufferFlag & 3 == 0)),
@@ -112,15 +121,17 @@ def test_no_bound_exceeds_the_cost_of_a_tiling_under_it(seed):
     problem = operator_problem(rng, 100) if seed >= 12 else problem
     setting = resolve_setting("test", problem, "A2")
     base = smallest_tiling("test", problem, setting)
-    ask, tree = asking(base, setting), space.build_space(base, setting, {})
-    nodes, highest = tree.root, np.zeros(1)
+    score = score_function(base, setting)
+    tree = space.build_space(base, setting, {})
+    nodes = tree.root
+    highest = np.zeros(1)
     for choices in tree.levels:
         choices = choices[..., rng.permutation(choices.shape[-1])[:1000]]
-        bounds = ask(nodes, choices)
+        bounds = score(nodes, choices)
         parent, choice = rng.permutation(np.argwhere(np.isfinite(bounds)))[:2000].T
         nodes = np.maximum(nodes[..., parent], choices[..., choice])
         highest = np.maximum(highest[parent], bounds[parent, choice])
-    cycles = ask(nodes)
+    cycles = score(nodes)
     assert np.isfinite(cycles).sum() > 100
     assert (highest <= cycles * (1 + 1e-6)).all()
 

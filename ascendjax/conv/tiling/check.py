@@ -35,8 +35,8 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
 
     Attributes:
         ok: whether the tiling is legal, as an array.
-        tiling: the one that was checked.
-        problem: the one that it was checked against, if any.
+        tiling: the tiling that was checked.
+        problem: the layer that it was checked against, if any.
         setting: the chip, batch, dtype and bias that were used.
     """
 
@@ -47,29 +47,37 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
 
     @property
     def buffers(self) -> dict[str, Size]:
-        """Bytes used of L1, L0A, L0B, L0C and BT, then L1's parts: AL1, BL1 and bias.
+        """Return the bytes used of L1, L0A, L0B, L0C and BT, then L1's parts: AL1, BL1 and bias.
 
-        Exact for a static tiling. Arrays stop at 2**30.
+        They are exact for a static tiling. Arrays stop at 2**30.
         """
-        setting = self.setting
-        used = geometry.occupancy(as_bounded(self.tiling), setting.mode, setting.bias_bytes)
-        return {name: getattr(used, name) for name in (*self.capacities, "AL1", "BL1", "bias")}
+        tiling = as_bounded(self.tiling)
+        used = geometry.occupancy(tiling, self.setting.mode, self.setting.bias_bytes)
+        names = [*self.capacities, "AL1", "BL1", "bias"]
+        return {name: getattr(used, name) for name in names}
 
     @property
     def capacities(self) -> dict[str, int]:
-        """The chip's bytes of L1, L0A, L0B, L0C and BT."""
+        """Return the chip's bytes of L1, L0A, L0B, L0C and BT."""
         return geometry.capacities(self.setting.soc)
 
     @property
     def violations(self) -> list[tuple[str, str]]:
-        """(rule, message) pairs. A rule is R1 to R7, "host", "api", "problem" or a buffer."""
+        """Return a pair of a name and a message for each broken rule.
+
+        The name is R1 to R7, "host", "api", "problem" or a buffer.
+        """
         tiling = as_static("TilingCheck.violations", self.tiling)
-        return rules.complaints(tiling, rules.all_rules(tiling, self.problem, self.setting))
+        return rules.violations(tiling, rules.all_rules(tiling, self.problem, self.setting))
 
     @property
     def needs_operator(self) -> Truth:
-        """Whether only the operator can run it, as the API takes 16-bit data in one group."""
+        """Say whether only the operator can run it, as the API takes 16-bit data in one group."""
         return geometry.needs_operator(self.tiling, self.setting.mode)
+
+    @property
+    def _is_batch(self) -> bool:
+        return self.ok.ndim > 0
 
     def __bool__(self) -> bool:
         return bool(self.ok)
@@ -77,17 +85,19 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
     def __repr__(self) -> str:
         if not is_concrete(self.ok, *vars(self.tiling).values()):
             return "<TilingCheck: traced>"
-        if self.ok.ndim or self.ok:
+        if self._is_batch or self.ok:
             return f"<TilingCheck: {self._headline()}>"
         first, *others = self.reasons()
         more = f" (and {len(others)} more)" if others else ""
         return f"<TilingCheck: {self._headline()} {first}{more}>"
 
     def _headline(self) -> str:
-        where = self.setting.describe("dtype", "bias")
-        if self.ok.ndim:
-            return f"{np.count_nonzero(self.ok)} of {self.ok.size} tilings are legal on {where}."
-        return f"The tiling is {'legal' if self.ok else 'illegal'} on {where}."
+        """Return the verdict in one sentence."""
+        setting = self.setting.describe("dtype", "bias")
+        if self._is_batch:
+            return f"{np.count_nonzero(self.ok)} of {self.ok.size} tilings are legal on {setting}."
+        verdict = "legal" if self.ok else "illegal"
+        return f"The tiling is {verdict} on {setting}."
 
     def explain(self) -> str:
         """Put the verdict in words.
@@ -96,17 +106,20 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
             The verdict, every broken rule with its remedy, and the buffer use. For a batch, the
             count and the first few illegal tilings.
         """
-        lines: list[str] = [self._headline()]
-        if self.ok.ndim:
+        lines = [self._headline()]
+        if self._is_batch:
             illegal = np.argwhere(~np.asarray(self.ok))
             for index in illegal[:_EXPLAINED_PER_BATCH].tolist():
-                lines += [f"  {index} {line}" for line in self[tuple(index)].reasons()]
+                lines += [f"  {index} {reason}" for reason in self[tuple(index)].reasons()]
             return "\n".join(lines)
-        used = (f"{k} {int(self.buffers[k])} of {size} B" for k, size in self.capacities.items())
-        lines += [f"  {line}" for line in self.reasons()]
+
+        lines += [f"  {reason}" for reason in self.reasons()]
         if self.needs_operator:
             lines.append(f"It {NEEDS_OPERATOR}.")
-        return "\n".join([*lines, f"Buffers: {', '.join(used)}."])
+        used = self.buffers
+        uses = [f"{name} {int(used[name])} of {size} B" for name, size in self.capacities.items()]
+        lines.append(f"Buffers: {', '.join(uses)}.")
+        return "\n".join(lines)
 
     def reasons(self) -> list[str]:
         """Say why the tiling is illegal.
@@ -114,9 +127,12 @@ class TilingCheck(Batched, eqx.Module, Generic[Size]):
         Returns:
             One line for each of `violations`.
         """
-        return [
-            text if text.startswith(rule) else f"{rule}: {text}" for rule, text in self.violations
-        ]
+        lines = []
+        for rule, message in self.violations:
+            # The message about a buffer names that buffer itself.
+            is_about_a_buffer = rule in self.capacities
+            lines.append(message if is_about_a_buffer else f"{rule}: {message}")
+        return lines
 
 
 def check_tiling(
@@ -134,13 +150,13 @@ def check_tiling(
     An illegal tiling raises nothing, so a batch survives it.
 
     Args:
-        tiling: static, traced or a batch.
+        tiling: a static tiling, a traced one or a batch.
         problem: the layer that it should describe.
         soc: the chip, whose buffers it must fit.
-        dtype: the data's type, which the struct does not hold. By default the problem's, else
-            float16.
-        bias: whether there is one. By default as in the problem, else not.
-        hf32: whether float32 runs as HF32; likewise.
+        dtype: the data's type, which the struct does not hold. The default is the problem's, or
+            else float16.
+        bias: whether the layer has a bias. The default is the problem's, or else False.
+        hf32: whether float32 runs as HF32. The default is the problem's, or else False.
         strict: also hold it to the API's limits: 16-bit data, in one group.
 
     Returns:
@@ -152,30 +168,42 @@ def check_tiling(
     >>> check_tiling(dataclasses.replace(tiling, **big)).reasons()
     ['L0B needs 131072 B of 65536; halve kL0 or nL0']
     """
-    setting = resolve_setting("check_tiling", problem, soc, None, dtype, bias, hf32, strict)
+    setting = resolve_setting(
+        "check_tiling", problem, soc, dtype=dtype, bias=bias, hf32=hf32, strict=strict
+    )
     return check_in(setting, require_tiling("check_tiling", tiling), problem)
 
 
 def check_in(
     setting: Setting, tiling: Tiling[Size], problem: Conv3DProblem | None = None
 ) -> TilingCheck[Size]:
-    ok = all_of(*(rule.holds for rule in rules.all_rules(as_bounded(tiling), problem, setting)))
-    return TilingCheck(jnp.asarray(ok), tiling, problem, setting)
+    """Do what `check_tiling` does, in a setting that is already resolved."""
+    every_rule = rules.all_rules(as_bounded(tiling), problem, setting)
+    ok = all_of(*(rule.holds for rule in every_rule))
+    return TilingCheck(ok=jnp.asarray(ok), tiling=tiling, problem=problem, setting=setting)
 
 
-def runnable(api: str, tiling: Tiling[Size], precision: CubeMode, strict: bool = False) -> Tiling:
-    """The tiling in Python ints, unless it breaks one of R1 to R7."""
+def runnable(api: str, tiling: Tiling[Size], mode: CubeMode, strict: bool = False) -> Tiling:
+    """Return the tiling in Python ints, or refuse it if it breaks one of R1 to R7.
+
+    With `strict`, also refuse a convolution that only the operator can run.
+    """
     t = as_static(api, tiling)
-    if broken := rules.complaints(t, rules.structure_rules(t, precision)):
-        reasons = "; ".join(f"{rule}: {text}" for rule, text in broken)
+    broken = rules.violations(t, rules.structure_rules(t, mode))
+    if broken:
+        reasons = "; ".join(f"{rule}: {message}" for rule, message in broken)
         raise AscendError(f"{api}: the tiling breaks {reasons}.")
-    if strict and (reasons := rules.joined_complaints(t, rules.api_rules(t, precision))):
-        raise AscendError(f"{api}: {reasons}.")
+    if strict:
+        reasons = rules.describe_violations(t, rules.api_rules(t, mode))
+        if reasons:
+            raise AscendError(f"{api}: {reasons}.")
     return t
 
 
 def require_same_problem(api: str, t: Tiling, problem: Conv3DProblem) -> None:
-    if differences := rules.joined_complaints(t, rules.problem_rules(t, problem)):
+    """Refuse a static tiling that describes another layer than `problem`."""
+    differences = rules.describe_violations(t, rules.problem_rules(t, problem))
+    if differences:
         raise AscendError(
             f"{api}: the tiling is for another convolution: {differences}. Give its shapes, "
             "stride, padding and dilation."

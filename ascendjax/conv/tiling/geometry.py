@@ -2,10 +2,14 @@
 
 M counts the positions of one output plane, N the output channels, and K the products of one
 output, in the order (kd, c1, kh, kw, c0). With groups, N and K are those of one merged group.
-Throughout, `t` is a tiling and `p` its precision.
+Throughout this package, `t` is a tiling.
+
+The tiling need not be legal, because the checker calls these functions. So a divisor that could be
+0 is raised to 1 first.
 """
 
 import dataclasses
+import math
 from enum import IntEnum
 from typing import Generic, NamedTuple, cast
 
@@ -28,14 +32,14 @@ from ascendjax.core.arith import (
     where,
 )
 from ascendjax.core.chips import Soc
-from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
+from ascendjax.cube.mode import GRANULE, CubeMode
 from ascendjax.layout.groups import Merging, merge_groups
 
 _SLOWEST_IMG2COL_CYCLES = 16
 
 
 class Buffer(IntEnum):
-    """The bit of `pBufferFlag` that double-buffers each."""
+    """The buffers that can be doubled. Each value is the buffer's bit in `pBufferFlag`."""
 
     L0A = 0
     L0B = 1
@@ -44,173 +48,251 @@ class Buffer(IntEnum):
     BL1 = 4
 
 
-def axes(t: Tiling[Size]) -> tuple[Axis[Size], Axis[Size], Axis[Size]]:
-    """D, H and W."""
-    return (
-        Axis(t.orgDi, t.kernelD, t.strideD, t.dilationD, t.padHead, t.padTail),
-        Axis(t.orgHi, t.kernelH, t.strideH, t.dilationH, t.padUp, t.padDown),
-        Axis(t.orgWi, t.kernelW, t.strideW, t.dilationW, t.padLeft, t.padRight),
+class Axes(NamedTuple, Generic[Size]):
+    """The three spatial axes of a convolution."""
+
+    depth: Axis[Size]
+    height: Axis[Size]
+    width: Axis[Size]
+
+
+class Parts(NamedTuple, Generic[Size]):
+    """Into how many core blocks the output's depth, N and M are cut."""
+
+    d: Size
+    n: Size
+    m: Size
+
+
+def axes(t: Tiling[Size]) -> Axes[Size]:
+    """Return the layer's sizes along D, H and W."""
+    return Axes(
+        depth=Axis(t.orgDi, t.kernelD, t.strideD, t.dilationD, t.padHead, t.padTail),
+        height=Axis(t.orgHi, t.kernelH, t.strideH, t.dilationH, t.padUp, t.padDown),
+        width=Axis(t.orgWi, t.kernelW, t.strideW, t.dilationW, t.padLeft, t.padRight),
     )
 
 
-def merging(t: Tiling[Size], p: CubeMode) -> Merging[Size]:
-    return merge_groups(t.orgCi, t.orgCo, t.groups, p.c0)
+def merging(t: Tiling[Size], mode: CubeMode) -> Merging[Size]:
+    """Return how the layer's groups are merged to fill whole blocks of channels."""
+    return merge_groups(t.orgCi, t.orgCo, t.groups, mode.c0)
 
 
-def one_merged_group(t: Tiling, p: CubeMode) -> Tiling:
-    """The same tiles, for the ordinary convolution that each merged group is."""
-    merged = merging(t, p)
+def one_merged_group(t: Tiling, mode: CubeMode) -> Tiling:
+    """Return the same tiles for a single merged group, which is an ordinary convolution."""
+    merged = merging(t, mode)
     return dataclasses.replace(t, groups=1, orgCi=merged.inputs, orgCo=merged.outputs)
 
 
-def needs_operator(t: Tiling[Size], p: CubeMode) -> Truth:
-    """Whether the convolution is beyond the API, which takes 16-bit data in one group."""
-    return (t.groups > 1) | (not p.is_in_api)
+def needs_operator(t: Tiling[Size], mode: CubeMode) -> Truth:
+    """Say whether the convolution is beyond the API, which takes 16-bit data in one group."""
+    return (t.groups > 1) | (not mode.is_in_api)
 
 
-def c1(t: Tiling[Size], p: CubeMode) -> Size:
-    """The blocks of input channels along K."""
-    return ceil_div(merging(t, p).inputs, p.c0)
-
-
-def n_total(t: Tiling[Size], p: CubeMode) -> Size:
-    return merging(t, p).outputs
-
-
-def k_unit(t: Tiling[Size], p: CubeMode) -> Size:
-    """U: the K of one channel block of one depth plane, and the granule of kAL1 and kBL1."""
-    return product(t.kernelH, t.kernelW, p.c0)
-
-
-def k_total(t: Tiling[Size], p: CubeMode) -> Size:
-    return product(t.kernelD, c1(t, p), k_unit(t, p))
+def c1(t: Tiling[Size], mode: CubeMode) -> Size:
+    """Return C1, the number of blocks of input channels in one merged group."""
+    return ceil_div(merging(t, mode).inputs, mode.c0)
 
 
 def m_total(t: Tiling[Size]) -> Size:
+    """Return M, the number of positions in one output plane."""
     return product(t.orgHo, t.orgWo)
 
 
+def n_total(t: Tiling[Size], mode: CubeMode) -> Size:
+    """Return N, the number of output channels in one merged group."""
+    return merging(t, mode).outputs
+
+
+def k_unit(t: Tiling[Size], mode: CubeMode) -> Size:
+    """Return the K of one channel block of one depth plane. kAL1 and kBL1 are multiples of it."""
+    return product(t.kernelH, t.kernelW, mode.c0)
+
+
+def k_total(t: Tiling[Size], mode: CubeMode) -> Size:
+    """Return K, the number of products in one output, with the channels padded to whole blocks."""
+    return product(t.kernelD, c1(t, mode), k_unit(t, mode))
+
+
 def bypasses_l1(t: Tiling[Size]) -> Truth:
-    """Whether the weights go from global memory straight to L0B."""
+    """Say whether the weights go from global memory straight to L0B."""
     return (t.kBL1 == 0) & (t.nBL1 == 0)
 
 
 def copies(t: Tiling[Size], buffer: Buffer) -> Size:
-    """2 if it is double-buffered, else 1."""
-    return 1 + (t.pBufferFlag >> buffer.value & 1)
+    """Return 2 if the buffer is doubled, and otherwise 1."""
+    bit = (t.pBufferFlag >> buffer.value) & 1
+    return 1 + bit
 
 
-def core_splits(t: Tiling[Size], p: CubeMode) -> tuple[Size, Size, Size]:
-    """Into how many core blocks Dout, N and M are cut."""
-    return (
-        ceil_div(t.orgDo, t.singleCoreDo),
-        ceil_div(n_total(t, p), t.singleCoreCo),
-        ceil_div(m_total(t), t.singleCoreM),
+def doubled_buffers(t: Tiling[Size]) -> dict[Buffer, Truth]:
+    """Say for each buffer whether it is doubled."""
+    return {buffer: copies(t, buffer) == 2 for buffer in Buffer}
+
+
+def core_splits(t: Tiling[Size], mode: CubeMode) -> Parts[Size]:
+    """Return into how many core blocks the output's depth, N and M are cut."""
+    return Parts(
+        d=ceil_div(t.orgDo, t.singleCoreDo),
+        n=ceil_div(n_total(t, mode), t.singleCoreCo),
+        m=ceil_div(m_total(t), t.singleCoreM),
     )
 
 
-def core_blocks(t: Tiling[Size], p: CubeMode, batch: int) -> Size:
-    d_parts, n_parts, m_parts = core_splits(t, p)
-    return product(d_parts, n_parts, m_parts, merging(t, p).count, batch)
+def core_blocks(t: Tiling[Size], mode: CubeMode, batch: int) -> Size:
+    """Return the number of core blocks in the whole convolution."""
+    parts = core_splits(t, mode)
+    return product(parts.d, parts.n, parts.m, merging(t, mode).count, batch)
 
 
 def n_block(t: Tiling[Size]) -> Size:
-    """nBL1, or under bypass the single block that covers the core's channels."""
+    """Return the width of a weight block: nBL1, or under bypass all of the core's channels."""
     return where(bypasses_l1(t), round_up(t.singleCoreCo, t.nL0), t.nBL1)
 
 
-def holds_whole_input(t: Tiling[Size], p: CubeMode) -> Truth:
-    """What `al1FullLoad` claims."""
-    return (t.kAL1 == k_total(t, p)) & (t.mAL1 >= t.singleCoreM)
+def holds_whole_input(t: Tiling[Size], mode: CubeMode) -> Truth:
+    """Say whether L1 holds all the input of a core's output plane, as `al1FullLoad` claims."""
+    return (t.kAL1 == k_total(t, mode)) & (t.mAL1 >= t.singleCoreM)
 
 
-def holds_whole_weight(t: Tiling[Size], p: CubeMode) -> Truth:
-    """What `bl1FullLoad` claims."""
-    return (t.kBL1 == k_total(t, p)) & (t.nBL1 >= t.singleCoreCo)
+def holds_whole_weight(t: Tiling[Size], mode: CubeMode) -> Truth:
+    """Say whether L1 holds all of a core's weights, as `bl1FullLoad` claims."""
+    return (t.kBL1 == k_total(t, mode)) & (t.nBL1 >= t.singleCoreCo)
 
 
-def with_full_load_flags(t: Tiling, p: CubeMode) -> Tiling:
-    """A static tiling, with the two flags set wherever they are true."""
+def with_full_load_flags(t: Tiling, mode: CubeMode) -> Tiling:
+    """Return a static tiling with `al1FullLoad` and `bl1FullLoad` set just where they are true."""
     return dataclasses.replace(
-        t, al1FullLoad=int(holds_whole_input(t, p)), bl1FullLoad=int(holds_whole_weight(t, p))
+        t,
+        al1FullLoad=int(holds_whole_input(t, mode)),
+        bl1FullLoad=int(holds_whole_weight(t, mode)),
     )
 
 
-def is_k_block(t: Tiling[Size], p: CubeMode, units: Size) -> Truth:
-    """Whether so many units of U may be kAL1 or kBL1: an even part of a depth plane, or planes."""
-    per_plane = c1(t, p)
-    is_whole_planes = divides(per_plane, units) & (units // maximum(per_plane, 1) <= t.kernelD)
-    return (units >= 1) & (divides(units, per_plane) | is_whole_planes)
+def is_k_block(t: Tiling[Size], mode: CubeMode, units: Size) -> Truth:
+    """Say whether `units` times `k_unit` is a legal value of kAL1 or kBL1.
+
+    A block must be an even part of one depth plane, or a whole number of planes.
+    """
+    units_per_plane = c1(t, mode)
+    is_part_of_a_plane = divides(units, units_per_plane)
+    planes = units // maximum(units_per_plane, 1)
+    is_whole_planes = divides(units_per_plane, units) & (planes <= t.kernelD)
+    return (units >= 1) & (is_part_of_a_plane | is_whole_planes)
 
 
-def k_block_sizes(t: Tiling, p: CubeMode, most: int) -> list[int]:
-    """Every value of kAL1 or kBL1 up to `most`, in rising order."""
-    unit = k_unit(t, p)
-    units = np.arange(1, min(k_total(t, p), most) // unit + 1)
-    return (unit * units[is_k_block(t, p, cast(int, units))]).tolist()
+def k_block_sizes(t: Tiling, mode: CubeMode, most: int) -> list[int]:
+    """List every legal value of kAL1 or kBL1 up to `most`, in rising order."""
+    unit = k_unit(t, mode)
+    most_units = min(k_total(t, mode), most) // unit
+    units = np.arange(1, most_units + 1)
+    is_legal = is_k_block(t, mode, cast(int, units))
+    return (unit * units[is_legal]).tolist()
 
 
 def img2col_cycles(t: Tiling[Size]) -> Real:
-    """To load one fractal into L0A: 2 x strideW, and 1 for each output row if it spans several."""
-    crossings = (GRANULE - 1) / as_real(t.orgWo)
-    rows: Real = where(t.orgWo >= GRANULE, 2 * crossings, minimum(1 + crossings, as_real(t.orgHo)))
+    """Return the average number of cycles that loading one fractal from L1 into L0A takes.
+
+    That is 2 x strideW, and one more for each output row if the fractal's positions span several.
+    """
+    row_ends_crossed = (GRANULE - 1) / as_real(t.orgWo)
+    # Where rows are as long as a fractal, one that crosses the end of a row lies in two of them.
+    rows_if_wide = 2 * row_ends_crossed
+    rows_if_narrow = minimum(1 + row_ends_crossed, as_real(t.orgHo))
+    rows: Real = where(t.orgWo >= GRANULE, rows_if_wide, rows_if_narrow)
     stays_in_one_row = (t.orgWo % GRANULE == 0) | (t.orgHo == 1)
     cycles = 2 * as_real(t.strideW) + where(stays_in_one_row, 0, rows)
-    is_fast = (t.strideW <= 8) & (t.strideW & (t.strideW - 1) == 0)
+
+    is_power_of_two = (t.strideW & (t.strideW - 1)) == 0
+    is_fast = (t.strideW <= 8) & is_power_of_two
     return where(is_fast, minimum(cycles, _SLOWEST_IMG2COL_CYCLES), _SLOWEST_IMG2COL_CYCLES)
 
 
+def _product(first: Size, *others: Size | int) -> Size:
+    """Multiply as `product` does, but leave the planner's float64 NumPy arrays on the host."""
+    factors = (first, *others)
+    if any(isinstance(factor, np.ndarray) for factor in factors):
+        return cast(Size, math.prod(factors))
+    return product(first, *others)
+
+
 def l1_rows(t: Tiling[Size], positions: Size | int) -> Size:
-    """Input rows reserved in L1 for a run of output positions, wherever in a row it starts."""
-    height = axes(t)[1]
+    """Return the input rows that L1 reserves for a run of output positions."""
+    height = axes(t).height
+    # The run may start anywhere in a row, so it can end in one more row than it would fill.
     output_rows = total(positions // maximum(t.orgWo, 1), 2)
-    return minimum(height.size, height.reach(output_rows))
+    input_rows = total(_product(output_rows - 1, height.stride), height.span)
+    return minimum(height.size, input_rows)
 
 
 def l1_input_bytes(
-    t: Tiling[Size], p: CubeMode, channel_blocks: Size | int, positions: Size | int
+    t: Tiling[Size], mode: CubeMode, channel_blocks: Size | int, positions: Size | int
 ) -> Size:
-    """L1 holds whole unpadded rows; img2col and padding happen on the way to L0A."""
-    return product(l1_rows(t, positions), channel_blocks, t.orgWi, p.block_bytes)
+    """Return the bytes of one input block in L1, for so many channel blocks and output positions.
+
+    L1 holds whole unpadded rows, because img2col and padding happen on the way to L0A. For a static
+    tiling, the last two arguments may also be float64 NumPy arrays.
+    """
+    return _product(l1_rows(t, positions), channel_blocks, t.orgWi, mode.block_bytes)
+
+
+def l0c_elements(soc: Soc, mode: CubeMode) -> int:
+    """Return how many sums L0C holds."""
+    return soc.l0c_bytes // mode.accumulator_dtype.itemsize
+
+
+def bias_table_channels(soc: Soc, mode: CubeMode) -> int:
+    """Return for how many channels the bias table has room. It holds them in the type of a sum."""
+    return soc.bias_table_bytes // mode.accumulator_dtype.itemsize
 
 
 class Occupancy(NamedTuple, Generic[Size]):
-    """Bytes in use on one core, double buffers included. BT is the bias table."""
+    """The bytes in use on one core, with both copies of a doubled buffer."""
 
     AL1: Size
+    """The input's part of L1."""
     BL1: Size
+    """The weight's part of L1."""
     bias: Size
+    """The bias's part of L1."""
     L0A: Size
     L0B: Size
     L0C: Size
     BT: Size
+    """The bias table."""
 
     @property
     def L1(self) -> Size:
+        """Return the sum of L1's three parts."""
         return total(self.AL1, self.BL1, self.bias)
 
 
-def occupancy(t: Tiling[Size], p: CubeMode, bias_bytes: Size | int) -> Occupancy[Size]:
-    """`bias_bytes` is the size of one bias element, or 0 with no bias.
+def occupancy(t: Tiling[Size], mode: CubeMode, bias_bytes: Size | int) -> Occupancy[Size]:
+    """Return the bytes that a tiling takes of each buffer.
 
-    `search/narrowing.py` solves these formulas for each size, so a change here is one there too.
+    `bias_bytes` is the size of one bias element, or 0 if there is no bias.
+
+    Two places solve these formulas for a size, so a change here is a change there too:
+    `planner.py` picks the tiles and double buffers that fit, and `search/narrowing.py` limits whole
+    ranges of sizes. `test_planner.py` and `test_narrowing.py` hold them to this function.
     """
-    channel_blocks = t.kAL1 // maximum(k_unit(t, p), 1)
-    one_input = l1_input_bytes(t, p, channel_blocks, minimum(t.mAL1, t.singleCoreM))
-    bias_lanes: Size = where(t.biasFullLoadFlag != 0, round_up(t.singleCoreCo, GRANULE), t.nL0)
+    channel_blocks = t.kAL1 // maximum(k_unit(t, mode), 1)
+    input_block = l1_input_bytes(t, mode, channel_blocks, minimum(t.mAL1, t.singleCoreM))
+    bias_channels: Size = where(t.biasFullLoadFlag != 0, round_up(t.singleCoreCo, GRANULE), t.nL0)
+    sum_bytes = mode.accumulator_dtype.itemsize
     return Occupancy(
-        AL1=product(one_input, copies(t, Buffer.AL1)),
-        BL1=product(t.kBL1, t.nBL1, p.item_bytes, copies(t, Buffer.BL1)),
-        bias=product(bias_lanes, bias_bytes),
-        L0A=product(t.mL0, t.kL0, p.item_bytes, copies(t, Buffer.L0A)),
-        L0B=product(t.kL0, t.nL0, p.item_bytes, copies(t, Buffer.L0B)),
-        L0C=product(t.mL0, t.nL0, ACCUMULATOR_BYTES, copies(t, Buffer.L0C)),
-        BT=where(bias_bytes > 0, product(t.nL0, ACCUMULATOR_BYTES), 0),
+        AL1=product(input_block, copies(t, Buffer.AL1)),
+        BL1=product(t.kBL1, t.nBL1, mode.item_bytes, copies(t, Buffer.BL1)),
+        bias=product(bias_channels, bias_bytes),
+        L0A=product(t.mL0, t.kL0, mode.item_bytes, copies(t, Buffer.L0A)),
+        L0B=product(t.kL0, t.nL0, mode.item_bytes, copies(t, Buffer.L0B)),
+        L0C=product(t.mL0, t.nL0, sum_bytes, copies(t, Buffer.L0C)),
+        BT=where(bias_bytes > 0, product(t.nL0, sum_bytes), 0),
     )
 
 
 def capacities(soc: Soc) -> dict[str, int]:
-    """The five buffers, under the names that `Occupancy` gives them."""
+    """Return the size in bytes of the chip's five buffers, under their names in `Occupancy`."""
     return {
         "L1": soc.l1_usable_bytes,
         "L0A": soc.l0a_bytes,

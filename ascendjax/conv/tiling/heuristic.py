@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-
-from ascendjax.conv.problem import Conv3DProblem, require_problem
+from ascendjax.conv.problem import Conv3DProblem, mode_of, require_problem
 from ascendjax.conv.tiling import rules
 from ascendjax.conv.tiling.check import require_same_problem, runnable
 from ascendjax.conv.tiling.planner import plan_tiling
-from ascendjax.conv.tiling.problem_fields import problem_fields
 from ascendjax.conv.tiling.setting import Setting, resolve_setting
-from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling
+from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, problem_fields
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.cube.mode import GRANULE
@@ -32,25 +29,28 @@ def get_tiling(
     Returns:
         A static tiling.
     """
-    setting = resolve_setting(
-        "get_tiling", require_problem("get_tiling", problem), soc, strict=strict
-    )
+    require_problem("get_tiling", problem)
+    setting = resolve_setting("get_tiling", problem, soc, strict=strict)
     smallest = smallest_tiling("get_tiling", problem, setting)
     return plan_tiling(smallest, setting)
 
 
 def tiling_for(api: str, problem: Conv3DProblem, tiling: Tiling | None, soc: SocLike) -> Tiling:
-    """The default tiling, or the given one if it can run this problem."""
+    """Return the default tiling if none is given, or else the given one if it can run the layer."""
     if tiling is None:
         return get_tiling(problem, soc=soc)
-    tiling = runnable(api, tiling, problem.precision)
+    tiling = runnable(api, tiling, mode_of(problem, soc))
     require_same_problem(api, tiling, problem)
     return tiling
 
 
 def plain_tiling(problem: Conv3DProblem) -> Tiling:
-    """Single fractals on one core. It is no heuristic, so it never changes."""
-    fields, c0 = problem_fields(problem), problem.precision.c0
+    """Return the tiling that computes single fractals on one core.
+
+    It involves no choice, so it stays the same when the planner changes.
+    """
+    fields = problem_fields(problem)
+    c0 = problem.precision.c0
     merged = merge_groups(fields["orgCi"], fields["orgCo"], problem.groups, c0)
     return Tiling(
         **fields,
@@ -72,12 +72,13 @@ def plain_tiling(problem: Conv3DProblem) -> Tiling:
 
 
 def smallest_tiling(api: str, problem: Conv3DProblem, setting: Setting) -> Tiling:
-    """`plain_tiling`, if the chip can run it. If not, it can run none, and the reason is raised."""
+    """Return `plain_tiling`, or refuse the layer: a chip that cannot run that one can run none."""
     t = plain_tiling(problem)
-    limits = rules.host_rules(t, setting)
+    limits = list(rules.host_rules(t, setting))
     # Checking every field's range takes as long as planning, and only vast ones can be outside it.
     if max(vars(t).values()) >= 2**32:
-        limits = itertools.chain(limits, rules.range_rules(t))
-    if reasons := rules.joined_complaints(t, limits):
+        limits.extend(rules.range_rules(t))
+    reasons = rules.describe_violations(t, limits)
+    if reasons:
         raise AscendError(f"{api}: no tiling exists: {reasons}.")
     return t

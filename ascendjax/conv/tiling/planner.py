@@ -1,301 +1,440 @@
 """The default tiling: the best of a thousand sensible candidates, by a rough count of cycles.
 
-The count follows `estimate`, but takes every tile as full and every core as busy. It only has to
-rank, and to be quick. Candidates are NumPy arrays that broadcast over (split, nL0, mL0, policy,
-kAL1), in float64, since a layer's sizes can be vast.
+Candidates are NumPy arrays that broadcast over five axes: the core split, nL0, mL0, the policy for
+the weights, and kAL1. They are float64, because a layer's sizes can be vast.
+
+The work inside a core is counted by `traffic.py`, as it is for `estimate`. The copies out of global
+memory, and how they overlap with that work, are a rougher form of `search/counts.py` and
+`search/timing.py`: every tile is taken as full, and every core as busy. The planner only has to
+rank, and must be quick without compiling anything. `test_planner.py` holds the two forms together.
 """
 
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ascendjax.conv.tiling import geometry, rules
+from ascendjax.conv.tiling import geometry, rules, traffic
 from ascendjax.conv.tiling.geometry import Buffer
 from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
-from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE
+from ascendjax.cube.mode import GRANULE
 
-_FINALISTS, _MOST_K_BLOCKS = 4, 8
+_SPLIT_AXIS, _N_TILE_AXIS, _M_TILE_AXIS, _POLICY_AXIS, _K_BLOCK_AXIS = range(5)
+
+_SPLITS_KEPT = 4
+"""So many core splits go on from the first round to the second."""
+
+_MOST_DEPTH_TAPS_COUNTED = 16
+"""Counting the padding along D takes a step for each tap, so a deeper kernel's is ignored."""
+
 _SINGLE_BUFFER_STALL = 1.4
-"""The cube waits for the copy, and then for the first load out of it."""
+"""With a single buffer, the cube waits for each copy, and then for the first load out of it."""
 
 
-class _Weights(IntEnum):
+class WeightPolicy(IntEnum):
     """How the weights reach the cube."""
 
     KEPT = 0
-    """In L1, for all of the core's channels."""
+    """L1 keeps all of K for all of the core's channels."""
     KEPT_BY_TILE = 1
-    """In L1, for one column of tiles at a time."""
+    """L1 keeps all of K for one column of tiles at a time."""
     STREAMED = 2
+    """They pass through L1 again for every tile, in blocks of K."""
     BYPASSED = 3
+    """They go from global memory straight to L0B."""
 
 
-class _Choices(NamedTuple):
+class Choices(NamedTuple):
     """What to try within each core split."""
 
-    widest: tuple[int, ...]
-    """Limits for nL0."""
-    shares: tuple[float, ...]
-    """Limits for mL0, as shares of what L0C holds."""
-    policies: tuple[_Weights, ...]
+    n_tile_limits: tuple[int, ...]
+    m_tile_shares: tuple[float, ...]
+    """Limits for mL0, as shares of the most that L0 holds."""
+    policies: tuple[WeightPolicy, ...]
     k_blocks: list[int]
+    """The values of kAL1."""
 
 
-@functools.lru_cache(maxsize=1024)
-def plan_tiling(smallest: Tiling, setting: Setting) -> Tiling:
-    """First a few choices rank the core splits, and then all are tried on the best of those."""
-    planner, p = _Planner(smallest, setting), setting.mode
-    blocks = _spread(
-        geometry.k_block_sizes(smallest, p, rules.max_kal1(smallest, p)), _MOST_K_BLOCKS
-    )
-    few = _Choices((128,), (1, 0.5), (_Weights.KEPT_BY_TILE, _Weights.BYPASSED), _spread(blocks, 4))
-    splits = planner.splits()
-    cycles = _Candidates(planner, splits, few).cycles().reshape(len(splits), -1).min(axis=1)
-    splits = splits[np.argsort(cycles, kind="stable")[:_FINALISTS]]
-    every = _Choices((64, 128, 256), (1, 0.5, 0.25, 0.1), tuple(_Weights), blocks)
-    candidates = _Candidates(planner, splits, every)
-    cycles, fields = candidates.cycles(), candidates.fields()
-    best = np.unravel_index(cycles.argmin(), cycles.shape)
-    if cycles[best] == np.inf:
-        return smallest
-    chosen = {
-        name: int(values[tuple(at % size for at, size in zip(best, values.shape, strict=True))])
-        for name, values in fields.items()
-    }
-    # Past 2**53, float64 may round a size up.
-    for name in ("singleCoreDo", "singleCoreM"):
-        chosen[name] = min(chosen[name], getattr(smallest, name))
-    tiling = dataclasses.replace(smallest, **chosen, biasFullLoadFlag=int(setting.bias))
-    return geometry.with_full_load_flags(tiling, p)
+class _CoreBlock(NamedTuple):
+    """A core split, as the size of one core's block and the number of such blocks."""
 
-
-def _spread(values: list[int], most: int) -> list[int]:
-    """The first, the last, and some evenly between them."""
-    return sorted({values[round(step * (len(values) - 1) / (most - 1))] for step in range(most)})
-
-
-def _along(axis: int, values: object) -> np.ndarray:
-    return np.array(values, float).reshape((1,) * axis + (-1,) + (1,) * (4 - axis))
-
-
-def _even_tile(granules: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As few tiles as `most` elements allow, and the smallest size that needs no more."""
-    tiles = np.ceil(granules / np.maximum(most // GRANULE, 1))
-    return tiles, GRANULE * np.ceil(granules / tiles)
-
-
-class _Planner:
-    """What the problem alone decides."""
-
-    def __init__(self, t: Tiling, setting: Setting) -> None:
-        self.t, self.setting, self.soc, self.p = t, setting, setting.soc, setting.mode
-        self.k, self.unit = float(geometry.k_total(t, self.p)), geometry.k_unit(t, self.p)
-        self.items = setting.batch * geometry.merging(t, self.p).count
-        volume = setting.batch * t.orgDi * t.orgHi * t.orgWi
-        self.input_bytes = float(volume * ceil_div(t.orgCi, self.p.c0) * self.p.block_bytes)
-        self.weight_bytes = self.k * t.orgCo * self.p.item_bytes
-        self.span = geometry.axes(t)[1].span
-        self.row_bytes = self.k / self.unit * t.orgWi * self.p.block_bytes * self._share_of_data()
-        self.img2col_cycles = float(geometry.img2col_cycles(t))
-        # A stride longer than the kernel skips input rows, but only between whole output rows.
-        self.skips_rows = t.strideH > self.span
-
-    def splits(self) -> np.ndarray:
-        """Rows of (planes, channels, positions, blocks) that fill the cores in a few rounds."""
-        t, cores, found = self.t, self.soc.cube_cores, set()
-        n_all, m_all = geometry.n_total(t, self.p), geometry.m_total(t)
-        for most in {cores // math.gcd(cores, self.items), max(cores // self.items, 1)}:
-            counts = {*divisors(most), 5, 7}
-            for planes in {ceil_div(t.orgDo, min(parts, most)) for parts in counts}:
-                d_parts = ceil_div(t.orgDo, planes)
-                spare = most // d_parts
-                for granules in {ceil_div(n_all, GRANULE * min(parts, spare)) for parts in counts}:
-                    channels = min(GRANULE * granules, n_all)
-                    n_parts = ceil_div(n_all, channels)
-                    for positions in self._runs_of_m(spare // n_parts):
-                        blocks = self.items * d_parts * n_parts * ceil_div(m_all, positions)
-                        found.add((planes, channels, positions, blocks))
-        return np.array(sorted(found), float)
-
-    def _runs_of_m(self, most: int) -> Iterator[int]:
-        """Even cuts of a plane into up to `most` parts."""
-        m_all, rows = geometry.m_total(self.t), self.t.orgHo
-        yield min(GRANULE * ceil_div(m_all, GRANULE * most), m_all)
-        if self.skips_rows:
-            yield m_all // next(parts for parts in range(most, 0, -1) if rows % parts == 0)
-
-    def _share_of_data(self) -> float:
-        """Of the rows that outputs reach, roughly those that are not padding."""
-        depth, height, _ = geometry.axes(self.t)
-        planes = 1.0
-        if depth.kernel <= GRANULE:
-            live = sum(depth.live_outputs(tap, self.t.orgDo) for tap in range(depth.kernel))
-            planes = live / (depth.kernel * self.t.orgDo)
-        return planes * min(height.size / height.reach(self.t.orgHo), 1)
-
-    def longest_steps(
-        self, k_blocks: list[int], is_kept: np.ndarray, depth: np.ndarray
-    ) -> np.ndarray:
-        """kL0 must divide both L1 blocks (R3), and hold at most `depth` blocks of C0. Else 0."""
-        c0, whole = self.p.c0, geometry.k_total(self.t, self.p)
-        common = np.array([k_blocks, [math.gcd(size, whole) for size in k_blocks]]) // c0
-        lengths = np.arange(int(depth.max()) + 1)
-        longest = np.maximum.accumulate(
-            lengths * (common[..., None] % lengths.clip(1) == 0), axis=-1
-        )
-        return c0 * longest[is_kept.astype(int), np.arange(len(k_blocks)), depth.astype(int)]
+    planes: int
+    channels: int
+    positions: int
+    blocks: int
 
 
 class _Copies(NamedTuple):
-    """Of one operand, out of global memory."""
+    """One core block's copies of one operand out of global memory."""
 
     bytes: np.ndarray
     number: np.ndarray
     cycles_alone: np.ndarray
-    unique_bytes: np.ndarray
-    """Those that no core has read yet, and so come from HBM."""
+    """Their time if no other core were reading."""
+    cold_bytes: np.ndarray
+    """The bytes that no core has read yet, which come from HBM and not from L2."""
 
 
-class _Candidates:
-    """Every choice within every split. L0A and L0B are double-buffered, and mAL1 is mL0."""
+@functools.lru_cache(maxsize=1024)
+def plan_tiling(smallest: Tiling, setting: Setting) -> Tiling:
+    """Return the default tiling of the layer whose smallest legal tiling is given."""
+    layer = Layer(smallest, setting)
+    largest_block = rules.max_kal1(smallest, setting.mode)
+    k_blocks = _pick_evenly(geometry.k_block_sizes(smallest, setting.mode, largest_block), 8)
 
-    def __init__(self, planner: _Planner, splits: np.ndarray, choices: _Choices) -> None:
-        self.planner, self.t, self.p, self.soc = planner, planner.t, planner.p, planner.soc
-        self.planes, self.channels, self.positions, self.blocks = splits.T.reshape(
-            4, -1, 1, 1, 1, 1
-        )
-        self.policy, self.k_block = _along(3, choices.policies), _along(4, choices.k_blocks)
-        self.is_kept = self.policy <= _Weights.KEPT_BY_TILE
-        self.is_streamed = self.policy == _Weights.STREAMED
-        self.uses_l1 = self.policy != _Weights.BYPASSED
-        self._cut_tiles(choices)
+    # The first round ranks all core splits by a few choices.
+    splits = layer.core_splits()
+    few_choices = Choices(
+        n_tile_limits=(128,),
+        m_tile_shares=(1, 0.5),
+        policies=(WeightPolicy.KEPT_BY_TILE, WeightPolicy.BYPASSED),
+        k_blocks=_pick_evenly(k_blocks, 4),
+    )
+    cycles = Candidates(layer, splits, few_choices).cycles()
+    best_of_each_split = cycles.reshape(len(splits), -1).min(axis=1)
+    ranking = np.argsort(best_of_each_split, kind="stable")
+
+    # The second round tries every choice on the best splits.
+    all_choices = Choices(
+        n_tile_limits=(64, 128, 256),
+        m_tile_shares=(1, 0.5, 0.25, 0.1),
+        policies=tuple(WeightPolicy),
+        k_blocks=k_blocks,
+    )
+    candidates = Candidates(layer, splits[ranking[:_SPLITS_KEPT]], all_choices)
+    cycles = candidates.cycles()
+    best = np.unravel_index(cycles.argmin(), cycles.shape)
+    if cycles[best] == np.inf:
+        return smallest
+    return candidates.tiling_at(best)
+
+
+def _pick_evenly(values: list[int], most: int) -> list[int]:
+    """Pick up to `most` values: the first, the last, and some evenly spaced between them."""
+    last = len(values) - 1
+    return sorted({values[round(step * last / (most - 1))] for step in range(most)})
+
+
+def _along(axis: int, values: object) -> np.ndarray:
+    """Lay values along one of the five axes of the candidates."""
+    shape = [1] * 5
+    shape[axis] = -1
+    return np.array(values, float).reshape(shape)
+
+
+def _cut_evenly(granules: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut granules into as few tiles of up to `limit` elements as possible.
+
+    Return the number of tiles, and the smallest size of a tile that needs no more of them.
+    """
+    most_granules = np.maximum(limit // GRANULE, 1)
+    tiles = np.ceil(granules / most_granules)
+    return tiles, GRANULE * np.ceil(granules / tiles)
+
+
+class Layer:
+    """The figures that all candidates for one layer have in common."""
+
+    def __init__(self, t: Tiling, setting: Setting) -> None:
+        self.t = t
+        self.setting = setting
+        self.mode = mode = setting.mode
+        self.k = float(geometry.k_total(t, mode))
+        self.k_unit = geometry.k_unit(t, mode)
+        self.rows = traffic.row_model(t)
+
+        figures = traffic.layer_figures(t, mode, setting.batch)
+        self.input_bytes = float(figures.input_bytes)
+        self.cycles_per_fractal = float(figures.cycles_per_fractal)
+        # Unlike `figures.weight_bytes`, this leaves out the channels that only pad N.
+        self.weight_bytes = self.k * t.orgCo * mode.item_bytes
+
+        channel_blocks = self.k / self.k_unit
+        self.row_bytes = channel_blocks * t.orgWi * mode.block_bytes * self._share_of_data()
+        # A stride longer than the kernel skips input rows, but only between whole output rows.
+        self.skips_rows = t.strideH > geometry.axes(t).height.span
+
+    def _share_of_data(self) -> float:
+        """Return roughly which share of the rows that outputs reach is data, and not padding."""
+        t = self.t
+        share_of_planes = 1.0
+        if t.kernelD <= _MOST_DEPTH_TAPS_COUNTED:
+            share_of_planes = cast(int, traffic.live_depth_pairs(t)) / (t.kernelD * t.orgDo)
+        height = geometry.axes(t).height
+        share_of_rows = min(height.size / height.reach(t.orgHo), 1)
+        return share_of_planes * share_of_rows
+
+    def core_splits(self) -> np.ndarray:
+        """List the splits that fill the cores in a few rounds. Each row is a `_CoreBlock`."""
+        cores = self.setting.soc.cube_cores
+        # An item is one merged group of one batch item. Items never share a block.
+        items = self.setting.batch * geometry.merging(self.t, self.mode).count
+        parts_for_full_rounds = cores // math.gcd(cores, items)
+        parts_for_one_round = max(cores // items, 1)
+        found = set()
+        for most_parts in {parts_for_full_rounds, parts_for_one_round}:
+            found |= self._cut_items(items, most_parts)
+        return np.array(sorted(found), float)
+
+    def _cut_items(self, items: int, most_parts: int) -> set[_CoreBlock]:
+        """Return ways to cut each item into up to `most_parts` blocks: D first, then N, then M."""
+        d_all = self.t.orgDo
+        n_all = geometry.n_total(self.t, self.mode)
+        m_all = geometry.m_total(self.t)
+        # 5 and 7 divide the sizes of many networks, though seldom the number of cores.
+        counts = {*divisors(most_parts), 5, 7}
+        found = set()
+        for planes in {ceil_div(d_all, min(count, most_parts)) for count in counts}:
+            d_parts = ceil_div(d_all, planes)
+            parts_left = most_parts // d_parts
+            for granules in {ceil_div(n_all, GRANULE * min(count, parts_left)) for count in counts}:
+                channels = min(GRANULE * granules, n_all)
+                n_parts = ceil_div(n_all, channels)
+                for positions in self._cut_plane(m_all, parts_left // n_parts):
+                    blocks = items * d_parts * n_parts * ceil_div(m_all, positions)
+                    found.add(_CoreBlock(planes, channels, positions, blocks))
+        return found
+
+    def _cut_plane(self, m_all: int, most_parts: int) -> list[int]:
+        """Return values of singleCoreM that cut a plane evenly into up to `most_parts` parts."""
+        whole_granules = min(GRANULE * ceil_div(m_all, GRANULE * most_parts), m_all)
+        if not self.skips_rows:
+            return [whole_granules]
+        parts = most_parts
+        while self.t.orgHo % parts != 0:
+            parts -= 1
+        whole_rows = m_all // parts
+        return [whole_granules, whole_rows]
+
+
+class Candidates:
+    """Every choice within every core split. L0A and L0B are doubled, and mAL1 equals mL0.
+
+    The tiles and double buffers are chosen to fit, which solves `geometry.occupancy` for them.
+    """
+
+    def __init__(self, layer: Layer, splits: np.ndarray, choices: Choices) -> None:
+        self.layer = layer
+        self.mode = layer.mode
+        self.soc = layer.setting.soc
+
+        planes, channels, positions, blocks = splits.T
+        self.planes = _along(_SPLIT_AXIS, planes)
+        self.channels = _along(_SPLIT_AXIS, channels)
+        self.positions = _along(_SPLIT_AXIS, positions)
+        self.blocks = _along(_SPLIT_AXIS, blocks)
+
+        self.k_block = _along(_K_BLOCK_AXIS, choices.k_blocks)
+        policy = _along(_POLICY_AXIS, choices.policies)
+        self.keeps_all_weights = policy == WeightPolicy.KEPT
+        self.keeps_weights_by_tile = policy == WeightPolicy.KEPT_BY_TILE
+        self.keeps_weights = self.keeps_all_weights | self.keeps_weights_by_tile
+        self.streams_weights = policy == WeightPolicy.STREAMED
+        self.weights_use_l1 = policy != WeightPolicy.BYPASSED
+
+        self._choose_tiles(choices)
+        self._choose_k_steps(choices.k_blocks)
         self._fill_l1()
 
-    def _cut_tiles(self, choices: _Choices) -> None:
-        soc, block_bytes = self.soc, self.p.block_bytes
-        self.n_granules, self.m_granules = (
-            np.ceil(self.channels / GRANULE),
-            np.ceil(self.positions / GRANULE),
-        )
-        table = soc.bias_table_bytes // ACCUMULATOR_BYTES if self.planner.setting.bias else np.inf
-        widest = np.minimum(_along(1, choices.widest), table)
-        self.n_tiles, self.n_tile = _even_tile(self.n_granules, widest)
-        self.l0c_rows = soc.l0c_bytes / ACCUMULATOR_BYTES / self.n_tile
-        # A double-buffered L0A should still hold two blocks of K.
-        tallest = np.minimum(self.l0c_rows, soc.l0a_bytes / (4 * block_bytes))
-        tallest = tallest * _along(2, choices.shares)
-        m_tiles, self.m_tile = _even_tile(self.m_granules, tallest)
-        if self.planner.skips_rows:
-            whole_rows = tallest - tallest % math.lcm(GRANULE, self.t.orgWo)
+    def _choose_tiles(self, choices: Choices) -> None:
+        """Choose nL0 and mL0, and double L0C where it has room."""
+        soc = self.soc
+        n_granules = np.ceil(self.channels / GRANULE)
+        m_granules = np.ceil(self.positions / GRANULE)
+        self.n_padded = GRANULE * n_granules
+        self.m_padded = GRANULE * m_granules
+
+        widest = np.inf
+        if self.layer.setting.bias:
+            widest = geometry.bias_table_channels(soc, self.mode)
+        n_limit = np.minimum(_along(_N_TILE_AXIS, choices.n_tile_limits), widest)
+        self.n_tiles, self.n_tile = _cut_evenly(n_granules, n_limit)
+
+        l0c_rows = geometry.l0c_elements(soc, self.mode) / self.n_tile
+        # Each of L0A's two copies should still hold two blocks of K.
+        l0a_rows = soc.l0a_bytes / (4 * self.mode.block_bytes)
+        m_limit = np.minimum(l0c_rows, l0a_rows) * _along(_M_TILE_AXIS, choices.m_tile_shares)
+        m_tiles, self.m_tile = _cut_evenly(m_granules, m_limit)
+        if self.layer.skips_rows:
+            whole_rows = m_limit - m_limit % math.lcm(GRANULE, self.layer.t.orgWo)
             self.m_tile = np.where((m_tiles > 1) & (whole_rows > 0), whole_rows, self.m_tile)
-        self.m_tiles = np.ceil(self.positions / self.m_tile) * self.planes
-        self.tiles = self.m_tiles * self.n_tiles
-        depth = np.minimum(soc.l0a_bytes / self.m_tile, soc.l0b_bytes / self.n_tile)
-        self.k_step = self.planner.longest_steps(
-            choices.k_blocks, self.is_kept, depth // (2 * block_bytes)
-        )
-        self.steps = self.tiles * self.planner.k / np.maximum(self.k_step, 1)
-        self.fits_l0 = (self.k_step > 0) & (self.m_tile <= self.l0c_rows) & (self.n_tile <= table)
+
+        self.m_tiles = np.ceil(self.positions / self.m_tile)
+        self.m_tiles_in_all_planes = self.m_tiles * self.planes
+        self.tiles = self.m_tiles_in_all_planes * self.n_tiles
+        self.tile_fits = (self.m_tile <= l0c_rows) & (self.n_tile <= widest)
+        self.doubles_l0c = 2 * self.m_tile <= l0c_rows
+
+    def _choose_k_steps(self, k_blocks: list[int]) -> None:
+        """Choose the longest kL0 that fits L0 and divides both L1 blocks (R3), or 0 if none does.
+
+        Lengths are counted in blocks of C0.
+        """
+        c0 = self.mode.c0
+        row_bytes = np.minimum(self.soc.l0a_bytes / self.m_tile, self.soc.l0b_bytes / self.n_tile)
+        longest_that_fits = (row_bytes // (2 * self.mode.block_bytes)).astype(int)
+
+        # The step must divide kAL1, and where the weights are kept, also all of K.
+        k_all = geometry.k_total(self.layer.t, self.mode)
+        common_with_k = [math.gcd(size, k_all) for size in k_blocks]
+        to_divide = np.array([k_blocks, common_with_k]) // c0
+
+        # table[row, block, n] is the largest divisor of to_divide[row, block] that is at most n.
+        lengths = np.arange(longest_that_fits.max() + 1)
+        is_divisor = to_divide[..., None] % np.maximum(lengths, 1) == 0
+        table = np.maximum.accumulate(np.where(is_divisor, lengths, 0), axis=-1)
+
+        row = np.where(self.keeps_weights, 1, 0)
+        self.k_step = c0 * table[row, np.arange(len(k_blocks)), longest_that_fits]
+        self.steps = self.tiles * self.layer.k / np.maximum(self.k_step, 1)
 
     def _fill_l1(self) -> None:
-        t, p, width = self.t, self.p, GRANULE * self.n_granules
-        self.k_weight = np.where(self.is_kept, self.planner.k, self.k_block * self.uses_l1)
-        self.n_weight = np.where(self.policy == _Weights.KEPT, width, self.n_tile * self.uses_l1)
-        further_rows = np.minimum(self.m_tile, self.positions) // t.orgWo + 1
-        rows = np.minimum(further_rows * t.strideH + self.planner.span, t.orgHi)
-        inputs = rows * self.k_block * (t.orgWi * p.block_bytes) / self.planner.unit
-        weights = self.k_weight * self.n_weight * p.item_bytes
-        room = self.soc.l1_usable_bytes - width * self.planner.setting.bias_bytes
-        room = room - weights * (1 + self.is_streamed)
-        self.fits_l1 = inputs <= room
-        self.doubled = {
-            Buffer.L0C: 2 * self.m_tile <= self.l0c_rows,
-            Buffer.AL1: 2 * inputs <= room,
-            Buffer.BL1: self.uses_l1 & (self.is_streamed | (2 * inputs + weights <= room)),
-        }
+        """Choose the weight's block, and double each block in L1 where there is room."""
+        layer = self.layer
+        k_weight = np.where(self.keeps_weights, layer.k, self.k_block)
+        n_weight = np.where(self.keeps_all_weights, self.n_padded, self.n_tile)
+        self.k_weight = np.where(self.weights_use_l1, k_weight, 0)
+        self.n_weight = np.where(self.weights_use_l1, n_weight, 0)
+        weight_bytes = self.k_weight * self.n_weight * self.mode.item_bytes
 
-    def _input_copies(self) -> _Copies:
-        t, planner, pipes = self.t, self.planner, self.soc.pipes
-        held = np.minimum(self.m_tile, self.positions)
-        is_aligned = (held % t.orgWo == 0) & (self.positions % t.orgWo == 0)
-        halo = planner.span - t.strideH * np.where(is_aligned, 1, 1 / t.orgWo)
-        rows = self.planes * self.positions * (t.strideH / t.orgWo) + self.m_tiles * halo
-        is_read_once = (self.k_block == planner.k) & (self.policy != _Weights.KEPT_BY_TILE)
-        visits = np.where(is_read_once, 1, self.n_tiles)
-        size = rows * planner.row_bytes * visits
-        number = self.m_tiles * visits * np.ceil(planner.k / self.k_block)
-        alone = size / pipes.gm_rate + number * pipes.gm_copy_overhead
-        return _Copies(size, number, alone, np.minimum(size, planner.input_bytes / self.blocks))
-
-    def _weight_copies(self) -> _Copies:
-        k, pipes = self.planner.k, self.soc.pipes
-        size = (
-            self.n_granules
-            * (GRANULE * k * self.p.item_bytes)
-            * np.where(self.is_kept, 1, self.m_tiles)
+        self.block_positions = np.minimum(self.m_tile, self.positions)
+        channel_blocks = self.k_block / layer.k_unit
+        input_bytes = geometry.l1_input_bytes(
+            layer.t, self.mode, cast(int, channel_blocks), cast(int, self.block_positions)
         )
-        kept = GRANULE * self.n_granules / np.maximum(self.n_weight, 1)
-        streamed = self.tiles * k / self.k_block
-        number = np.where(self.is_kept, kept, np.where(self.is_streamed, streamed, self.steps))
-        rate = np.where(self.uses_l1, pipes.gm_rate, pipes.bypass_rate)
-        overhead = np.where(self.uses_l1, pipes.gm_copy_overhead, pipes.bypass_overhead)
+
+        # Streamed weights are always doubled. The input's second copy has the next claim to room.
+        room = self.soc.l1_usable_bytes - self.n_padded * layer.setting.bias_bytes
+        room = room - weight_bytes * np.where(self.streams_weights, 2, 1)
+        self.fits_l1 = input_bytes <= room
+        self.doubles_input = 2 * input_bytes <= room
+        has_room_for_both = 2 * input_bytes + weight_bytes <= room
+        self.doubles_weight = self.weights_use_l1 & (self.streams_weights | has_room_for_both)
+
+    def input_copies(self) -> _Copies:
+        """Count one core block's copies of the input into L1."""
+        layer = self.layer
+        pipes = self.soc.pipes
+        width = layer.t.orgWo
+        is_aligned = (self.block_positions % width == 0) & (self.positions % width == 0)
+        halo = np.where(is_aligned, layer.rows.aligned_halo, layer.rows.ragged_halo)
+        rows = self.planes * self.positions * cast(float, layer.rows.per_position)
+        rows = rows + self.m_tiles_in_all_planes * halo
+
+        # A block that holds all of K serves every tile along N, unless N is the outer loop.
+        is_read_once = (self.k_block == layer.k) & ~self.keeps_weights_by_tile
+        reads = np.where(is_read_once, 1, self.n_tiles)
+        size = rows * layer.row_bytes * reads
+        number = self.m_tiles_in_all_planes * reads * np.ceil(layer.k / self.k_block)
         return _Copies(
-            size, number, size / rate + number * overhead, self.planner.weight_bytes / self.blocks
+            bytes=size,
+            number=number,
+            cycles_alone=size / pipes.gm_rate + number * pipes.gm_copy_overhead,
+            cold_bytes=np.minimum(size, layer.input_bytes / self.blocks),
         )
 
-    def _computing(self) -> np.ndarray:
-        """The busiest of the cube, MTE1 and the fixpipe."""
-        k, p, pipes = self.planner.k, self.p, self.soc.pipes
-        rows, issue = self.planes * self.m_granules, self.steps * pipes.l0_load_overhead
-        column_bytes = self.n_granules * (GRANULE * p.item_bytes)
-        load_l0a = rows * self.n_tiles * (k / p.c0 * self.planner.img2col_cycles) + issue
-        load_l0b = (self.m_tiles * column_bytes * (k / pipes.l0b_rate) + issue) * self.uses_l1
-        fixpipe = self.planes * self.positions * column_bytes / pipes.fixpipe_rate
-        fixpipe = fixpipe + self.tiles * pipes.fixpipe_overhead
-        cube = rows * self.n_granules * (k / p.k_per_cycle) + fixpipe * ~self.doubled[Buffer.L0C]
-        cube = cube + self.steps * pipes.cube_step_overhead
-        return np.maximum(np.maximum(cube, load_l0a + load_l0b), fixpipe)
+    def weight_copies(self) -> _Copies:
+        """Count one core block's copies of the weights into L1, or under bypass into L0B."""
+        k = self.layer.k
+        pipes = self.soc.pipes
+        reads = np.where(self.keeps_weights, 1, self.m_tiles_in_all_planes)
+        size = self.n_padded * (k * self.mode.item_bytes) * reads
+
+        number_if_kept = self.n_padded / np.maximum(self.n_weight, 1)
+        number_if_streamed = self.tiles * k / self.k_block
+        number_through_l1 = np.where(self.keeps_weights, number_if_kept, number_if_streamed)
+        number = np.where(self.weights_use_l1, number_through_l1, self.steps)
+
+        rate = np.where(self.weights_use_l1, pipes.gm_rate, pipes.bypass_rate)
+        overhead = np.where(self.weights_use_l1, pipes.gm_copy_overhead, pipes.bypass_overhead)
+        return _Copies(
+            bytes=size,
+            number=number,
+            cycles_alone=size / rate + number * overhead,
+            cold_bytes=self.layer.weight_bytes / self.blocks,
+        )
+
+    def _compute_cycles(self) -> np.ndarray:
+        """Return one core block's time on the busiest of the cube, MTE1 and the fixpipe."""
+        layer = self.layer
+        m = traffic.TiledAxis(stored=self.positions, padded=self.m_padded, tiles=self.m_tiles)
+        n = traffic.TiledAxis(stored=self.n_padded, padded=self.n_padded, tiles=self.n_tiles)
+        work = traffic.on_chip_work(self.mode, self.planes, m, n, layer.k)
+        busy = traffic.on_chip_cycles(
+            work, self.steps, self.tiles, layer.cycles_per_fractal, self.soc.pipes
+        )
+        # With a single L0C, the cube waits while the fixpipe empties it.
+        cube = busy.cube + np.where(self.doubles_l0c, 0, busy.fixpipe)
+        mte1 = busy.load_l0a + np.where(self.weights_use_l1, busy.load_l0b, 0)
+        return np.maximum(np.maximum(cube, mte1), busy.fixpipe)
 
     def cycles(self) -> np.ndarray:
-        """Infinite for those that do not fit."""
-        soc, inputs, weights = self.soc, self._input_copies(), self._weight_copies()
-        crowding = np.minimum(self.blocks / soc.cube_cores, 1)
-        per_byte = crowding / soc.pipes.gm_shared_rate
-        more_if_cold = crowding / soc.memory_rate - per_byte
+        """Return each candidate's time without the start-up, or infinity if it does not fit."""
+        soc = self.soc
+        inputs = self.input_copies()
+        weights = self.weight_copies()
+        share_of_cores_reading = np.minimum(self.blocks / soc.cube_cores, 1)
+        shared_per_byte = share_of_cores_reading / soc.pipes.gm_shared_rate
+        extra_per_cold_byte = share_of_cores_reading / soc.memory_rate - shared_per_byte
 
-        def wait(copies: _Copies, buffer: Buffer) -> np.ndarray:
-            whole = np.maximum(copies.cycles_alone, copies.bytes * per_byte)
-            whole = whole + copies.unique_bytes * more_if_cold
-            return whole * np.where(self.doubled[buffer], 1 / copies.number, _SINGLE_BUFFER_STALL)
+        def copy_cycles(alone: np.ndarray, size: np.ndarray, cold: np.ndarray) -> np.ndarray:
+            return np.maximum(alone, size * shared_per_byte) + cold * extra_per_cold_byte
 
-        waits = wait(inputs, Buffer.AL1) + wait(weights, Buffer.BL1) * self.uses_l1
-        alone, size = inputs.cycles_alone + weights.cycles_alone, inputs.bytes + weights.bytes
-        mte2 = np.maximum(alone, size * per_byte)
-        mte2 = mte2 + (inputs.unique_bytes + weights.unique_bytes) * more_if_cold
-        one_block = np.maximum(self._computing() + waits, mte2)
+        def wait_for(copies: _Copies, is_doubled: np.ndarray) -> np.ndarray:
+            # With a double buffer, the cube waits only for the first copy.
+            share = np.where(is_doubled, 1 / copies.number, _SINGLE_BUFFER_STALL)
+            return copy_cycles(copies.cycles_alone, copies.bytes, copies.cold_bytes) * share
+
+        input_wait = wait_for(inputs, self.doubles_input)
+        weight_wait = np.where(self.weights_use_l1, wait_for(weights, self.doubles_weight), 0)
+        waits = input_wait + weight_wait
+        mte2 = copy_cycles(
+            alone=inputs.cycles_alone + weights.cycles_alone,
+            size=inputs.bytes + weights.bytes,
+            cold=inputs.cold_bytes + weights.cold_bytes,
+        )
+        one_block = np.maximum(self._compute_cycles() + waits, mte2)
         rounds = np.ceil(self.blocks / soc.cube_cores)
-        return np.where(self.fits_l0 & self.fits_l1, rounds * one_block, np.inf)
+        fits = self.tile_fits & (self.k_step > 0) & self.fits_l1
+        return np.where(fits, rounds * one_block, np.inf)
 
-    def fields(self) -> dict[str, np.ndarray]:
-        flags = sum(is_on * 2**buffer for buffer, is_on in self.doubled.items())
-        return {
-            "singleCoreDo": self.planes,
-            "singleCoreCo": self.channels,
-            "singleCoreM": self.positions,
-            "mL0": self.m_tile,
-            "kL0": self.k_step,
-            "nL0": self.n_tile,
-            "mAL1": self.m_tile,
-            "kAL1": self.k_block,
-            "kBL1": self.k_weight,
-            "nBL1": self.n_weight,
-            "iterateMNOrder": ~self.is_kept,
-            "pBufferFlag": flags + 2**Buffer.L0A + 2**Buffer.L0B,
+    def tiling_at(self, index: tuple[int | np.intp, ...]) -> Tiling:
+        """Build the tiling of the candidate that has this index in the result of `cycles`."""
+
+        def pick(values: np.ndarray) -> int:
+            # An axis along which the values do not vary has length 1.
+            own_index = tuple(at % size for at, size in zip(index, values.shape, strict=True))
+            return int(values[own_index])
+
+        is_doubled = {
+            Buffer.L0A: 1,
+            Buffer.L0B: 1,
+            Buffer.L0C: pick(self.doubles_l0c),
+            Buffer.AL1: pick(self.doubles_input),
+            Buffer.BL1: pick(self.doubles_weight),
         }
+        smallest = self.layer.t
+        tiling = dataclasses.replace(
+            smallest,
+            # Past 2**53, float64 may have rounded a size up beyond the whole.
+            singleCoreDo=min(pick(self.planes), smallest.singleCoreDo),
+            singleCoreM=min(pick(self.positions), smallest.singleCoreM),
+            singleCoreCo=pick(self.channels),
+            mL0=pick(self.m_tile),
+            kL0=pick(self.k_step),
+            nL0=pick(self.n_tile),
+            mAL1=pick(self.m_tile),
+            kAL1=pick(self.k_block),
+            kBL1=pick(self.k_weight),
+            nBL1=pick(self.n_weight),
+            # Weights that are kept belong in the outer loop, so M is walked first.
+            iterateMNOrder=0 if pick(self.keeps_weights) else 1,
+            biasFullLoadFlag=int(self.layer.setting.bias),
+            pBufferFlag=sum(bit << buffer for buffer, bit in is_doubled.items()),
+        )
+        return geometry.with_full_load_flags(tiling, self.mode)

@@ -44,7 +44,8 @@ class TileSchedule(NamedTuple):
     loads_weight: np.ndarray
 
     def __repr__(self) -> str:
-        blocks, cores = np.unique(self.block).size, np.unique(self.core).size
+        blocks = np.unique(self.block).size
+        cores = np.unique(self.core).size
         return f"<TileSchedule: {self.block.size} tiles in {blocks} blocks on {cores} cores>"
 
 
@@ -54,26 +55,41 @@ def tile_schedule(
     """List the tiles that `simulate_conv3d` walks, up to 2**22 of them.
 
     Args:
-        tiling: a static one that obeys R1 to R7.
-        batch: the number of items.
+        tiling: a static tiling that obeys R1 to R7.
+        batch: the number of items in the batch.
         soc: the chip, for its number of cores.
         dtype: the data's type, on which C0 and the merging of groups depend.
 
     Returns:
         NumPy columns, with a row for each tile.
     """
-    p = cube_mode("tile_schedule", "A2", as_dtype(dtype, "tile_schedule: dtype"))
-    t = runnable("tile_schedule", tiling, p)
-    blocks = geometry.core_blocks(t, p, as_int(batch, "tile_schedule: batch", low=1))
-    if (most := blocks * core_block(t, p, 0).tile_count(t)) > MAX_SCHEDULE_TILES:
+    mode = cube_mode("tile_schedule", soc, as_dtype(dtype, "tile_schedule: dtype"))
+    t = runnable("tile_schedule", tiling, mode)
+    batch = as_int(batch, "tile_schedule: batch", low=1)
+    block_count = geometry.core_blocks(t, mode, batch)
+    # No block is larger than the first.
+    most_tiles = block_count * core_block(t, mode, 0).tile_count(t)
+    if most_tiles > MAX_SCHEDULE_TILES:
         raise AscendError(
-            f"tile_schedule: there are up to {most} tiles, and the limit is {MAX_SCHEDULE_TILES}."
+            f"tile_schedule: there are up to {most_tiles} tiles, and the limit is "
+            f"{MAX_SCHEDULE_TILES}."
         )
+
     # The loop nest takes NumPy arrays wherever it takes ints.
-    counts = np.asarray(core_block(t, p, cast(int, np.arange(blocks))).tile_count(t))
-    number = cast(int, np.repeat(np.arange(blocks), counts))
-    block = core_block(t, p, number)
-    tile = tile_of(t, p, block, cast(int, counting_within(counts)))
-    places = number, core_of(number, get_soc(soc).cube_cores), block.item, tile.plane
-    columns = *places, *tile.m, *tile.n, tile.loads_input, tile.loads_weight
-    return TileSchedule._make(map(np.asarray, columns))
+    all_blocks = np.arange(block_count)
+    tile_counts = np.asarray(core_block(t, mode, cast(int, all_blocks)).tile_count(t))
+    block_numbers = cast(int, np.repeat(all_blocks, tile_counts))
+    blocks = core_block(t, mode, block_numbers)
+    tiles = tile_of(t, mode, blocks, cast(int, counting_within(tile_counts)))
+    return TileSchedule(
+        block=np.asarray(block_numbers),
+        core=np.asarray(core_of(block_numbers, get_soc(soc).cube_cores)),
+        item=np.asarray(blocks.item),
+        plane=np.asarray(tiles.plane),
+        m_start=np.asarray(tiles.m.start),
+        m_size=np.asarray(tiles.m.size),
+        n_start=np.asarray(tiles.n.start),
+        n_size=np.asarray(tiles.n.size),
+        loads_input=np.asarray(tiles.loads_input),
+        loads_weight=np.asarray(tiles.loads_weight),
+    )

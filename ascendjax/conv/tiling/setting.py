@@ -15,53 +15,59 @@ from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import require_dtype
 from ascendjax.cube.mode import FLOAT16, CubeMode, cube_mode
 
-_PARTS = ("batch", "dtype", "bias")
+_REPORTED_IF_ASSUMED = ("batch", "dtype", "bias")
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Setting:
+    """Everything beside the struct that it takes to check or to price a tiling."""
+
     soc: Soc
     batch: int = 1
     dtype: np.dtype = FLOAT16.operand_dtype
     bias: bool = False
     assumed: tuple[str, ...] = ()
-    """Those of batch, dtype and bias that nobody gave."""
+    """The names of those of batch, dtype and bias that nobody gave."""
     hf32: bool = False
     strict: bool = False
     """Whether only what the API takes is legal, and not all that the operator does."""
     split: CoreSplit | None = None
-    """If the operator's is known. Otherwise blocks are dealt to the cores in turn."""
+    """The operator's split, if it is known. Otherwise blocks are dealt to the cores in turn."""
 
     @property
     def mode(self) -> CubeMode:
+        """Return the mode in which the chip's cube runs this type."""
         return cube_mode("Conv3D", self.soc, self.dtype, self.hf32)
 
     @property
     def precision(self) -> CubeMode:
-        """The name under which users of `TilingCheck.setting` know `mode`."""
+        """Return `mode`, which users of `TilingCheck.setting` know under this name."""
         return self.mode
 
     @property
     def bias_bytes(self) -> int:
-        """Of one element; 0 with no bias."""
+        """Return the size of one bias element, or 0 if there is no bias."""
         return self.mode.bias_dtype.itemsize if self.bias else 0
 
     def describe(self, *names: str) -> str:
-        """As in "Ascend910B1, float16, no bias (bias assumed)", for the named parts."""
+        """Name the chip, and those of "batch", "dtype" and "bias" that are in `names`.
+
+        An example is "Ascend910B1, float16, no bias (bias assumed)".
+        """
+        chip = self.soc.name
+        if isinstance(self.soc, CalibratedSoc):
+            chip += " as calibrated"
         words = {
             "batch": f"batch {self.batch}",
             "dtype": self.mode.name,
             "bias": f"{self.mode.bias_dtype} bias" if self.bias else "no bias",
         }
-        assumed = listed(name for name in names if name in self.assumed)
-        text = ", ".join(
-            [
-                self.soc.name + " as calibrated" * isinstance(self.soc, CalibratedSoc),
-                *(words[name] for name in names),
-            ]
-        )
-        return f"{text} ({assumed} assumed)" if assumed else text
+        text = ", ".join([chip] + [words[name] for name in names])
+        assumed = [name for name in names if name in self.assumed]
+        if assumed:
+            text += f" ({listed(assumed)} assumed)"
+        return text
 
 
 def resolve_setting(
@@ -74,7 +80,10 @@ def resolve_setting(
     hf32: bool | None = None,
     strict: bool = False,
 ) -> Setting:
-    """Take each part from its keyword or the problem, else batch 1, float16 and no bias."""
+    """Take each part from its keyword or the problem, or else assume batch 1, float16 and no bias.
+
+    A keyword that contradicts the problem is refused, and so is a type that the chip lacks.
+    """
     known: dict[str, Any] = {}
     if batch is not None:
         known["batch"] = as_int(batch, f"{api}: batch", low=1)
@@ -85,14 +94,18 @@ def resolve_setting(
     if hf32 is not None:
         known["hf32"] = as_flag(hf32, f"{api}: hf32")
     if problem is not None:
-        for name in (*_PARTS, "hf32"):
-            own = getattr(require_problem(api, problem), name)
-            if known.setdefault(name, own) != own:
+        require_problem(api, problem)
+        for name in ("batch", "dtype", "bias", "hf32"):
+            value = getattr(problem, name)
+            if name in known and known[name] != value:
                 raise AscendError(
-                    f"{api}: {name}={known[name]} contradicts the problem's {own}; drop one."
+                    f"{api}: {name}={known[name]} contradicts the problem's {value}; drop one."
                 )
-    assumed = tuple(name for name in _PARTS if name not in known)
+            known[name] = value
+
+    assumed = tuple(name for name in _REPORTED_IF_ASSUMED if name not in known)
     setting = Setting(get_soc(soc), **known, assumed=assumed, strict=bool(strict))
-    require_dtype(f"{api}: Conv3D", setting.soc.product, setting.dtype, lambda p: p.conv3d)
+    require_dtype(f"{api}: Conv3D", setting.soc.product, setting.dtype, lambda line: line.conv3d)
+    # The look-up refuses HF32 for any type but float32.
     cube_mode(api, setting.soc, setting.dtype, setting.hf32)
     return setting

@@ -39,7 +39,8 @@ def test_a_tiling_exists_exactly_when_the_smallest_rows_fit(data):
     n, ci, co, d, h, w = (data.draw(sizes(most)) for most in (64, 5000, 5000, 40, 600, 9000))
     kernel, stride, dilation = (data.draw(st.tuples(*[sizes(most)] * 3)) for most in (40, 63, 9))
     padding = [(k - 1) * step // 2 + 1 for k, step in zip(kernel, dilation, strict=True)]
-    dtype, bias = data.draw(st.sampled_from(["float16", "bfloat16"])), data.draw(st.booleans())
+    dtype = data.draw(st.sampled_from(["float16", "bfloat16"]))
+    bias = data.draw(st.booleans())
     problem = aj.Conv3DProblem(
         (n, ci, d, h, w), (co, ci, *kernel), stride, padding, dilation, dtype, bias
     )
