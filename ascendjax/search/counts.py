@@ -109,7 +109,7 @@ def input_row_bytes(t: Tiling[Size], mode: CubeMode) -> Real:
 
     Padding is not copied. It is spread evenly over the rows, which is exact for whole planes.
     """
-    height = geometry.axes(t).height
+    height = geometry.height_axis(t)
     rows_reached = height.reach(t.orgHo)
     rows_of_data = minimum(maximum(rows_reached - height.before, 0), height.size)
     share_of_data = as_real(rows_of_data) / as_real(rows_reached)

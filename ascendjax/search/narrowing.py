@@ -74,7 +74,7 @@ class LayerSizes(NamedTuple):
 def pack_layer_sizes(t: Tiling, setting: Setting, pins: Mapping[str, int]) -> np.ndarray:
     """Return a layer's `LayerSizes` as one array, which reaches a device sooner than many do."""
     mode = setting.mode
-    height = geometry.axes(t).height
+    height = geometry.height_axis(t)
     sizes = LayerSizes(
         batch=setting.batch,
         merged_groups=geometry.merging(t, mode).count,

@@ -101,10 +101,11 @@ def block_cycles(job: BlockJob, soc: Soc) -> Cycles:
     bypass = job.bypass
     pipes = soc.pipes
 
-    inputs = _time_copies(work.input, job.layer.input_bytes, job.blocks, soc, bypass=False)
-    weights = _time_copies(work.weight, job.layer.weight_bytes, job.blocks, soc, bypass=bypass)
+    bus = _Bus(job.blocks, soc)
+    inputs = bus.time(work.input, job.layer.input_bytes)
+    weights = bus.time(work.weight, job.layer.weight_bytes, bypass)
     # The bias is too small for its first reading from HBM to matter.
-    biases = _time_copies(work.bias, 0, job.blocks, soc, bypass=False)
+    biases = bus.time(work.bias, tensor_bytes=0)
     all_copies = _CopyCycles._make(
         a + b + c for a, b, c in zip(inputs, weights, biases, strict=True)
     )
@@ -132,28 +133,31 @@ def block_cycles(job: BlockJob, soc: Soc) -> Cycles:
     return Cycles(cube=busy.cube, mte1=mte1, mte2=mte2, fixpipe=busy.fixpipe, total=total)
 
 
-def _time_copies(
-    transfer: Transfer, tensor_bytes: Real, blocks: Real, soc: Soc, bypass: Truth
-) -> _CopyCycles:
-    """Time one of `blocks` core blocks' copies out of a tensor, into L1 or past it into L0B."""
-    pipes = soc.pipes
-    rate: Real = where(bypass, pipes.bypass_rate, pipes.gm_rate)
-    overhead: Real = where(bypass, pipes.bypass_overhead, pipes.gm_copy_overhead)
+class _Bus:
+    """The way out of global memory, as one of `blocks` core blocks finds it."""
 
-    share_of_cores_reading = minimum(blocks, soc.cube_cores) / soc.cube_cores
-    shared_per_byte = share_of_cores_reading / pipes.gm_shared_rate
-    warm_per_byte = maximum(shared_per_byte, 1 / pipes.gm_rate)
-    extra_per_cold_byte = maximum(share_of_cores_reading / soc.memory_rate - warm_per_byte, 0)
-    # Each byte of the tensor comes from HBM once, and all blocks share that cost.
-    cold_bytes = minimum(transfer.bytes, tensor_bytes / blocks)
+    def __init__(self, blocks: Real, soc: Soc) -> None:
+        self.blocks = blocks
+        self.pipes = soc.pipes
+        share_of_cores_reading = minimum(blocks, soc.cube_cores) / soc.cube_cores
+        self.shared_per_byte = share_of_cores_reading / soc.pipes.gm_shared_rate
+        warm_per_byte = maximum(self.shared_per_byte, 1 / soc.pipes.gm_rate)
+        cold_per_byte = share_of_cores_reading / soc.memory_rate
+        self.extra_per_cold_byte = maximum(cold_per_byte - warm_per_byte, 0)
 
-    first_alone = transfer.bytes_per_copy / rate + overhead
-    return _CopyCycles(
-        alone=transfer.bytes / rate + transfer.copies * overhead,
-        shared=transfer.bytes * shared_per_byte,
-        cold=cold_bytes * extra_per_cold_byte,
-        first=maximum(first_alone, transfer.bytes_per_copy * shared_per_byte),
-    )
+    def time(self, transfer: Transfer, tensor_bytes: Real, bypass: Truth = False) -> _CopyCycles:
+        """Return the time of the block's copies out of a tensor, into L1 or past it into L0B."""
+        rate: Real = where(bypass, self.pipes.bypass_rate, self.pipes.gm_rate)
+        overhead: Real = where(bypass, self.pipes.bypass_overhead, self.pipes.gm_copy_overhead)
+        # Each byte of the tensor comes from HBM once, and all blocks share that cost.
+        cold_bytes = minimum(transfer.bytes, tensor_bytes / self.blocks)
+        first_alone = transfer.bytes_per_copy / rate + overhead
+        return _CopyCycles(
+            alone=transfer.bytes / rate + transfer.copies * overhead,
+            shared=transfer.bytes * self.shared_per_byte,
+            cold=cold_bytes * self.extra_per_cold_byte,
+            first=maximum(first_alone, transfer.bytes_per_copy * self.shared_per_byte),
+        )
 
 
 def _wait_for_l1(transfer: Transfer, cycles: _CopyCycles, is_doubled: Truth, soc: Soc) -> Real:

@@ -48,14 +48,6 @@ class Buffer(IntEnum):
     BL1 = 4
 
 
-class Axes(NamedTuple, Generic[Size]):
-    """The three spatial axes of a convolution."""
-
-    depth: Axis[Size]
-    height: Axis[Size]
-    width: Axis[Size]
-
-
 class Parts(NamedTuple, Generic[Size]):
     """Into how many core blocks the output's depth, N and M are cut."""
 
@@ -64,13 +56,20 @@ class Parts(NamedTuple, Generic[Size]):
     m: Size
 
 
-def axes(t: Tiling[Size]) -> Axes[Size]:
+def depth_axis(t: Tiling[Size]) -> Axis[Size]:
+    """Return the layer's sizes along D."""
+    return Axis(t.orgDi, t.kernelD, t.strideD, t.dilationD, t.padHead, t.padTail)
+
+
+def height_axis(t: Tiling[Size]) -> Axis[Size]:
+    """Return the layer's sizes along H."""
+    return Axis(t.orgHi, t.kernelH, t.strideH, t.dilationH, t.padUp, t.padDown)
+
+
+def axes(t: Tiling[Size]) -> tuple[Axis[Size], Axis[Size], Axis[Size]]:
     """Return the layer's sizes along D, H and W."""
-    return Axes(
-        depth=Axis(t.orgDi, t.kernelD, t.strideD, t.dilationD, t.padHead, t.padTail),
-        height=Axis(t.orgHi, t.kernelH, t.strideH, t.dilationH, t.padUp, t.padDown),
-        width=Axis(t.orgWi, t.kernelW, t.strideW, t.dilationW, t.padLeft, t.padRight),
-    )
+    width = Axis(t.orgWi, t.kernelW, t.strideW, t.dilationW, t.padLeft, t.padRight)
+    return depth_axis(t), height_axis(t), width
 
 
 def merging(t: Tiling[Size], mode: CubeMode) -> Merging[Size]:
@@ -211,14 +210,14 @@ def img2col_cycles(t: Tiling[Size]) -> Real:
 def _product(first: Size, *others: Size | int) -> Size:
     """Multiply as `product` does, but leave the planner's float64 NumPy arrays on the host."""
     factors = (first, *others)
-    if any(isinstance(factor, np.ndarray) for factor in factors):
+    if np.ndarray in map(type, factors):
         return cast(Size, math.prod(factors))
     return product(first, *others)
 
 
 def l1_rows(t: Tiling[Size], positions: Size | int) -> Size:
     """Return the input rows that L1 reserves for a run of output positions."""
-    height = axes(t).height
+    height = height_axis(t)
     # The run may start anywhere in a row, so it can end in one more row than it would fill.
     output_rows = total(positions // maximum(t.orgWo, 1), 2)
     input_rows = total(_product(output_rows - 1, height.stride), height.span)

@@ -157,7 +157,7 @@ class Layer:
         channel_blocks = self.k / self.k_unit
         self.row_bytes = channel_blocks * t.orgWi * mode.block_bytes * self._share_of_data()
         # A stride longer than the kernel skips input rows, but only between whole output rows.
-        self.skips_rows = t.strideH > geometry.axes(t).height.span
+        self.skips_rows = t.strideH > geometry.height_axis(t).span
 
     def _share_of_data(self) -> float:
         """Return roughly which share of the rows that outputs reach is data, and not padding."""
@@ -165,7 +165,7 @@ class Layer:
         share_of_planes = 1.0
         if t.kernelD <= _MOST_DEPTH_TAPS_COUNTED:
             share_of_planes = cast(int, traffic.live_depth_pairs(t)) / (t.kernelD * t.orgDo)
-        height = geometry.axes(t).height
+        height = geometry.height_axis(t)
         share_of_rows = min(height.size / height.reach(t.orgHo), 1)
         return share_of_planes * share_of_rows
 

@@ -81,7 +81,7 @@ class RowModel(NamedTuple):
 
 def row_model(t: Tiling[Size]) -> RowModel:
     """Return the coefficients that say how many input rows a run of output positions reads."""
-    height = geometry.axes(t).height
+    height = geometry.height_axis(t)
     stride = as_real(height.stride)
     span = as_real(height.span)
     per_position = stride / as_real(t.orgWo)
@@ -90,7 +90,7 @@ def row_model(t: Tiling[Size]) -> RowModel:
 
 def live_depth_pairs(t: Tiling[Size]) -> Real:
     """Count the pairs of an output plane and a depth tap that read data, and not padding."""
-    depth = geometry.axes(t).depth
+    depth = geometry.depth_axis(t)
 
     def live_planes(tap: Size | int) -> Real:
         return as_real(depth.live_outputs(tap, t.orgDo))
