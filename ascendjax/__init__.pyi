@@ -45,6 +45,9 @@ from .search.api import search_tilings as search_tilings
 from .search.calibration import calibrate as calibrate
 from .search.cost import Estimate as Estimate
 from .search.cost import estimate as estimate
+from .vector.addressing import BinaryRepeatParams as BinaryRepeatParams
+from .vector.addressing import GatherMaskParams as GatherMaskParams
+from .vector.addressing import UnaryRepeatParams as UnaryRepeatParams
 from .vector.bitmask import pack_bits as pack_bits
 from .vector.bitmask import unpack_bits as unpack_bits
 from .vector.casting import cast as cast
@@ -54,9 +57,6 @@ from .vector.comparison import compares as compares
 from .vector.gathering import Gathered as Gathered
 from .vector.gathering import gather_mask as gather_mask
 from .vector.local_tensor import LocalTensor as LocalTensor
-from .vector.params import BinaryRepeatParams as BinaryRepeatParams
-from .vector.params import GatherMaskParams as GatherMaskParams
-from .vector.params import UnaryRepeatParams as UnaryRepeatParams
 from .vector.predicate import CmpMode as CmpMode
 from .vector.rounding import RoundMode as RoundMode
 from .vector.selection import SelMode as SelMode

@@ -34,7 +34,7 @@ CHECKS = {
     ),
     "Conv3D, the accelerator's lowering": "tests/conv/test_accelerated.py",
     "Gradients and transposed": "tests/conv/backward/test_operators.py",
-    "Sums for `--device`": "tests/conv/test_device_reference.py",
+    "Sums for `--device`": "tests/cube",
     "The bound": "tests/verification/test_bound.py tests/verification/test_screening.py",
     "Layouts": "tests/layout -k pattern",
     "Compare": "tests/vector/test_compare.py",

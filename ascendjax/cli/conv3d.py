@@ -68,6 +68,7 @@ def _figures(run: "Conv3DRun", out: Path | None) -> dict[str, object]:
     """Return the report as JSON data. It is also a tiling file, for `--tiling` to read."""
     from ascendjax.cli import tiling_report
     from ascendjax.io.tilings.document import tiling_document
+    from ascendjax.io.tilings.evaluation import buffer_figures
 
     return {
         **tiling_document(run.tiling, run.check.setting),
@@ -75,7 +76,7 @@ def _figures(run: "Conv3DRun", out: Path | None) -> dict[str, object]:
         "seeded": run.seeded,
         "tiling_is_legal": bool(run.check.ok),
         "needs_operator": bool(run.check.needs_operator),
-        "buffers": tiling_report.buffer_figures(run.check),
+        "buffers": buffer_figures(run.check),
         "backend": run.backend,
         "compile_seconds": run.compile_seconds,
         "run_seconds": run.run_seconds,

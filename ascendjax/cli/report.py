@@ -70,7 +70,7 @@ def working() -> Iterator[Callable[[str], None]]:
 
 
 @contextlib.contextmanager
-def counting(label: str) -> Iterator[Callable[[int, int], None]]:
+def arange32(label: str) -> Iterator[Callable[[int, int], None]]:
     """Show a progress bar during the block. Yield a function that takes the work done and due."""
     with _progress_display() as display:
         task = display.add_task(label, total=None)

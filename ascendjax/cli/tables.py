@@ -95,7 +95,7 @@ def golden(
 ) -> None:
     """Write each case's seeded inputs and golden. Cases that are already there are kept."""
     _set_jax_environment(device)
-    with report.counting("Goldens") as progress:
+    with report.arange32("Goldens") as progress:
         result = aj.write_goldens(
             table,
             out,
@@ -147,7 +147,7 @@ def validate(
         # `validate_table` would have done this first. No earlier pass may outlive a refused run.
         withdraw_earlier_reports(report_folder)
         raise
-    with report.counting("Judging") as progress:
+    with report.arange32("Judging") as progress:
         result = aj.validate_table(
             table,
             goldens,

@@ -69,7 +69,7 @@ def plot(
     from ascendjax.conv.tiling.check import runnable
     from ascendjax.io.tilings.evaluation import evaluate
     from ascendjax.io.tilings.file import read_one
-    from ascendjax.plot.saving import save_figure
+    from ascendjax.plot.api import save_figure
     from ascendjax.plot.tiling_figure import tiling_figure
 
     stored = read_one(file, index, report.note)

@@ -12,12 +12,10 @@ from ascendjax.cli.report import Row, verdict
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import NEEDS_OPERATOR, TilingCheck
-from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.setting import Setting
-from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling
+from ascendjax.conv.tiling.struct import FIELD_BITS, TConv3DApiTiling, problem_of
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tilings.evaluation import Evaluation
-from ascendjax.io.tilings.evaluation import buffer_figures as buffer_figures
 from ascendjax.search.comparison import Priced
 from ascendjax.search.cost import Estimate, busy_shares
 

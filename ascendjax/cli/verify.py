@@ -138,8 +138,8 @@ def verify(
 
 def save_error_map(diagnosis: "Diagnosis", path: Path) -> None:
     """Save the picture that `--error-map` asks for. Matplotlib is loaded only now."""
+    from ascendjax.plot.api import save_figure
     from ascendjax.plot.error_map import error_map
-    from ascendjax.plot.saving import save_figure
 
     save_figure(error_map(diagnosis), path)
 

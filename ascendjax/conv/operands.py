@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ascendjax.conv.problem import Conv3DProblem, device_shapes, storage_of
-from ascendjax.conv.tiling.problem_fields import problem_of
-from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.conv.tiling.struct import Tiling, problem_of
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import jax
@@ -16,7 +16,6 @@ from ascendjax.core.args import Shape, as_flag, as_int, as_ints, as_shape
 from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import Tree
 from ascendjax.cube.mode import CubeMode, cube_mode
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.groups import MAX_GROUPS
@@ -303,41 +302,3 @@ def storage_of(
 def device_shapes(problem: Conv3DProblem) -> dict[str, Shape]:
     """Return the shapes of the input, the weight and the output in the device's layouts."""
     return {name: storage_of(problem, name).shape for name in DEVICE_FORMATS}
-
-
-def over_groups(
-    compute: Callable[..., Tree],
-    left: jax.Array,
-    right: jax.Array,
-    problem: Conv3DProblem,
-    wanted: str = "output",
-) -> Tree:
-    """Run `compute(left, right, problem)`, which takes one group, for all of a layer's groups.
-
-    Of the "input", the "output" and the "weight", `wanted` names the one that is computed. `left`
-    and `right` are the other two, in that order. All three are in NCDHW.
-    """
-    groups = problem.groups
-    if groups == 1:
-        return compute(left, right, problem)
-
-    out_channels, in_channels = problem.weight_shape[:2]
-    one_group = dataclasses.replace(
-        problem,
-        input_shape=(problem.batch, in_channels, *problem.input_shape[2:]),
-        weight_shape=(out_channels // groups, *problem.weight_shape[1:]),
-        groups=1,
-    )
-
-    def split_groups(tensor: jax.Array, axis: int) -> jax.Array:
-        return tensor.reshape(*tensor.shape[:axis], groups, -1, *tensor.shape[axis + 1 :])
-
-    left_axis, right_axis = (axis for name, axis in _GROUPED_AXIS.items() if name != wanted)
-    compute_all = jax.vmap(
-        lambda left, right: compute(left, right, one_group),
-        in_axes=(left_axis, right_axis),
-        out_axes=_GROUPED_AXIS[wanted],
-    )
-    results = compute_all(split_groups(left, left_axis), split_groups(right, right_axis))
-    wanted_shape = getattr(problem, f"{wanted}_shape")
-    return jax.tree.map(lambda result: result.reshape(wanted_shape), results)

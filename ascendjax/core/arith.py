@@ -134,7 +134,7 @@ def total(first: Size, *others: Size | int) -> Size:
     return result
 
 
-def counting(size: int) -> jax.Array:
+def arange32(size: int) -> jax.Array:
     """Return `arange(size)` as int32, whether or not x64 is on."""
     return jnp.arange(size, dtype=jnp.int32)
 

@@ -322,6 +322,8 @@ def _read_chip_file(path: Path) -> CalibratedSoc:
             f"{path} is not a chip file with format_version, soc and pipes ({error!r}); `tiling "
             "calibrate` writes one."
         ) from None
+    if not isinstance(version, int | float):
+        raise AscendError(f"{path} has format_version {version!r}, which must be a number.")
     if version != CHIP_FILE_VERSION:
         raise AscendError(f"{path} has format_version {version!r}; upgrade ascendjax.")
     for name, value in vars(pipes).items():

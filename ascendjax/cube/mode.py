@@ -18,9 +18,6 @@ from ascendjax.core.product_lines import PRODUCT_LINES, require_dtype
 GRANULE = 16
 """In every mode, the cube works on 16 rows (M) by 16 columns (N) of its result at a time."""
 
-ACCUMULATOR_BYTES = 4
-"""In every mode, a sum takes four bytes."""
-
 _FLOAT32_MANTISSA_BITS = 23
 
 

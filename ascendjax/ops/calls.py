@@ -13,7 +13,7 @@ from ascendjax.core.words import as_tensor
 from ascendjax.io.tables.description import CaseDescription
 from ascendjax.io.tensors.file import require_size
 from ascendjax.ops.record import Arguments, Case, Input, Output, TableOperation
-from ascendjax.vector.lanes import Form
+from ascendjax.vector.lanes import CallForm
 
 _SMALLEST_BUCKET_ELEMENTS = 2**12
 _LARGEST_BUCKET_ELEMENTS = 2**22
@@ -80,9 +80,9 @@ def with_defaults(function: Callable[..., object], arguments: Arguments) -> Argu
     return dict(bound.arguments)
 
 
-def form_of(arguments: Arguments) -> Form:
+def form_of(arguments: Arguments) -> CallForm:
     """Pick out the keywords that Compare, Compares, Select and Cast share."""
-    return Form(**{field.name: arguments[field.name] for field in dataclasses.fields(Form)})
+    return CallForm(**{field.name: arguments[field.name] for field in dataclasses.fields(CallForm)})
 
 
 def run_in_buckets(function: Callable[..., jax.Array], *arrays: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def _plan(arguments: Arguments) -> Casting:
 def _outputs(arguments: Arguments) -> list[Output]:
     call = _plan(arguments)
     (src,) = call.buffers
-    shape = (*src.shape[:-1], call.lanes.written)
+    shape = (*src.shape[:-1], call.lanes.result_size)
     return [Output(call.step.dtype, [shape])]
 
 

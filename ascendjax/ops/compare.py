@@ -23,12 +23,12 @@ from ascendjax.vector.comparison import (
     plan_compare,
     plan_compares,
 )
-from ascendjax.vector.predicate import CmpMode, holds
+from ascendjax.vector.predicate import CmpMode, compare_lanes
 from ascendjax.verification.diagnosis import Diagnosis
 
 _Planner: TypeAlias = Callable[[Arguments], Comparison]
 
-_jitted_predicate = jax.jit(holds, static_argnames=("mode", "nan_is_unequal"))
+_jitted_predicate = jax.jit(compare_lanes, static_argnames=("mode", "nan_is_unequal"))
 
 
 def _plan_compare(arguments: Arguments) -> Comparison:

@@ -8,7 +8,7 @@ import numpy as np
 from ascendjax.ops import random_rows
 from ascendjax.ops.calls import form_of, parse_call
 from ascendjax.ops.record import Arguments, Cells, GeneratorOptions, Output, TableOperation
-from ascendjax.vector.selection import Selection, plan_select, select, selected
+from ascendjax.vector.selection import Selection, plan_select, select, select_lanes
 
 _MODE_COUNT = 3
 _MODE_WITH_SCALAR = 1
@@ -28,14 +28,14 @@ def _outputs(arguments: Arguments) -> list[Output]:
     call = _plan(arguments)
     _, *sources = call.buffers
     batch = np.broadcast_shapes(*(buffer.shape[:-1] for buffer in call.buffers))
-    return [Output(sources[0].dtype, [(*batch, call.lanes.written)])]
+    return [Output(sources[0].dtype, [(*batch, call.lanes.result_size)])]
 
 
 def _golden(arguments: Arguments) -> list[np.ndarray]:
     call = _plan(arguments)
     sel_mask, *sources = map(np.asarray, call.buffers)
     choices = call.stream.lane_by_lane(sel_mask, call.lanes.count)
-    return [np.asarray(selected(call.lanes, choices, *sources))]
+    return [np.asarray(select_lanes(call.lanes, choices, *sources))]
 
 
 def _generate(rng: random.Random, options: GeneratorOptions) -> Cells:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from pathlib import Path
 
 from matplotlib.figure import Figure
 
@@ -13,6 +14,7 @@ from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
+from ascendjax.io.atomic import atomic_file
 from ascendjax.nn.drifting import Drift
 from ascendjax.plot.drift_chart import drift_chart
 from ascendjax.plot.error_map import error_map
@@ -85,3 +87,12 @@ def _shown_in_notebooks(figure: Figure) -> Figure:
 
     vars(figure)["_repr_png_"] = as_png
     return figure
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write a figure in the format that the path's suffix names."""
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in ("png", "svg", "pdf"):
+        raise AscendError(f"cannot write {path}: a figure's name must end in .png, .svg or .pdf.")
+    with atomic_file(path) as file:
+        figure.savefig(file, format=kind, dpi=110)

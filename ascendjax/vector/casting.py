@@ -18,8 +18,8 @@ from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine, products_with
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
-from ascendjax.vector.addressing import Mask
-from ascendjax.vector.lanes import Form, Lanes, plan_lanes
+from ascendjax.vector.addressing import Mask, UnaryRepeatParams
+from ascendjax.vector.lanes import CallForm, Lanes, plan_lanes
 from ascendjax.vector.operand import (
     OperandLike,
     as_operand,
@@ -28,7 +28,6 @@ from ascendjax.vector.operand import (
     require_buffers_fit,
     with_dst,
 )
-from ascendjax.vector.params import UnaryRepeatParams
 from ascendjax.vector.rounding import RoundMode, converted, whole
 
 ModeLike = RoundMode | str | int
@@ -74,7 +73,7 @@ def cast(
     >>> cast(np.float16([-2.5, 2.5, 300]), "int8", "ROUND").tolist()
     [-3, 3, 127]
     """
-    form = Form(
+    form = CallForm(
         count=count,
         mask=mask,
         repeat_time=repeat_time,
@@ -160,7 +159,11 @@ class Casting(NamedTuple):
 
 
 def plan_cast(
-    x: OperandLike, dtype: DTypeLike, round_mode: ModeLike | None, saturate: bool | None, form: Form
+    x: OperandLike,
+    dtype: DTypeLike,
+    round_mode: ModeLike | None,
+    saturate: bool | None,
+    form: CallForm,
 ) -> Casting:
     """Check the arguments of `cast`."""
     src = as_operand(x, "cast: x")

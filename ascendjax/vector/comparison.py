@@ -18,9 +18,16 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine, Types, products_with, require_dtype
 from ascendjax.core.words import Tensor, map_words
-from ascendjax.vector.addressing import REPEAT_BYTES, Mask, lanes_per_repeat
+from ascendjax.vector.addressing import (
+    REPEAT_BYTES,
+    BinaryRepeatParams,
+    Mask,
+    Params,
+    UnaryRepeatParams,
+    lanes_per_repeat,
+)
 from ascendjax.vector.bitmask import pack_lanes
-from ascendjax.vector.lanes import Form, Lanes, overwrite, plan_lanes
+from ascendjax.vector.lanes import CallForm, Lanes, overwrite, plan_lanes
 from ascendjax.vector.operand import (
     Operand,
     OperandLike,
@@ -33,8 +40,7 @@ from ascendjax.vector.operand import (
     source_dtype,
     with_dst,
 )
-from ascendjax.vector.params import BinaryRepeatParams, Params, UnaryRepeatParams
-from ascendjax.vector.predicate import CmpMode, holds
+from ascendjax.vector.predicate import CmpMode, compare_lanes
 
 ModeLike: TypeAlias = CmpMode | str | int
 
@@ -79,7 +85,7 @@ def compare(
     >>> compare(np.arange(64, dtype="float32"), np.full(64, 10, "float32"), "LT").tolist()
     [255, 3, 0, 0, 0, 0, 0, 0]
     """
-    form = Form(
+    form = CallForm(
         count=count,
         mask=mask,
         repeat_time=repeat_time,
@@ -126,7 +132,7 @@ def compares(
     >>> compares(np.arange(64, dtype="float32"), 10, "GE").tolist()
     [0, 252, 255, 255, 255, 255, 255, 255]
     """
-    form = Form(
+    form = CallForm(
         count=count,
         mask=mask,
         repeat_time=repeat_time,
@@ -162,13 +168,17 @@ class Comparison(NamedTuple):
     """These are the left side, the right side, and then dst if there is one."""
 
 
-def plan_compare(src0: OperandLike, src1: OperandLike, mode: ModeLike, form: Form) -> Comparison:
+def plan_compare(
+    src0: OperandLike, src1: OperandLike, mode: ModeLike, form: CallForm
+) -> Comparison:
     """Check the arguments of `compare`."""
     sources = {"src0": as_operand(src0, "compare: src0"), "src1": as_operand(src1, "compare: src1")}
     return _plan_comparison("compare", sources, mode, form, BinaryRepeatParams)
 
 
-def plan_compares(src: OperandLike, scalar: OperandLike, mode: ModeLike, form: Form) -> Comparison:
+def plan_compares(
+    src: OperandLike, scalar: OperandLike, mode: ModeLike, form: CallForm
+) -> Comparison:
     """Check the arguments of `compares`."""
     if is_scalar(src) == is_scalar(scalar):
         raise AscendError("compares: give one tensor and one scalar; for two tensors, use compare.")
@@ -181,7 +191,11 @@ def plan_compares(src: OperandLike, scalar: OperandLike, mode: ModeLike, form: F
 
 
 def _plan_comparison(
-    api: str, sources: dict[str, Operand], mode: ModeLike, form: Form, params_kind: type[Params]
+    api: str,
+    sources: dict[str, Operand],
+    mode: ModeLike,
+    form: CallForm,
+    params_kind: type[Params],
 ) -> Comparison:
     """Make the checks that `compare` and `compares` share. `api` is the name of one of them."""
     operands = with_dst(api, sources, form.dst)
@@ -219,7 +233,7 @@ def _plan_comparison(
     return Comparison(plan, lanes, buffers)
 
 
-def _check_whole_repeats(api: str, count: int, dtype: np.dtype, form: Form) -> None:
+def _check_whole_repeats(api: str, count: int, dtype: np.dtype, form: CallForm) -> None:
     """Refuse a number of lanes that is not a whole number of 256-byte repeats."""
     size = count * dtype.itemsize
     if size % REPEAT_BYTES:
@@ -283,7 +297,7 @@ def _execute(
     plan: _Plan, lanes: Lanes, src0: Tensor, src1: Tensor, dst: jax.Array | None = None
 ) -> jax.Array:
     left, right = compared_lanes(plan, lanes, src0, src1)
-    results = holds(left, right, plan.mode, plan.nan_is_unequal)
+    results = compare_lanes(left, right, plan.mode, plan.nan_is_unequal)
     if lanes.enabled is not None:
         results &= jnp.broadcast_to(lanes.enabled, results.shape)
     bitmask = pack_lanes(results)

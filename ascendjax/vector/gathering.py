@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ascendjax.core.args import as_flag, as_int
-from ascendjax.core.arith import AnyArray, ceil_div, counting
+from ascendjax.core.arith import AnyArray, arange32, ceil_div
 from ascendjax.core.batches import is_traced
 from ascendjax.core.bits import move_bits
 from ascendjax.core.borrowing import jit_borrowing
@@ -20,7 +20,12 @@ from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import ProductLine, require_api, require_dtype
 from ascendjax.core.words import Tensor
-from ascendjax.vector.addressing import lanes_per_repeat, strided_elements
+from ascendjax.vector.addressing import (
+    GatherMaskParams,
+    as_params,
+    lanes_per_repeat,
+    strided_elements,
+)
 from ascendjax.vector.bitmask import unpack_lanes, unpack_tensor
 from ascendjax.vector.lanes import (
     Lanes,
@@ -39,7 +44,6 @@ from ascendjax.vector.operand import (
     require_buffers_fit,
     with_dst,
 )
-from ascendjax.vector.params import GatherMaskParams, as_params
 
 _API = "gather_mask"
 _MAX_LANES = 2**26
@@ -263,7 +267,7 @@ def compact(keep: jax.Array, values: jax.Array) -> jax.Array:
     if keep.size == 0:
         return values
     size = keep.shape[-1]
-    lane = jnp.broadcast_to(counting(size), keep.shape)
+    lane = jnp.broadcast_to(arange32(size), keep.shape)
     # For CUDA, jax 0.12 lowers `cumsum` with a 64-bit counter.
     kept_so_far = jax.lax.platform_dependent(
         keep.astype(jnp.int32),
@@ -289,7 +293,7 @@ def _execute(dst_offset: int, lanes: Lanes, keep: jax.Array, *buffers: jax.Array
         old = dst[..., dst_offset : dst_offset + lanes.count]
         room = old.shape[-1]
         count = keep.sum(axis=-1, dtype=jnp.int32, keepdims=True)
-        position, count = broadcast_together(counting(room), count)
+        position, count = broadcast_together(arange32(room), count)
         merged = broadcast_where(position < count, values[..., :room], old)
         return overwrite(dst, merged, dst_offset)
 

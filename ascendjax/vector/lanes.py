@@ -14,13 +14,19 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import TensorKind, map_words
-from ascendjax.vector.addressing import MAX_REPEATS, Mask, enabled_lanes, strided_elements
+from ascendjax.vector.addressing import (
+    MAX_REPEATS,
+    Mask,
+    Params,
+    as_params,
+    enabled_lanes,
+    strided_elements,
+)
 from ascendjax.vector.operand import Operand, OperandLike
-from ascendjax.vector.params import Params, as_params
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Form:
+class CallForm:
     """A form holds the keywords that Compare, Compares, Select and Cast share.
 
     A call covers whole tensors, the first `count` elements, or `repeat_time` strided repeats.
@@ -59,7 +65,7 @@ class Lanes:
     """For each element of a strided result, this is the lane that writes it last, or -1."""
 
     @property
-    def written(self) -> int:
+    def result_size(self) -> int:
         """Return the size of the array that `write` gives when there is no `dst`."""
         if self.writers is None:
             return self.count
@@ -115,7 +121,7 @@ def overwrite(dst: AnyArray, values: AnyArray, start: int | jax.Array) -> jax.Ar
 def plan_lanes(
     api: str,
     operands: dict[str, Operand],
-    form: Form,
+    form: CallForm,
     params_kind: type[Params],
     *,
     result_dtype: np.dtype | None = None,
@@ -172,7 +178,7 @@ def _dense_lanes(api: str, tensors: dict[str, Operand], count: int | None) -> La
 def _strided_lanes(
     api: str,
     tensors: dict[str, Operand],
-    form: Form,
+    form: CallForm,
     params_kind: type[Params],
     result_dtype: np.dtype | None,
     mask_acts: bool,

@@ -32,7 +32,7 @@ class _SortKey(NamedTuple):
     is_nan: AnyArray | bool
 
 
-def holds(a: Tensor, b: Tensor, mode: CmpMode, nan_is_unequal: bool) -> jax.Array:
+def compare_lanes(a: Tensor, b: Tensor, mode: CmpMode, nan_is_unequal: bool) -> jax.Array:
     """Return whether `a mode b` holds in each lane.
 
     +0 equals -0. A NaN gives False in every mode but NE, where it gives `nan_is_unequal`.

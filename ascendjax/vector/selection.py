@@ -17,9 +17,9 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import ProductLine, Types, require_api, require_dtype
 from ascendjax.core.words import Tensor, Words64
-from ascendjax.vector.addressing import Mask, lanes_per_repeat
+from ascendjax.vector.addressing import BinaryRepeatParams, Mask, lanes_per_repeat
 from ascendjax.vector.bitmask import unpack_tensor
-from ascendjax.vector.lanes import Form, Lanes, broadcast_where, plan_lanes
+from ascendjax.vector.lanes import CallForm, Lanes, broadcast_where, plan_lanes
 from ascendjax.vector.operand import (
     Operand,
     OperandLike,
@@ -31,7 +31,6 @@ from ascendjax.vector.operand import (
     source_dtype,
     with_dst,
 )
-from ascendjax.vector.params import BinaryRepeatParams
 
 
 class SelMode(IntEnum):
@@ -80,7 +79,7 @@ def select(
     >>> select(np.uint8([0b0101]), np.float32([1, 2, 3, 4]), 0).tolist()
     [1.0, 0.0, 3.0, 0.0]
     """
-    form = Form(
+    form = CallForm(
         count=count,
         mask=mask,
         repeat_time=repeat_time,
@@ -126,7 +125,7 @@ def plan_select(
     src0: OperandLike,
     src1: OperandLike,
     sel_mode: SelMode | str | int | None,
-    form: Form,
+    form: CallForm,
 ) -> Selection:
     """Check the arguments of `select`."""
     bitmask = as_operand(sel_mask, "select: sel_mask")
@@ -209,10 +208,10 @@ def _plan_bit_stream(bitmask: Operand, lanes: Lanes, mode: SelMode, dtype: np.dt
 @jit_borrowing
 def _execute(stream: _BitStream, lanes: Lanes, sel_mask: Tensor, *buffers: Tensor) -> Tensor:
     takes_src0 = stream.lane_by_lane(sel_mask, lanes.count)
-    return move_bits(selected, *buffers, by=(lanes, takes_src0))
+    return move_bits(select_lanes, *buffers, by=(lanes, takes_src0))
 
 
-def selected(
+def select_lanes(
     lanes: Lanes, takes_src0: AnyArray, src0: AnyArray, src1: AnyArray, dst: AnyArray | None = None
 ) -> AnyArray:
     """Return the result of Select, given a boolean for each lane. NumPy data stays on the host."""

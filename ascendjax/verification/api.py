@@ -13,8 +13,7 @@ from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.layout.convert import FormatLike, batch_axes, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
-from ascendjax.layout.pitch import without_row_gaps
-from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.stored import StoredTensor, without_row_gaps
 from ascendjax.layout.transdata import padded_buffer_shape
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.golden import Golden

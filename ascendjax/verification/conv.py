@@ -11,9 +11,8 @@ from ascendjax.conv.contractions import ForwardContraction, forward_contraction
 from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import operands_of
 from ascendjax.conv.problem import Conv3DProblem, mode_of, storage_of
-from ascendjax.conv.tiling.problem_fields import problem_of
 from ascendjax.conv.tiling.rules import structure_rules
-from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_static
+from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_static, problem_of
 from ascendjax.core.args import as_enum
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.chips import SocLike

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ascendjax.io.runs.lock import locked
+from ascendjax.io.runs.journal import locked
 from tests.cli.tables import CONV, dump_goldens, files, write_table
 from tests.reference import conv
 from tests.support import DATA

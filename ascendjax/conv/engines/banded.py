@@ -19,7 +19,7 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.core.arith import ceil_div, counting, varying_zeros
+from ascendjax.core.arith import arange32, ceil_div, varying_zeros
 from ascendjax.core.bits import narrowed
 from ascendjax.core.fusion import gather_pieces, unfused
 
@@ -159,7 +159,7 @@ class Bands:
     @property
     def _band_starts(self) -> Array:
         """The first position of each band."""
-        return counting(ceil_div(self._positions, self._band_size)) * self._band_size
+        return arange32(ceil_div(self._positions, self._band_size)) * self._band_size
 
     @property
     def _padded_shape(self) -> tuple[int, ...]:
@@ -202,7 +202,7 @@ class Bands:
         piece_offsets = jnp.asarray(offsets.ravel()[:: self._piece_length], jnp.int32)
 
         # Where each patch's corner lies.
-        position = first + counting(self._band_size)
+        position = first + arange32(self._band_size)
         indices = jnp.unravel_index(position, (problem.batch, *problem.output_shape[2:]))
         steps = (pitches * (1, *problem.stride)).tolist()
         corners = sum(index * step for index, step in zip(indices, steps, strict=True))

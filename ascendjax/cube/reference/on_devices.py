@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ascendjax.core.arith import AnyArray, ceil_div, counting, round_up
+from ascendjax.core.arith import AnyArray, arange32, ceil_div, round_up
 from ascendjax.cube.contraction import Contraction, Names, Placement, Region
 from ascendjax.cube.reference.bulk import GatheredSums, Limits
 from ascendjax.cube.reference.gathering import Widening, host_slab
@@ -251,7 +251,7 @@ def _sum_tiles(pools: Pools, tiles: Tiles) -> jax.Array:
 
     def add_run(run: jax.Array, totals: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         sums, lost = totals
-        k = run * run_length + counting(run_length)
+        k = run * run_length + arange32(run_length)
         a = factors(tiles.a_rows, tiles.a_first_step, k)
         b = factors(tiles.b_rows, tiles.b_first_step, k)
         sums, rounding = two_sum(sums, jnp.matmul(a, b.swapaxes(1, 2), precision="highest"))

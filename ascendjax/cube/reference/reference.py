@@ -15,16 +15,14 @@ from ascendjax.core.args import Shape
 from ascendjax.core.arith import AnyArray, array_module, varying_zeros
 from ascendjax.core.batches import any_in_batch
 from ascendjax.core.bits import float32_pattern, narrowed
-from ascendjax.core.boxes import Box
-from ascendjax.core.threads import map_in_threads
+from ascendjax.core.boxes import Box, map_in_threads
 from ascendjax.cube.contraction import Contraction, Region
 from ascendjax.cube.mode import CubeMode, saturated
 from ascendjax.cube.reference.bulk import GatheredSums, ScatteredSums
 from ascendjax.cube.reference.gathering import Widening
 from ascendjax.cube.reference.on_devices import Devices, DeviceSums
 from ascendjax.cube.reference.points import PointSums
-from ascendjax.cube.reference.stray_nans import flagged_columns, spread_over_merged_groups
-from ascendjax.cube.reference.sums import Sums
+from ascendjax.cube.reference.sums import Sums, flagged_columns, spread_over_merged_groups
 from ascendjax.cube.reference.traced import compensated_sums, traced_sums
 from ascendjax.cube.reference.traced_golden import traced_golden
 from ascendjax.layout.view import TensorView

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.core.arith import AnyArray, Truth, ceil_div, counting, round_up, varying_zeros
+from ascendjax.core.arith import AnyArray, Truth, arange32, ceil_div, round_up, varying_zeros
 from ascendjax.core.batches import any_in_batch
 from ascendjax.core.bits import float32_pattern
 from ascendjax.cube.contraction import Contraction
@@ -77,12 +77,12 @@ def over_runs(
         own_steps = lax.dynamic_slice_in_dim(steps, first, run_length)
         index = rows[:, None] + own_steps[None, :, None]
         a_part = jnp.asarray(slab.values).at[index].get(mode="promise_in_bounds")
-        is_in_k = first + counting(run_length) < depth
+        is_in_k = first + arange32(run_length) < depth
         a_part = jnp.where(is_in_k[None, :, None], a_part, 0)
         b_part = lax.dynamic_slice_in_dim(matrices, first, run_length, axis=2)
         return add_run(state, b_part, a_part), None
 
-    return lax.scan(one_run, state, counting(runs) * run_length)[0]
+    return lax.scan(one_run, state, arange32(runs) * run_length)[0]
 
 
 def zero_matrices(c: Contraction, operands: tuple[AnyArray, ...], dtype: type) -> jax.Array:
@@ -242,5 +242,5 @@ def _needed_sums(
             lambda: SumsAndSizes(zeros, zeros),
         )
 
-    stacked = lax.map(one_part, counting(len(parts)))
+    stacked = lax.map(one_part, arange32(len(parts)))
     return list(map(SumsAndSizes, stacked.sums, stacked.sizes))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ascendjax.core.arith import AnyArray, counting
+from ascendjax.core.arith import AnyArray, arange32
 from ascendjax.core.bits import narrowed
 from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.reference.traced import as_result, nonfinite_sums, over_runs, zero_matrices
@@ -88,7 +88,7 @@ def _digits_of_sums(
         return carry.without_last_digit(), (carry.low & 0xFF).astype(np.uint8)
 
     zeros = zero_matrices(c, (a, b, start), np.int32)
-    carry, digits = lax.scan(one_place, _Carry(zeros, zeros), counting(_SUM_PLACES))
+    carry, digits = lax.scan(one_place, _Carry(zeros, zeros), arange32(_SUM_PLACES))
     return digits, carry.high < 0
 
 
@@ -123,7 +123,7 @@ def _as_int32(digits: jax.Array) -> jax.Array:
 
 def _leading_bits(digits: jax.Array, is_negative: jax.Array) -> Number:
     """Shorten each sum to 30 bits. The last is set if anything was cut, so it rounds alike."""
-    places = counting(_SUM_PLACES).reshape(-1, 1, 1, 1)
+    places = arange32(_SUM_PLACES).reshape(-1, 1, 1, 1)
     lowest = jnp.min(jnp.where(digits != 0, places, _SUM_PLACES), axis=0)
     # Negating leaves the zeros at the low end, negates the next digit, and inverts the rest.
     negated = jnp.where(places > lowest[None], ~digits, -digits)

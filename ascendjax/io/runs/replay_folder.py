@@ -55,7 +55,7 @@ def safe_name(name: str) -> str:
     return f"{safe[:_KEPT_NAME_CHARS]}-{digest[:_DIGEST_CHARS]}"
 
 
-def bytes_of(tensor: np.ndarray) -> memoryview:
+def tensor_bytes(tensor: np.ndarray) -> memoryview:
     """Return a tensor's bytes in row-major order, with no copy if they already lie so."""
     return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data
 
@@ -67,7 +67,7 @@ def checksum(path: Path) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class ReplayRecord:
     """A record says what a replay folder was made from. The oldest have only three fields."""
 
     row: str
@@ -103,12 +103,12 @@ class ReplayFolder:
         self._staged = own_folder / f"{folder_name}.partial"
         self._replaced = own_folder / f"{folder_name}.old"
 
-    def record(self) -> Record | None:
+    def record(self) -> ReplayRecord | None:
         """Read the folder's record. Return None if there is none, or if it is damaged."""
         try:
             stored = json.loads(self.record_path.read_bytes())
             version = stored["format_version"]
-            record = Record(
+            record = ReplayRecord(
                 row=str(stored["origin"]["row"]),
                 seed=int(stored["origin"]["seed"]),
                 files=dict(stored["files"]),
@@ -123,7 +123,7 @@ class ReplayFolder:
             raise AscendError(f"{self.record_path} is of format {version}; upgrade ascendjax.")
         return record
 
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: ReplayRecord) -> None:
         """Replace the folder's record in one step, so that a kill cannot leave half of it."""
         stored = {
             "format_version": FORMAT_VERSION,
@@ -155,7 +155,9 @@ class ReplayFolder:
             f"{self.path} exists and is not a replay folder{reason}; move that, or rename the case."
         )
 
-    def write(self, record: Record, files: dict[str, memoryview], kept: Collection[str]) -> None:
+    def write(
+        self, record: ReplayRecord, files: dict[str, memoryview], kept: Collection[str]
+    ) -> None:
         """Make the folder hold `files`, and of its present files only those named in `kept`.
 
         The record is written before any new file moves in, so that a kill leaves no file that

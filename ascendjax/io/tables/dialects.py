@@ -27,7 +27,7 @@ from ascendjax.io.tables.description import (
     Values,
     blaming,
 )
-from ascendjax.io.tables.rows import Row
+from ascendjax.io.tables.rows import Row, find_operator_column
 from ascendjax.io.text import Json, whole_floats_to_ints
 from ascendjax.layout.formats import LAYOUTS
 
@@ -57,13 +57,12 @@ class Dialect(NamedTuple):
         return self.prefix + name.removeprefix(self.prefix)
 
 
-def dialect_of(row: Row) -> Dialect:
+def find_dialect(row: Row) -> Dialect:
     """Return the dialect of the table that a row comes from."""
     if row.is_json:
         return _ATK
-    if _KERNEL.operator_column in row.columns:
-        return _KERNEL
-    return _FRAMEWORK
+    csv_dialects = {each.operator_column: each for each in (_KERNEL, _FRAMEWORK)}
+    return csv_dialects[find_operator_column(row.columns)]
 
 
 # The kernel dialect.

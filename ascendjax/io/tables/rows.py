@@ -11,7 +11,7 @@ import json
 import math
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,8 +33,11 @@ _MAX_TITLE_LINES = 50
 """The header may stand below a title or remarks, within so many lines."""
 
 _NAME_COLUMN = "testcase_name"
-_REQUIRED_KERNEL_COLUMNS = ("op_name", "input_shapes", "input_dtypes")
-_REQUIRED_FRAMEWORK_COLUMNS = ("api_name", "tensor_view_shapes", "tensor_dtypes")
+_REQUIRED_COLUMNS = {
+    "op_name": ("input_shapes", "input_dtypes"),
+    "api_name": ("tensor_view_shapes", "tensor_dtypes"),
+}
+"""The column that names the operation tells a CSV's dialect, and so what else it must have."""
 _BARE_NUMBERS = {"inf": math.inf, "nan": math.nan}
 """Python prints these floats as names, which are not literals."""
 
@@ -245,11 +248,16 @@ def _check_header(header: _Header, path: Path) -> None:
     repeated = {name for name in header.names if name and header.names.count(name) > 1}
     if repeated:
         raise AscendError(f"{where}: the column {listed(sorted(repeated))} appears twice.")
-    is_framework = "api_name" in header.names and "op_name" not in header.names
-    required = _REQUIRED_FRAMEWORK_COLUMNS if is_framework else _REQUIRED_KERNEL_COLUMNS
+    operator_column = find_operator_column(header.names)
+    required = (operator_column, *_REQUIRED_COLUMNS[operator_column])
     missing = [name for name in required if name not in header.names]
     if missing:
         raise AscendError(f"{where}: the header lacks {listed(missing)}.")
+
+
+def find_operator_column(names: Container[str]) -> str:
+    """Return the column that names a CSV's operations. If there is none, it should be `op_name`."""
+    return next((column for column in _REQUIRED_COLUMNS if column in names), "op_name")
 
 
 def _number_columns(names: Iterable[str]) -> dict[str, int]:

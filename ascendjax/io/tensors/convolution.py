@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, PerAxis, device_shapes, storage_of
-from ascendjax.conv.tiling.problem_fields import problem_of
+from ascendjax.conv.tiling.struct import problem_of
 from ascendjax.core.args import Shape
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor, require_size
@@ -30,10 +30,10 @@ def check_size_limits(problem: Conv3DProblem) -> None:
     """Refuse, from its shapes alone, a convolution that would take too much memory or time."""
     for name, shape in device_shapes(problem).items():
         require_size(f"the {name} in {DEVICE_FORMATS[name].name}", shape, problem.dtype)
-    require_quick(problem)
+    check_flops_limit(problem)
 
 
-def require_quick(problem: Conv3DProblem) -> None:
+def check_flops_limit(problem: Conv3DProblem) -> None:
     """Refuse a convolution that has too many multiplications to finish in reasonable time."""
     if problem.flops > MAX_FLOPS:
         raise AscendError(

@@ -54,7 +54,7 @@ def _shapes_by_mistake(stored: StoredTensor) -> dict[str, Shape]:
     return shapes
 
 
-def view_peer(file: TensorFile, stored: StoredTensor, dtype: np.dtype) -> TensorView:
+def open_golden(file: TensorFile, stored: StoredTensor, dtype: np.dtype) -> TensorView:
     """Open a file of `dtype` that is to be compared with a tensor laid out as `stored`.
 
     It has that layout too, unless the layout is blocked and its header gives the logical shape.

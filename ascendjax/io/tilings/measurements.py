@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ascendjax.conv.problem import Conv3DProblem
-from ascendjax.conv.tiling.problem_fields import problem_of
-from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.conv.tiling.struct import Tiling, problem_of
 from ascendjax.core.errors import AscendError, reason_of
 from ascendjax.io.text import CSV_DELIMITERS, Json, parse_json, read_text, whole_floats_to_ints
 from ascendjax.io.tilings.document import parse_items

@@ -10,7 +10,7 @@ from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.mode import FLOAT32, GRANULE, MODES, CubeMode, cube_mode
 from ascendjax.io.tables.description import InputSpec, Unmodelled
-from ascendjax.io.tensors.convolution import require_quick
+from ascendjax.io.tensors.convolution import check_flops_limit
 from ascendjax.io.tensors.file import require_size
 from ascendjax.ops.record import Case, Input, Output
 from ascendjax.ops.reference_spec import OPERAND_ROLES, ReferenceSpec
@@ -53,7 +53,7 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
         spec = output.reference_spec
         assert spec is not None
         specs.append(spec)
-        require_quick(spec.problem)
+        check_flops_limit(spec.problem)
         require_size("the output", output.shape, output.dtype)
 
         by_role = {role: by_parameter[name] for role, name in spec.parameters.items()}

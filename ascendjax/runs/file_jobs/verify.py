@@ -27,12 +27,11 @@ from ascendjax.core.words import Tensor
 from ascendjax.cube.reference import Reference
 from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
-from ascendjax.io.tensors.formatted import read_stored_tensor, split_batch, view_peer
+from ascendjax.io.tensors.formatted import open_golden, read_stored_tensor, split_batch
 from ascendjax.io.tensors.printed import RESOLUTION, nearest_that_prints_alike
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.formats import DataFormat
-from ascendjax.layout.pitch import without_row_gaps
-from ascendjax.layout.stored import StoredTensor
+from ascendjax.layout.stored import StoredTensor, without_row_gaps
 from ascendjax.layout.view import TensorView
 from ascendjax.runs.stacks.chunks import judge_in_chunks
 from ascendjax.runs.stacks.result import BatchResult
@@ -186,7 +185,7 @@ def _read_views(
     views = {"actual": TensorView(read_stored_tensor(files["actual"], storage), storage)}
     for name, file in files.items():
         if name != "actual":
-            views[name] = view_peer(file, storage, dtypes[name])
+            views[name] = open_golden(file, storage, dtypes[name])
     return views
 
 

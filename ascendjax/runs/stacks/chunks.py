@@ -24,8 +24,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import AnyArray, round_up
 from ascendjax.core.borrowing import aligned_like, borrowed, unwrapped
+from ascendjax.core.boxes import map_in_threads
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.threads import map_in_threads
 from ascendjax.core.words import Tensor, as_tensor
 from ascendjax.runs.stacks.result import BatchResult
 from ascendjax.verification.result import Verification, outcome_of

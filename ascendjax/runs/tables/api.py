@@ -19,8 +19,7 @@ from ascendjax.io.atomic import writing
 from ascendjax.io.reports.folder import withdraw_reports, write_reports
 from ascendjax.io.reports.page import RunFacts
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.journal import Journal
-from ascendjax.io.runs.lock import locked
+from ascendjax.io.runs.journal import Journal, locked
 from ascendjax.io.runs.replay_folder import checksum
 from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.runs.pool.cluster import Cluster, Share

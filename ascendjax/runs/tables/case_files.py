@@ -15,10 +15,16 @@ from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError
 from ascendjax.cube.reference.on_devices import Devices
-from ascendjax.io.runs.replay_folder import Record, ReplayFolder, checksum, golden_name, input_name
+from ascendjax.io.runs.replay_folder import (
+    ReplayFolder,
+    ReplayRecord,
+    checksum,
+    golden_name,
+    input_name,
+)
 from ascendjax.io.tables.cells import require_enabled
 from ascendjax.io.tables.description import CaseDescription, Unmodelled
-from ascendjax.io.tables.dialects import dialect_of
+from ascendjax.io.tables.dialects import find_dialect
 from ascendjax.io.tables.rows import Row
 from ascendjax.io.tensors.file import TensorFile, map_raw
 from ascendjax.layout.view import TensorView
@@ -93,13 +99,13 @@ class CaseFiles:
         """A digest that changes with whatever affects the case's data, and with nothing else."""
         return self._data_digest(self.case.has_other_hf32)
 
-    def differs_only_in_hf32(self, record: Record) -> bool:
+    def differs_only_in_hf32(self, record: ReplayRecord) -> bool:
         """Return whether a record is of this very row, on a chip with another HF32."""
         other_digest = self._data_digest(not self.case.has_other_hf32)
         return record.data == other_digest and record.files == self.sizes
 
     def _data_digest(self, has_other_hf32: bool) -> str:
-        digest = self.row.digest_of(dialect_of(self.row).data_columns)
+        digest = self.row.digest_of(find_dialect(self.row).data_columns)
         return digest + _OTHER_HF32_SUFFIX if has_other_hf32 else digest
 
     def bytes_to_write(self) -> int:
@@ -127,7 +133,7 @@ class CaseFiles:
         """The arguments of the case's call, with the inputs that the folder holds."""
         return self.case.arguments([self.read(name) for name in self.inputs])
 
-    def is_intact(self, record: Record, name: str) -> bool:
+    def is_intact(self, record: ReplayRecord, name: str) -> bool:
         """Return whether a file still has the size and the checksum that the record gives it."""
         file = self._open(name)
         if file.mapped.size != record.files.get(name):
@@ -190,7 +196,7 @@ def _parse(row: Row, soc: Soc) -> tuple[TableOperation, Case]:
     if row.fault:
         raise AscendError(row.fault)
     require_enabled(row, soc)
-    dialect = dialect_of(row)
+    dialect = find_dialect(row)
     name = dialect.operation_name(row)
     operation = table_operations().get(name)
     if operation is None:

@@ -14,9 +14,8 @@ import ml_dtypes
 import numpy as np
 
 from ascendjax.core.args import Shape
-from ascendjax.core.boxes import Box, box_shape, boxes
+from ascendjax.core.boxes import Box, box_shape, boxes, map_in_threads
 from ascendjax.core.dtypes import is_float
-from ascendjax.core.threads import map_in_threads
 from ascendjax.io.tables.description import Values
 from ascendjax.layout.view import TensorView
 from ascendjax.ops.record import Input

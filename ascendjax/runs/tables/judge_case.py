@@ -10,7 +10,7 @@ from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
-from ascendjax.io.runs.replay_folder import Record
+from ascendjax.io.runs.replay_folder import ReplayRecord
 from ascendjax.io.tables import cells
 from ascendjax.io.tables.description import Unmodelled
 from ascendjax.io.tensors.bundles import MissingReader
@@ -78,7 +78,7 @@ def judge_case(
     return JudgedCase(record, shown, shown_output.reference_spec)
 
 
-def _require_intact_folder(files: CaseFiles) -> Record | None:
+def _require_intact_folder(files: CaseFiles) -> ReplayRecord | None:
     """Refuse a folder that is missing, stale or damaged, since that is no failure of the device.
 
     Return the folder's record, if it has one.
@@ -110,7 +110,7 @@ def _require_intact_folder(files: CaseFiles) -> Record | None:
 
 
 def _judge_dumps(
-    files: CaseFiles, stored: Record | None, settings: JudgeSettings, devices: Devices | None
+    files: CaseFiles, stored: ReplayRecord | None, settings: JudgeSettings, devices: Devices | None
 ) -> Iterator[_DumpResult]:
     """Judge each dump that the case has, and report each that it lacks.
 
@@ -168,7 +168,7 @@ def _read_dump(dump: Dump, output: Output) -> TensorView:
 
 
 def _case_record(
-    files: CaseFiles, stored: Record | None, results: Sequence[_DumpResult]
+    files: CaseFiles, stored: ReplayRecord | None, results: Sequence[_DumpResult]
 ) -> CaseRecord:
     """Make the record of a case, with its status and with what the row says about it."""
     explanation = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ascendjax.core.errors import AscendError, reason_of
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.dumps import Dump
-from ascendjax.io.runs.replay_folder import Record
+from ascendjax.io.runs.replay_folder import ReplayRecord
 from ascendjax.io.tables import cells
 from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
@@ -39,7 +39,7 @@ def judge_output(
     files: CaseFiles,
     number: int,
     actual: TensorView,
-    stored: Record | None,
+    stored: ReplayRecord | None,
     settings: JudgeSettings,
     devices: Devices | None,
 ) -> JudgedOutput:
@@ -99,7 +99,7 @@ class _ConvolutionJudge:
         files: CaseFiles,
         number: int,
         actual: TensorView,
-        stored: Record | None,
+        stored: ReplayRecord | None,
         saturate: bool,
         devices: Devices | None,
     ) -> None:

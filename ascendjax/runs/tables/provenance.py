@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from typing import NamedTuple
 
-from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
+from ascendjax.io.runs.replay_folder import ReplayRecord, checksum, tensor_bytes
 from ascendjax.runs.tables.case_files import CaseFiles
 from ascendjax.verification.judge import against_inputs
 from ascendjax.verification.rules import Bound
@@ -15,7 +15,7 @@ _CLOCK_TOLERANCE_SECONDS = 2
 class Provenance(NamedTuple):
     """How a case's folder compares with the record that was stored when it was written."""
 
-    record: Record | None
+    record: ReplayRecord | None
     """That record, if there is one. It has checksums even if it was stored without."""
     is_for_this_row: bool
     """Whether the folder was written for the row as it is now."""
@@ -45,7 +45,7 @@ def find_provenance(files: CaseFiles, present: set[str]) -> Provenance:
     )
 
 
-def _complete_old_record(files: CaseFiles, record: Record, present: set[str]) -> Record:
+def _complete_old_record(files: CaseFiles, record: ReplayRecord, present: set[str]) -> ReplayRecord:
     """Add the checksums and the data digest that the oldest records lack.
 
     Drawing and computing the case again tells which files are ours. A file that is in doubt gets no
@@ -65,7 +65,7 @@ def _complete_old_record(files: CaseFiles, record: Record, present: set[str]) ->
         # A row that was edited still fits the folder if it draws the same inputs.
         row_fits = is_same_row or not not_drawn
         if row_fits and is_complete and _goldens_follow_from_inputs(files):
-            return Record(
+            return ReplayRecord(
                 row=record.row,
                 seed=record.seed,
                 files=record.files,
@@ -93,7 +93,7 @@ def _inputs_not_from_seed(
     """Return the names of the inputs whose files do not hold what the seed draws."""
     names = []
     for name in files.inputs:
-        drawn = bytes_of(files.draw(name, seed).stored)
+        drawn = tensor_bytes(files.draw(name, seed).stored)
         if hashlib.sha256(drawn).hexdigest() != checksums.get(name):
             names.append(name)
     return tuple(names)
@@ -105,7 +105,9 @@ def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
     arguments = files.stored_arguments
     if files.operation.golden is not None:
         computed = files.compute_goldens(arguments).tensors
-        return all(bytes_of(stored[name].stored) == bytes_of(computed[name]) for name in stored)
+        return all(
+            tensor_bytes(stored[name].stored) == tensor_bytes(computed[name]) for name in stored
+        )
 
     for name, output in files.outputs.items():
         assert output.reference_spec is not None

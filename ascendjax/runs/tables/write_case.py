@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ascendjax.core.boxes import map_in_threads
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.threads import map_in_threads
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.replay_folder import Record, bytes_of, checksum
+from ascendjax.io.runs.replay_folder import ReplayRecord, checksum, tensor_bytes
 from ascendjax.layout.view import TensorView
 from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles, Goldens
 from ascendjax.runs.tables.provenance import Provenance, find_provenance
@@ -47,7 +47,7 @@ def write_case(
     contents = _file_contents(files, data, adopted)
     checksums = _checksums(files, contents, adopted)
     _protect_users_files(files, provenance, checksums, changed)
-    record = Record(
+    record = ReplayRecord(
         row=files.row.digest,
         seed=seed,
         files=files.sizes,
@@ -61,7 +61,7 @@ def write_case(
     return _case_record(files, "written", record)
 
 
-def _is_up_to_date(provenance: Provenance, record: Record, seed: int) -> bool:
+def _is_up_to_date(provenance: Provenance, record: ReplayRecord, seed: int) -> bool:
     """Return whether the folder can stay as it is. With adopted inputs, any seed will do."""
     if not provenance.is_for_this_row or provenance.missing or provenance.changed:
         return False
@@ -146,9 +146,9 @@ def _file_contents(
     contents = {name: memoryview(b"") for name, size in files.sizes.items() if size == 0}
     for name, view in data.inputs.items():
         if name not in adopted:
-            contents[name] = bytes_of(view.stored)
+            contents[name] = tensor_bytes(view.stored)
     for name, golden in data.goldens.tensors.items():
-        contents[name] = bytes_of(golden)
+        contents[name] = tensor_bytes(golden)
     return contents
 
 
@@ -190,7 +190,7 @@ def _protect_users_files(
         )
 
 
-def _case_record(files: CaseFiles, status: str, record: Record) -> CaseRecord:
+def _case_record(files: CaseFiles, status: str, record: ReplayRecord) -> CaseRecord:
     warnings = []
     if record.adopted:
         warnings.append("the golden is for inputs that were not drawn from the seed")

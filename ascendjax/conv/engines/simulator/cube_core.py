@@ -20,8 +20,8 @@ from ascendjax.conv.tiling.geometry import Buffer, Occupancy
 from ascendjax.conv.tiling.loop_nest import CoreBlock, Span, Tile, whole
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.conv.tiling.traffic import Traffic
-from ascendjax.core.arith import ceil_div, counting, round_up, varying_zeros, where
-from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
+from ascendjax.core.arith import arange32, ceil_div, round_up, varying_zeros, where
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 
 class State(NamedTuple):
@@ -110,10 +110,11 @@ class CubeCore:
         is_already_there = is_fully_loaded & ~is_first
         state = state.add_traffic(gm_to_l1_bias=jnp.where(is_already_there, 0, bytes_in_l1))
 
-        l0c_bytes = round_up(tile.m.size, GRANULE) * width * ACCUMULATOR_BYTES
+        sum_bytes = self.mode.accumulator_dtype.itemsize
+        l0c_bytes = round_up(tile.m.size, GRANULE) * width * sum_bytes
         state = state.raise_peaks(
             bias=bytes_in_l1,
-            BT=width * ACCUMULATOR_BYTES if self.bias_bytes else 0,
+            BT=width * sum_bytes if self.bias_bytes else 0,
             L0C=l0c_bytes * geometry.copies(self.tiling, Buffer.L0C),
         )
 
@@ -246,7 +247,7 @@ class CubeCore:
 
 def _indices(buffer: Array) -> tuple[Array, Array]:
     """Return the indices along a buffer's first two axes, shaped to broadcast."""
-    return counting(buffer.shape[0])[:, None], counting(buffer.shape[1])[None, :]
+    return arange32(buffer.shape[0])[:, None], arange32(buffer.shape[1])[None, :]
 
 
 def _read(array: Array, *index: Array, valid: Array) -> Array:

@@ -18,7 +18,6 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.check import runnable
 from ascendjax.conv.tiling.loop_nest import core_block, tile_of
-from ascendjax.conv.tiling.problem_fields import problem_fields, problem_of
 from ascendjax.conv.tiling.rules import problem_rules, structure_rules
 from ascendjax.conv.tiling.setting import resolve_setting
 from ascendjax.conv.tiling.struct import (
@@ -27,6 +26,8 @@ from ascendjax.conv.tiling.struct import (
     Tiling,
     as_bounded,
     as_static,
+    problem_fields,
+    problem_of,
     require_tiling,
 )
 from ascendjax.conv.tiling.traffic import Traffic

@@ -15,7 +15,7 @@ from ascendjax.conv.engines.tiled.step import Step
 from ascendjax.conv.engines.tiled.walk import CPU_LIMITS, Limits, Walk, plan_walk
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import ceil_div, counting, varying_zeros
+from ascendjax.core.arith import arange32, ceil_div, varying_zeros
 from ascendjax.core.bits import from_bits, to_bits
 from ascendjax.core.fusion import all_finite, unfused
 from ascendjax.cube.mode import GRANULE, CubeMode
@@ -179,9 +179,9 @@ class _OutputBlock:
         c1 = channel_turn * run.c1
 
         # The input plane that each output plane meets at each of the step's depth taps.
-        output_planes = self.plane + counting(self.walk.planes.size)[:, None]
+        output_planes = self.plane + arange32(self.walk.planes.size)[:, None]
         item, do = jnp.divmod(output_planes, tiling.orgDo)
-        di = depth.source(do, kd + counting(run.planes)[None])
+        di = depth.source(do, kd + arange32(run.planes)[None])
         input_planes = jnp.where(depth.holds(di), item * depth.size + di, -1)
         weights = step.load_weights(self.weight, kd, c1, self.granule)
 
@@ -219,7 +219,7 @@ class _OutputBlock:
             rounded = sums.astype(self.mode.output_dtype)
             return rounded if rounded.dtype == out.dtype else to_bits(rounded)
 
-        is_real = self.granule * GRANULE + counting(walk.channels) < self.tiling.orgCo
+        is_real = self.granule * GRANULE + arange32(walk.channels) < self.tiling.orgCo
         if not walk.channels_first:
             sums = sums.reshape(-1, positions_per_row * walk.channels)
         if start is not None:

@@ -15,7 +15,7 @@ from ascendjax.conv.engines.tiled.blocks import run_walk
 from ascendjax.conv.operands import MAX_ELEMENTS
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import ceil_div, counting
+from ascendjax.core.arith import arange32, ceil_div
 from ascendjax.core.fusion import all_finite
 from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.convert import Conversion
@@ -113,7 +113,7 @@ def _by_merged_groups(
         group_x = lax.dynamic_slice_in_dim(x, group * group_blocks, group_blocks, axis=2)
         return run_walk(group_x, weights[group], starts[group], group_tiling, mode)
 
-    by_group = lax.map(convolve, counting(merging.count))
+    by_group = lax.map(convolve, arange32(merging.count))
     # Each group's channel blocks follow those of the group before it.
     out = lax.collapse(jnp.moveaxis(by_group, 0, 2), 2, 4)
     out = out[:, :, : ceil_div(tiling.orgCo, mode.output_c0)]

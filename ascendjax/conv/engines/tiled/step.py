@@ -15,7 +15,7 @@ from ascendjax.conv.axis import over_arrays
 from ascendjax.conv.engines.tiled.walk import KRun, Walk
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import counting
+from ascendjax.core.arith import arange32
 from ascendjax.core.fusion import gather_pieces, unfused
 from ascendjax.cube.mode import GRANULE, CubeMode
 
@@ -50,10 +50,10 @@ class Step:
         first_row = (kd * weight.shape[1] + c1) * taps
         rows = unfused(cut_and_widen, fractals, first_row, granule)
         if self._has_pad_lanes:
-            block = counting(len(rows))[:, None] // taps % self.run.c1
+            block = arange32(len(rows))[:, None] // taps % self.run.c1
             rows = unfused(self._keep_lanes, rows, self._real_lanes(c1 + block))
         # A gather, since XLA follows a transposition of such short pieces with a second copy.
-        starts = counting(channels)[:, None] * c0 + counting(len(rows))[None] * channels * c0
+        starts = arange32(channels)[:, None] * c0 + arange32(len(rows))[None] * channels * c0
         return gather_pieces(rows.ravel(), starts.ravel(), self.lanes).reshape(channels, -1)
 
     def load_rows(self, x: Array, planes: Array, first_row: Array, c1: Array) -> Array:
@@ -63,8 +63,8 @@ class Step:
         `first_row` is the block's first output row. Rows of padding come back as zeros.
         """
         height = over_arrays(geometry.axes(self.tiling)[1])
-        rows = height.source(first_row, 0) + counting(self._input_rows)
-        blocks = c1 + counting(self.run.c1)
+        rows = height.source(first_row, 0) + arange32(self._input_rows)
+        blocks = c1 + arange32(self.run.c1)
         plane, block, row = jnp.meshgrid(planes.ravel(), blocks, rows, indexing="ij")
         index = (plane * x.shape[2] + block) * height.size + row
         is_data = (plane >= 0) & height.holds(row)

@@ -11,7 +11,7 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
-from ascendjax.cube.mode import ACCUMULATOR_BYTES, GRANULE, CubeMode
+from ascendjax.cube.mode import GRANULE, CubeMode
 
 _MAX_BLOCK_CHANNELS = 1024
 _MAX_SIZES_TRIED = 8
@@ -104,7 +104,7 @@ def plan_walk(tiling: Tiling, mode: CubeMode, batch: int, limits: Limits) -> Wal
     # Each position needs room for its patch, the block's sums and one step's sums.
     depths = [_step_depth(tiling, mode, run.planes, run.c1) for run in k_runs]
     values_per_position = max(depths, default=0) + 2 * GRANULE * granules.size
-    max_positions = limits.working_set // (ACCUMULATOR_BYTES * values_per_position)
+    max_positions = limits.working_set // (mode.accumulator_dtype.itemsize * values_per_position)
 
     positions = _cover(m_edges(tiling), 1, max_positions)
     last_first_column = int((positions.starts % tiling.orgWo).max())
