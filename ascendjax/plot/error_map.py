@@ -10,7 +10,7 @@ from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.cube.mode import CubeMode
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.diagnosis.places import can_locate, mode_for_tiles
+from ascendjax.verification.diagnosis.tile_map import can_locate, mode_for_tiles
 
 _MAX_PANELS = 4
 _MAX_IMAGE_SHAPE = (166, 1000)

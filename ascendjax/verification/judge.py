@@ -26,7 +26,7 @@ from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.bound import bounds_of
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.diagnosis.errors import ErrorMap
+from ascendjax.verification.diagnosis.error_map import ErrorMap
 from ascendjax.verification.driver import Piece, judge, judge_at_once
 from ascendjax.verification.golden import Golden
 from ascendjax.verification.measurement import (

@@ -21,8 +21,8 @@ from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
 from ascendjax.vector.comparison import compare
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.diagnosis.errors import ErrorMap
-from ascendjax.verification.diagnosis.explanation import require_same_output
+from ascendjax.verification.diagnosis.error_map import ErrorMap
+from ascendjax.verification.diagnosis.tile_map import require_same_output
 from ascendjax.verification.measurement import Expectation, Outcome
 from ascendjax.verification.rules import Standard
 

@@ -29,7 +29,7 @@ from ascendjax.cube.reference.traced import compensated_sums, error_of_compensat
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.bound import bounds_of, ranks, rounded_range
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.diagnosis.errors import ErrorMap
+from ascendjax.verification.diagnosis.error_map import ErrorMap
 from ascendjax.verification.golden import Golden
 from ascendjax.verification.judge import PIECE, judge_whole, padding_figures
 from ascendjax.verification.measurement import Outcome, stacked

@@ -10,7 +10,7 @@ from ascendjax.cube.reference import bulk
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
 from ascendjax.verification import driver, judge
-from ascendjax.verification.diagnosis import errors
+from ascendjax.verification.diagnosis import error_map
 from ascendjax.verification.result import diagnose
 from ascendjax.verification.rules import NAMES, Bound, resolve_standard
 from tests.conv.cases import blocked, golden, integer_data, random_case, reference_of
@@ -51,7 +51,7 @@ def test_a_convolution(monkeypatch, seed):
     whole = aj.verify_conv3d(actual, *blocked(x, weight), tiling, bias)
 
     monkeypatch.setattr(bulk, "HOST_LIMITS", bulk.Limits(a=20_000, b=900, out=40, k=100))
-    monkeypatch.setattr(errors, "_SAMPLED", 200)
+    monkeypatch.setattr(error_map, "_SAMPLE_SIZE", 200)
     storage = StoredTensor(aj.DataFormat.NDC1HWC0, (), problem.output_shape, problem.dtype)
     reference = reference_of(problem, x, weight, bias)
     found = judge.against_inputs(TensorView(actual, storage), reference, Bound())

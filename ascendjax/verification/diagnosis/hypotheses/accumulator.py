@@ -1,100 +1,160 @@
 """Sums that started from the wrong value."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ascendjax.cube.mode import GRANULE
-from ascendjax.verification.diagnosis.places import name_of_place
-from ascendjax.verification.diagnosis.probe import MARGIN_BITS, Cause, Probe
+from ascendjax.verification.diagnosis.cause import Cause
+from ascendjax.verification.diagnosis.hypotheses.probe import MARGIN_BITS, Probe
+from ascendjax.verification.diagnosis.value_causes import BIAS_FAULTS
 
-_MOST_SOURCES, _FIRST_ROUND = 2**19, 3
+_MOST_SOURCES = 2**19
+"""A stale value is looked for among about this many other outputs."""
+_TRIAL_ROWS = 3
+"""A source is dropped unless it fits one of this many further outputs, and half of the rest."""
 
 
 def bias_missing_or_doubled(probe: Probe) -> Cause | None:
-    found = probe.first_fitting([probe.products - probe.bias, probe.products + probe.bias])
+    """Test whether the bias was left out, or added twice."""
+    found = probe.best_sums([probe.sums + fault.extra * probe.bias for fault in BIAS_FAULTS])
     if found is None:
         return None
-    code, text = (("bias_missing", "missing"), ("bias_doubled", "added twice"))[found]
-    return probe.cause(code, f"Every wrong value is right if the bias is {text}.")
+    return probe.cause(BIAS_FAULTS[found].code, BIAS_FAULTS[found].text)
 
 
 def stale_accumulator(probe: Probe) -> Cause | None:
-    """What L0C still held is what the device wrote for another tile, so it is looked for there."""
-    n, co, do, ho, wo = probe.output.shape
-    # As (plane of any item, channel, position).
-    own = np.c_[
-        probe.points[:, 0] * do + probe.points[:, 2],
-        probe.points[:, 1],
-        probe.points[:, 3] * wo + probe.points[:, 4],
-    ]
-    sizes = np.array([n * do, co, ho * wo])
+    """Test whether the sums started from what L0C still held.
 
-    def written(places: np.ndarray) -> np.ndarray:
-        plane, channel, position = np.moveaxis(places.clip(0, sizes - 1), -1, 0)
-        values = probe.output.at([plane // do, channel, plane % do, *np.divmod(position, wo)])
-        return np.where(
-            ((places >= 0) & (places < sizes)).all(axis=-1), values.astype(float), np.nan
-        )
-
-    sources = _sources(own[0], sizes)
-    values, shifts = written(sources), sources - own[0]
-    # The bias may start the sums or be added on the way out, and the stale start may replace it.
-    ways = [(0, 0), (0, 1), (1, 0), (1, 1)] if probe.biases.any() else [(0, 0)]
-    best: tuple[float, np.ndarray] | None = None
-    for theirs, ours in ways:
-
-        def misses(
-            row: int, held: np.ndarray, channels: np.ndarray, way: tuple[int, int] = (theirs, ours)
-        ) -> np.ndarray:
-            """As shares of what rounding allows."""
-            start = (
-                held - way[0] * probe.biases[channels.clip(0, co - 1)] - way[1] * probe.bias[row]
-            )
-            return np.abs(start - probe.residual[row]) / (
-                probe.tolerance[row] + probe.half_step(held)
-            )
-
-        fits = misses(0, values, sources[:, 1]) <= 1
-        chance, alive = (fits.sum() + 1) / (len(fits) + 1), shifts[fits]
-        scores = np.zeros(len(alive))
-        for row in range(1, len(own)):
-            miss = misses(row, written(own[row] + alive), own[row, 1] + alive[:, 1])
-            scores += np.where(miss <= 1, 1 - miss / len(own), 0)
-            # A shorter tile leaves some of L0C as it was, so not every output need agree.
-            is_kept = np.ceil(scores) >= (row - _FIRST_ROUND) / 2 + (row >= _FIRST_ROUND)
-            alive, scores = alive[is_kept], scores[is_kept]
-        if alive.size and _is_no_chance(math.ceil(scores.max()), len(own) - 1, chance, fits.sum()):
-            best = max(best or (0, own), (scores.max(), alive[scores.argmax()]), key=lambda b: b[0])
-    if best is None:
+    That is what the device wrote for another tile, so it is looked for in the result.
+    """
+    search = _SourceSearch(probe)
+    bias_uses = _BIAS_USES if probe.channel_biases.any() else _BIAS_USES[:1]
+    matches = [search.best_match(bias_use) for bias_use in bias_uses]
+    convincing = [match for match in matches if match is not None]
+    if not convincing:
         return None
-    plane, channel, position = (own[0] + best[1]).tolist()
-    source = (plane // do, channel, plane % do, *divmod(position, wo))
-    here, there = (
-        name_of_place(at, probe.tiling, probe.mode) for at in (probe.points[0].tolist(), source)
+
+    best = max(convincing, key=lambda match: match.score)
+    output = probe.points[0].tolist()
+    source = [int(index) for index in search.indices(search.places[0] + best.shift)]
+    text = (
+        f"L0C was not cleared: {probe.tile_name(output)} started from the sums of "
+        f"{probe.tile_name(source)}."
     )
-    text = f"L0C was not cleared: {here} started from the sums of {there}."
-    return probe.cause(
-        "stale_accumulator", text, 0, output=probe.points[0].tolist(), source=list(source)
-    )
+    return probe.cause("stale_accumulator", text, {"output": output, "source": source}, k=0)
 
 
-def _sources(own: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The other outputs that may have had the same place in L0C, in the nearest planes."""
-    channels = np.arange(own[1] % GRANULE, sizes[1], GRANULE)
+class _BiasUse(NamedTuple):
+    """One way in which a kernel's biases may have met a stale value."""
+
+    is_added_on_the_way_out: bool
+    """If so, L0C held the other tile's outputs less their bias."""
+    is_replaced: bool
+    """If so, the stale value took the place of this tile's own bias."""
+
+
+_BIAS_USES = (
+    _BiasUse(is_added_on_the_way_out=False, is_replaced=False),
+    _BiasUse(is_added_on_the_way_out=False, is_replaced=True),
+    _BiasUse(is_added_on_the_way_out=True, is_replaced=False),
+    _BiasUse(is_added_on_the_way_out=True, is_replaced=True),
+)
+
+
+class _Match(NamedTuple):
+    shift: np.ndarray
+    """What to add to an output's place to reach the place of its stale value."""
+    score: float
+    """It is just under the number of outputs that agree, and higher if they agree closely."""
+
+
+class _SourceSearch:
+    """Searches the result for the values from which a probe's outputs started.
+
+    A *place* is an output's (plane, channel, position), with the planes of all items in one run.
+    """
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        items, channels, self._depth, height, self._width = probe.result.shape
+        self._sizes = np.array([items * self._depth, channels, height * self._width])
+        item, channel, plane, row, column = probe.points.T
+        self.places = np.c_[item * self._depth + plane, channel, row * self._width + column]
+        self._sources = _possible_sources(self.places[0], self._sizes)
+        self._source_values = self._written_at(self._sources)
+
+    def indices(self, places: np.ndarray) -> list[np.ndarray]:
+        """Turn places, along the last axis, into the five indices of the result."""
+        plane, channel, position = np.moveaxis(places, -1, 0)
+        item, plane_of_item = np.divmod(plane, self._depth)
+        row, column = np.divmod(position, self._width)
+        return [item, channel, plane_of_item, row, column]
+
+    def best_match(self, bias_use: _BiasUse) -> _Match | None:
+        """Return the shift that explains most outputs, or None if chance could do as well."""
+        # The first output picks the candidates, and the others then test them.
+        fits = self._misses(0, self._sources, self._source_values, bias_use) <= 1
+        shifts = self._sources[fits] - self.places[0]
+        scores = np.zeros(len(shifts))
+        output_count = len(self.places)
+        for row in range(1, output_count):
+            sources = self.places[row] + shifts
+            misses = self._misses(row, sources, self._written_at(sources), bias_use)
+            scores += np.where(misses <= 1, 1 - misses / output_count, 0)
+            # A shorter tile leaves some of L0C as it was, so not every output need agree.
+            if row >= _TRIAL_ROWS:
+                is_kept = np.ceil(scores) >= 1 + (row - _TRIAL_ROWS) / 2
+                shifts = shifts[is_kept]
+                scores = scores[is_kept]
+        if not shifts.size:
+            return None
+
+        agreeing = math.ceil(scores.max())
+        others = output_count - 1
+        chance_of_one = (fits.sum() + 1) / (len(fits) + 1)
+        chance_of_all = fits.sum() * math.comb(others, agreeing) * chance_of_one**agreeing
+        # The margin has two more bits, since four uses of the bias are tried.
+        if 2 * agreeing < others or chance_of_all >= 2.0 ** -(MARGIN_BITS + 2):
+            return None
+        return _Match(shifts[scores.argmax()], scores.max())
+
+    def _written_at(self, places: np.ndarray) -> np.ndarray:
+        """Return what the device wrote at some places, or NaN for those outside the result."""
+        is_inside = ((places >= 0) & (places < self._sizes)).all(axis=-1)
+        values = self._probe.result.at(self.indices(places.clip(0, self._sizes - 1)))
+        return np.where(is_inside, values.astype(float), np.nan)
+
+    def _misses(
+        self, row: int, sources: np.ndarray, written: np.ndarray, bias_use: _BiasUse
+    ) -> np.ndarray:
+        """Measure how far each source is from explaining an output, in units of what rounds."""
+        probe = self._probe
+        added = written
+        if bias_use.is_added_on_the_way_out:
+            added = added - probe.channel_biases.take(sources[:, 1], mode="clip")
+        if bias_use.is_replaced:
+            added = added - probe.bias[row]
+        tolerance = probe.tolerance[row] + probe.half_step(written)
+        return np.abs(added - probe.residual[row]) / tolerance
+
+
+def _possible_sources(place: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """List the places nearby whose outputs may have used the same part of L0C as `place`."""
+    plane, channel, position = place
+    plane_count, channel_count, position_count = sizes
+    # Tiles start at whole granules of channels, so a channel keeps its lane.
+    channels = np.arange(channel % GRANULE, channel_count, GRANULE)
     room = max(_MOST_SOURCES // len(channels), 4)
-    positions = _nearest(own[2], sizes[2], room // min(sizes[0], 3))
-    planes = _nearest(own[0], sizes[0], room // len(positions))
-    places = np.stack(np.meshgrid(planes, channels, positions, indexing="ij"), -1).reshape(-1, 3)
-    return places[(places != own).any(axis=1)]
+    positions = _window(position, position_count, room // min(plane_count, 3))
+    planes = _window(plane, plane_count, room // len(positions))
+    grid = np.meshgrid(planes, channels, positions, indexing="ij")
+    sources = np.stack(grid, axis=-1).reshape(-1, 3)
+    return sources[(sources != place).any(axis=1)]
 
 
-def _nearest(index: int, size: int, most: int) -> np.ndarray:
-    """Mostly earlier ones."""
+def _window(index: int, size: int, most: int) -> np.ndarray:
+    """Return up to `most` indices around `index`. Most lie before it, as those tiles ran first."""
     start = max(min(index - 3 * most // 4, size - most), 0)
     return np.arange(start, min(start + most, size))
-
-
-def _is_no_chance(agreeing: int, others: int, chance: float, tried: int) -> bool:
-    odds = tried * math.comb(others, agreeing) * chance**agreeing
-    return 2 * agreeing >= others and odds < 2.0 ** -(MARGIN_BITS + 2)
