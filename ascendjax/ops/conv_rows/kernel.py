@@ -307,7 +307,7 @@ def _output_storage(
         groups = problem.groups
     else:
         default_format = first.data_format
-        dtype = problem.dtype
+        dtype = problem.precision.output_dtype
         groups = 1
 
     spec = description.output(0)
