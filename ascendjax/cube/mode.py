@@ -13,12 +13,11 @@ from ascendjax.core.bits import narrowed, straight_through
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import BLOCK_BYTES, as_dtype, is_float
 from ascendjax.core.errors import AscendError
+from ascendjax.core.float32 import INFINITY_BITS, MANTISSA_BITS
 from ascendjax.core.product_lines import PRODUCT_LINES, require_dtype
 
 GRANULE = 16
 """In every mode, the cube works on 16 rows (M) by 16 columns (N) of its result at a time."""
-
-_FLOAT32_MANTISSA_BITS = 23
 
 
 @jax.tree_util.register_static
@@ -176,11 +175,11 @@ def saturated(values: ArrayKind) -> ArrayKind:
 def _round_mantissa(values: AnyArray, kept_bits: int) -> AnyArray:
     """Round to float32 with so many stored mantissa bits: to nearest, with ties to even."""
     bits = values.astype(np.float32).view(np.uint32)
-    dropped = _FLOAT32_MANTISSA_BITS - kept_bits
+    dropped = MANTISSA_BITS - kept_bits
     # Just under half a step, and 1 more if the last kept bit is odd, carries when it should.
     is_odd = (bits >> dropped) & 1
     carried = bits + (2 ** (dropped - 1) - 1) + is_odd
     nearest = (carried >> dropped) << dropped
     # The carry could turn a NaN into an infinity or a zero.
-    is_nan = (bits & 0x7FFF_FFFF) > 0x7F80_0000
+    is_nan = (bits & 0x7FFF_FFFF) > INFINITY_BITS
     return array_module(bits).where(is_nan, bits, nearest).view(np.float32)

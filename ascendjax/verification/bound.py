@@ -16,13 +16,13 @@ import numpy as np
 
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import narrowed
+from ascendjax.core.float32 import SMALLEST_NORMAL
 from ascendjax.core.words import Tensor
 from ascendjax.cube.mode import saturated
 from ascendjax.cube.reference import Reference, Sums
 from ascendjax.verification.measurement import Figures, Measurement, Outcome, count, total
 from ascendjax.verification.rules import Bound, Standard
 
-_SMALLEST_NORMAL = 2.0**-126
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -107,7 +107,7 @@ def bounds_of(sums: Sums, reference: Reference, bound: Bound, dtype: np.dtype) -
         # A small slack must not fail a result for the reference's own error.
         share = max(bound.share(terms, rounds_products), sums.own_error)
         # The device may flush each subnormal product to zero.
-        flushed = terms * _SMALLEST_NORMAL
+        flushed = terms * SMALLEST_NORMAL
 
     with np.errstate(all="ignore"):
         # In float16, the sizes are not finite only where the sum is not, which needs no allowance.

@@ -13,11 +13,9 @@ import numpy as np
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import float32_pattern
 from ascendjax.core.dtypes import is_float
+from ascendjax.core.float32 import INFINITY_BITS, SIGN_BIT, SMALLEST_NORMAL, SMALLEST_NORMAL_BITS
 from ascendjax.core.words import Tensor, Words64
 
-_SIGN_BIT = np.uint32(2**31)
-_INFINITY_BITS = 0x7F80_0000
-_SMALLEST_NORMAL_BITS = 0x0080_0000
 _TINY_BITS = (127 - 60) << 23
 """The bits of 2**-60. A pair below that is multiplied by `_LIFT`."""
 _LIFT = 2.0**64
@@ -64,7 +62,7 @@ class Differences:
     @property
     def golden_ulp(self) -> AnyArray:
         """One step of the result's type at the golden, times `scale`. It is 0 for integers."""
-        power_of_two = (self.golden.view(np.uint32) & _INFINITY_BITS).view(np.float32)
+        power_of_two = (self.golden.view(np.uint32) & INFINITY_BITS).view(np.float32)
         epsilon = float(ml_dtypes.finfo(self.dtype).eps) if is_float(self.dtype) else 0
         return power_of_two * epsilon
 
@@ -72,7 +70,7 @@ class Differences:
     def largest_error_bits(self) -> AnyArray:
         """The largest error, as the bits of a float32, so that a subnormal one survives."""
         xp = self.xp
-        is_subnormal = (self.scale > 1) & (self.error < 2.0**-126 * _LIFT)
+        is_subnormal = (self.scale > 1) & (self.error < SMALLEST_NORMAL * _LIFT)
         # The bits of a subnormal count its steps.
         steps = xp.where(is_subnormal, self.error, 0) * (1 / _LIFTED_SUBNORMAL_STEP)
         bits = xp.where(is_subnormal, steps.astype(np.uint32), self.true_error.view(np.uint32))
@@ -103,24 +101,24 @@ def differences_between(actual: Tensor, golden: Tensor) -> Differences:
     actual_bits = float32_bits(actual)
     golden_bits = float32_bits(golden)
     xp = array_module(actual_bits, golden_bits)
-    actual_size = actual_bits & ~_SIGN_BIT
-    golden_size = golden_bits & ~_SIGN_BIT
+    actual_size = actual_bits & ~SIGN_BIT
+    golden_size = golden_bits & ~SIGN_BIT
 
-    is_finite = (actual_size < _INFINITY_BITS) & (golden_size < _INFINITY_BITS)
-    are_both_nan = (actual_size > _INFINITY_BITS) & (golden_size > _INFINITY_BITS)
+    is_finite = (actual_size < INFINITY_BITS) & (golden_size < INFINITY_BITS)
+    are_both_nan = (actual_size > INFINITY_BITS) & (golden_size > INFINITY_BITS)
     # A wider golden may hold a finite value that rightly overflows in the result's type.
-    overflows = (golden_size >= _first_overflow(actual.dtype)) & (golden_size <= _INFINITY_BITS)
+    overflows = (golden_size >= _first_overflow(actual.dtype)) & (golden_size <= INFINITY_BITS)
     has_same_sign = actual_bits >> 31 == golden_bits >> 31
-    is_same_infinity = (actual_size == _INFINITY_BITS) & overflows & has_same_sign
+    is_same_infinity = (actual_size == INFINITY_BITS) & overflows & has_same_sign
 
     is_tiny = xp.maximum(actual_size, golden_size) < _TINY_BITS
     scale = xp.where(is_tiny, np.float32(_LIFT), np.float32(1))
 
     def scaled(bits: AnyArray, size: AnyArray) -> AnyArray:
-        is_lifted_subnormal = is_tiny & (size < _SMALLEST_NORMAL_BITS)
+        is_lifted_subnormal = is_tiny & (size < SMALLEST_NORMAL_BITS)
         from_steps = size.astype(np.float32) * _LIFTED_SUBNORMAL_STEP
         magnitude = xp.where(is_lifted_subnormal, from_steps, size.view(np.float32) * scale)
-        signed = xp.where(bits >= _SIGN_BIT, -magnitude, magnitude)
+        signed = xp.where(bits >= SIGN_BIT, -magnitude, magnitude)
         return xp.where(is_finite, signed, 0)
 
     scaled_actual = scaled(actual_bits, actual_size)
@@ -155,15 +153,15 @@ def _float64_as_float32(x: Words64) -> AnyArray:
     rounded = ((digits >> subnormal_shift) + 1) >> 1
     # The leading 1 lands in the exponent field, which therefore starts one lower.
     exponent_field = xp.clip(exponent - 1, 0, 255).astype(np.uint32) << 23
-    magnitude = xp.minimum(exponent_field + rounded, _INFINITY_BITS)
+    magnitude = xp.minimum(exponent_field + rounded, INFINITY_BITS)
     is_nan = (x.high & 0x7FFF_FFFF) + (x.low != 0).astype(np.uint32) > 0x7FF0_0000
-    return xp.where(is_nan, _INFINITY_BITS + 1, magnitude) | (x.high & _SIGN_BIT)
+    return xp.where(is_nan, INFINITY_BITS + 1, magnitude) | (x.high & SIGN_BIT)
 
 
 def _first_overflow(dtype: np.dtype) -> int:
     """Give the bits of the least float32 that rounds to infinity in a type."""
     if not is_float(dtype) or dtype.itemsize >= 4:
-        return _INFINITY_BITS
+        return INFINITY_BITS
     limits = ml_dtypes.finfo(dtype)
     half_a_step = 1 << (22 - limits.nmant)
     return int(np.float32(limits.max).view(np.uint32)) + half_a_step

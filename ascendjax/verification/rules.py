@@ -12,6 +12,7 @@ from typing import NamedTuple, SupportsFloat, TypeAlias, cast
 import numpy as np
 
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.float32 import UNIT_ROUNDOFF
 
 BOUND = "bound"
 """The name of the rule for sums, which needs an operation's inputs and no golden."""
@@ -26,8 +27,6 @@ Thresholds: TypeAlias = Mapping[str, float | str]
 
 _KIT_NAMES = {"mix_tolerance": "mixed", "stat_rel_err": "relative", "isclose": "close"}
 _CAP_ULPS = 32
-_UNIT_ROUNDOFF = 2.0**-24
-"""The most by which one rounding to float32 changes a value, as a share of it."""
 
 
 class _TypeDefaults(NamedTuple):
@@ -98,7 +97,7 @@ class Bound:
         if rounds_products:
             # Each product errs by a roundoff of its own size, so all of them by one of their sum.
             roundoffs += 1
-        return roundoffs * _UNIT_ROUNDOFF
+        return roundoffs * UNIT_ROUNDOFF
 
     def widened(self, share: float, terms: int) -> "Bound":
         """Give the bound that allows a sum of so many terms to stray by `share` more."""
@@ -107,7 +106,7 @@ class Bound:
     @classmethod
     def worst_case(cls, terms: int) -> "Bound":
         """Give the bound that holds even if every addition rounds in the same direction."""
-        return cls(1).widened(terms * _UNIT_ROUNDOFF, terms)
+        return cls(1).widened(terms * UNIT_ROUNDOFF, terms)
 
     def described(self, terms: int) -> Standard:
         """Give the name and thresholds under which reports show it. K leaves out the bias."""

@@ -20,6 +20,7 @@ import numpy as np
 from jax import lax
 
 from ascendjax.core.arith import AnyArray, ceil_div, divisors, round_up
+from ascendjax.core.float32 import UNIT_ROUNDOFF
 from ascendjax.core.fusion import gather_pieces, unfused
 from ascendjax.cube.contraction import Contraction, Region, count
 from ascendjax.cube.mode import saturated
@@ -40,7 +41,6 @@ UNSURE = np.int32(-1)
 """A screen gives this, or else the number of values that are not finite in a sure pass."""
 
 _MOST_DEPARTURES = 2**20
-_UNIT_ROUNDOFF = 2.0**-24
 _MOST_OWN_SHARE = 0.75
 """The screen's own rounding may use up this much of what the bound allows."""
 _MOST_SCREENED_ROWS = 2**18
@@ -218,7 +218,7 @@ def _careful_sums(c: Contraction, a: jax.Array, b: jax.Array, start: jax.Array) 
     sums, sizes = compensated_sums(c, a, b)
     bias = c.along_columns(start)
     # The margin is rounded once more.
-    own_error = error_of_compensated_sums(c) + _UNIT_ROUNDOFF
+    own_error = error_of_compensated_sums(c) + UNIT_ROUNDOFF
     return Sums((sums + bias,), sizes + jnp.abs(bias), own_error)
 
 
@@ -250,8 +250,8 @@ def _plain_runs(c: Contraction, most_error: float) -> _PlainRuns | None:
     for length in reversed(divisors(stretch)):
         # A term is rounded within its run, among the runs, and a few times for bias and margin.
         roundings = length + count(region, c.k) // length + 3
-        if roundings * _UNIT_ROUNDOFF <= most_error:
-            return _PlainRuns(region, length, roundings * _UNIT_ROUNDOFF)
+        if roundings * UNIT_ROUNDOFF <= most_error:
+            return _PlainRuns(region, length, roundings * UNIT_ROUNDOFF)
     return None
 
 

@@ -18,6 +18,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ascendjax.core.arith import AnyArray, arange32, ceil_div, round_up
+from ascendjax.core.float32 import UNIT_ROUNDOFF
 from ascendjax.cube.contraction import Contraction, Names, Placement, Region
 from ascendjax.cube.reference.bulk import GatheredSums, Limits
 from ascendjax.cube.reference.gathering import Widening, host_slab
@@ -96,7 +97,7 @@ class Launcher:
         """Give the most by which a sum may be off, as a share of its terms' absolute values."""
         if self.dtype == np.float64:
             return terms * 2.0**-53
-        return (min(terms, _RUN_LENGTHS[self.dtype]) + 2) * 2.0**-24
+        return (min(terms, _RUN_LENGTHS[self.dtype]) + 2) * UNIT_ROUNDOFF
 
     def __call__(self, work: Sequence[MatrixProduct]) -> list[np.ndarray]:
         """Give each product as a float64 array of (group, N, M)."""

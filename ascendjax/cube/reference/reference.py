@@ -16,6 +16,7 @@ from ascendjax.core.arith import AnyArray, array_module, varying_zeros
 from ascendjax.core.batches import any_in_batch
 from ascendjax.core.bits import float32_pattern, narrowed
 from ascendjax.core.boxes import Box, map_in_threads
+from ascendjax.core.float32 import INFINITY_BITS, SMALLEST_NORMAL
 from ascendjax.cube.contraction import Contraction, Region
 from ascendjax.cube.mode import CubeMode, saturated
 from ascendjax.cube.reference.bulk import GatheredSums, ScatteredSums
@@ -27,8 +28,6 @@ from ascendjax.cube.reference.traced import compensated_sums, traced_sums
 from ascendjax.cube.reference.traced_golden import traced_golden
 from ascendjax.layout.view import TensorView
 
-_SMALLEST_NORMAL = 2.0**-126
-_INFINITY_BITS = 0x7F80_0000
 _SCANNED_AT_ONCE = 2**22
 _MODERATE = 2.0**45
 """With operands within this factor of 1, no product or sum leaves float32's normal range."""
@@ -249,7 +248,7 @@ class Reference:
         readings = [_Reading(mode, _exactly) for mode in self.modes]
         if not self.contraction.mode.spans_float32:
             return readings
-        if min(each.smallest for each in self._extremes) < _SMALLEST_NORMAL:
+        if min(each.smallest for each in self._extremes) < SMALLEST_NORMAL:
             readings += [_Reading(mode, _flushed) for mode in self.modes]
         return readings
 
@@ -335,7 +334,7 @@ def _exactly(values: np.ndarray) -> np.ndarray:
 
 def _flushed(values: np.ndarray) -> np.ndarray:
     values = _exactly(values)
-    return np.where(np.abs(values) < _SMALLEST_NORMAL, 0, values)
+    return np.where(np.abs(values) < SMALLEST_NORMAL, 0, values)
 
 
 def _finite_sizes(values: np.ndarray) -> np.ndarray:
@@ -371,7 +370,7 @@ class _Extremes(NamedTuple):
 
 def _extremes(tensor: TensorView) -> _Extremes:
     """Find a tensor's range. It works on the bits, which order as the absolute values do."""
-    smallest = _INFINITY_BITS
+    smallest = INFINITY_BITS
     largest = 0
     has_nonfinite = False
     for box in tensor.boxes(_SCANNED_AT_ONCE):
@@ -379,9 +378,9 @@ def _extremes(tensor: TensorView) -> _Extremes:
         # Zeros wrap around when 1 is taken off, and so are never the least.
         smallest = min(smallest, int((sizes - 1).min()) + 1)
         top = int(sizes.max())
-        if top >= _INFINITY_BITS:
+        if top >= INFINITY_BITS:
             has_nonfinite = True
-            top = int(sizes.max(where=sizes < _INFINITY_BITS, initial=0))
+            top = int(sizes.max(where=sizes < INFINITY_BITS, initial=0))
         largest = max(largest, top)
     low, high = np.array([smallest, largest], np.uint32).view(np.float32).tolist()
     return _Extremes(low, high, has_nonfinite)

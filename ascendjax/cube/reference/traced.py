@@ -17,15 +17,13 @@ from jax import lax
 from ascendjax.core.arith import AnyArray, Truth, arange32, ceil_div, round_up, varying_zeros
 from ascendjax.core.batches import any_in_batch
 from ascendjax.core.bits import float32_pattern
+from ascendjax.core.float32 import INFINITY_BITS, SIGN_BIT, SMALLEST_NORMAL_BITS, UNIT_ROUNDOFF
 from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.reference.gathering import traced_slab
 from ascendjax.cube.reference.sums import Sums
 
 _State = TypeVar("_State")
 
-_SIGN_BIT = np.uint32(2**31)
-_INFINITY_BITS = 0x7F80_0000
-_SMALLEST_NORMAL_BITS = 0x0080_0000
 _LARGE = 2.0**126
 """A sum of absolute values above this may have overflowed on the way."""
 _SHRINK = 2.0**-76
@@ -104,7 +102,7 @@ def _run_length(c: Contraction) -> int:
 def error_of_compensated_sums(c: Contraction) -> float:
     """Give the most by which such a sum may be off, as a share of its terms' absolute values."""
     # Beside the additions in a run, a product, the last addition and the bias may each round.
-    return (_run_length(c) + 2) * 2.0**-24
+    return (_run_length(c) + 2) * UNIT_ROUNDOFF
 
 
 class SumsAndSizes(NamedTuple):
@@ -169,10 +167,10 @@ class _Operand:
     def __init__(self, tensor: AnyArray) -> None:
         bits = jnp.asarray(float32_pattern(tensor))
         self.values = bits.view(np.float32)
-        self._magnitude = bits & ~_SIGN_BIT
-        self._sign = jnp.where(bits >= _SIGN_BIT, np.float32(-1), np.float32(1))
-        self._is_finite = self._magnitude < _INFINITY_BITS
-        self.is_subnormal = (self._magnitude > 0) & (self._magnitude < _SMALLEST_NORMAL_BITS)
+        self._magnitude = bits & ~SIGN_BIT
+        self._sign = jnp.where(bits >= SIGN_BIT, np.float32(-1), np.float32(1))
+        self._is_finite = self._magnitude < INFINITY_BITS
+        self.is_subnormal = (self._magnitude > 0) & (self._magnitude < SMALLEST_NORMAL_BITS)
 
     def normal(self) -> jax.Array:
         """Give the normal values, and zeros in place of all others."""
@@ -185,7 +183,7 @@ class _Operand:
 
     def signs(self, flush: Truth) -> jax.Array:
         """Give 1, 0 or -1 for each finite value. NaN and the infinities stay as they are."""
-        least = jnp.where(flush, np.uint32(_SMALLEST_NORMAL_BITS), np.uint32(1))
+        least = jnp.where(flush, np.uint32(SMALLEST_NORMAL_BITS), np.uint32(1))
         signs = self._sign * jnp.float32(self._magnitude >= least)
         return jnp.where(self._is_finite, signs, self.values)
 
