@@ -49,8 +49,10 @@ class Subscript(NamedTuple):
 
     def span(self, region: Region) -> range:
         """Give the range that a region covers, before the division."""
-        first = last = self.offset
+        first = self.offset
+        last = self.offset
         for name, step in self.steps:
+            # A negative step makes the axis's last index give the lowest position.
             ends = (step * region[name][0], step * region[name][-1])
             first += min(ends)
             last += max(ends)
@@ -97,6 +99,7 @@ class Placement(NamedTuple):
         """Undo `indices`, for a plain placement."""
         coordinates = {}
         for each, rest in zip(self.subscripts, index, strict=True):
+            # The steps fall from one axis to the next, as the places of a number's digits do.
             for name, step in each.steps:
                 coordinates[name], rest = np.divmod(rest, step)
         return coordinates
@@ -107,7 +110,7 @@ class Placement(NamedTuple):
         return tuple(slice(span.start, span.stop) for span in spans)
 
     def split(self, tensor: ArrayKind, region: Region, names: Names) -> ArrayKind:
-        """Give the piece that a region fills one dimension for each of `names`, in that order."""
+        """Rearrange a region's piece of the tensor so that its dimensions are `names`, in order."""
         by_name = tensor.reshape(lengths(region, self.names))
         return by_name.transpose([self.names.index(name) for name in names])  # type: ignore[return-value]
 
@@ -157,8 +160,9 @@ class Contraction:
         for steps, _, divisor in self.a.subscripts:
             for name, step in steps:
                 if name in self.k:
-                    # Only so many of the axis's values can make the index a whole number.
-                    products[name] = ceil_div(products[name] * math.gcd(step, divisor), divisor)
+                    # Along this axis, the index is a whole number only once in each period.
+                    period = divisor // math.gcd(step, divisor)
+                    products[name] = ceil_div(products[name], period)
         return math.prod(products.values()) + 1
 
     @property
@@ -174,6 +178,7 @@ class Contraction:
 
     def lanes_last(self, names: Names) -> Names:
         """Reorder axes so that `lanes` is the fastest, which makes for long runs to copy."""
+        # The sort is stable, so the other axes keep their order.
         return tuple(sorted(names, key=lambda name: name == self.lanes))
 
 

@@ -53,7 +53,7 @@ class GatheredSums:
         self.b = b
         # Neighbouring regions share their part of `b`, in each way of widening it.
         read_b = functools.partial(_matrices_of_b, contraction, b)
-        self._matrices_of_b = functools.lru_cache(maxsize=3)(read_b)
+        self._cached_b = functools.lru_cache(maxsize=3)(read_b)
 
     @property
     def limits(self) -> Limits:
@@ -74,6 +74,7 @@ class GatheredSums:
         c = self.contraction
         limits = self.limits
         most_rows = limits.a // self._depth
+        # Groups share a region only while each of them still gets enough rows.
         most_groups = max(most_rows // min(c.size(c.m), _FEWEST_ROWS), 1)
         most_columns = min(limits.b // self._depth, most_groups * c.size(c.n))
         for columns in cut(c.whole, c.groups + c.n, most_columns):
@@ -90,8 +91,9 @@ class GatheredSums:
     def products(self, region: Region, widen: Widening) -> np.ndarray:
         """Multiply a region's matrices. The result is (group, N, M), with M's lanes last."""
         c = self.contraction
+        # The cache needs a key that can be hashed, and that leaves out M.
         ranges_of_b = tuple((name, region[name]) for name in c.b.names)
-        b = self._matrices_of_b(ranges_of_b, widen)
+        b = self._cached_b(ranges_of_b, widen)
         a = _matrices(c, self.a, c.a, region, c.lanes_last(c.m), widen)
         return b @ a.swapaxes(1, 2)
 
@@ -99,6 +101,7 @@ class GatheredSums:
 def _matrices_of_b(
     c: Contraction, b: TensorView, ranges: tuple[tuple[str, range], ...], widen: Widening
 ) -> np.ndarray:
+    """Read `b` as (group, N, K). `ranges` holds the items of a region."""
     return _matrices(c, b, c.b, dict(ranges), c.n, widen)
 
 
@@ -115,6 +118,7 @@ def _matrices(
     if c.lanes in placement.names and len(region[c.lanes]) >= _FEWEST_LANES:
         fastest = c.lanes
     else:
+        # Copy along the longest of the axes that share the tensor's last dimension.
         fastest = max(placement.subscripts[-1].names, key=lambda name: len(region[name]))
     slab = host_slab(tensor, placement, region, widen, fastest)
     if fastest in depth:
@@ -168,14 +172,18 @@ class ScatteredSums:
         """Cut the result into large regions, since sources at an edge serve both neighbours."""
         c = self.contraction
         by_tap = self._by_tap.contraction
-        room = 4 * HOST_LIMITS.out
-        volume = c.size(tuple(window.position for window in self._windows))
+        most_outputs = 4 * HOST_LIMITS.out
+        positions = c.size(tuple(window.position for window in self._windows))
+        # Take few enough columns that a region spans all positions, and so has no edges.
+        wanted_columns = max(most_outputs // positions, _FEWEST_COLUMNS)
+
+        # For each tap, a column needs memory for its part of `b` and for its products.
         taps = by_tap.size(by_tap.n) // c.size(c.n)
         rows = min(by_tap.size(by_tap.m), _FEWEST_ROWS)
         values_per_column = taps * max(by_tap.size(by_tap.k), rows)
-        most_columns = min(max(room // volume, _FEWEST_COLUMNS), HOST_LIMITS.b // values_per_column)
+        most_columns = min(wanted_columns, HOST_LIMITS.b // values_per_column)
         for columns in cut(c.whole, c.groups + c.n, most_columns):
-            yield from cut(columns, c.m, room // count(columns, c.groups + c.n))
+            yield from cut(columns, c.m, most_outputs // count(columns, c.groups + c.n))
 
     def sums(self, region: Region, widen: Widening) -> np.ndarray:
         """Give the sums of a region, as a box of the result."""
@@ -184,14 +192,19 @@ class ScatteredSums:
         names = c.groups + c.n + c.m
         total = np.zeros(lengths(region, names))
         sources = region | {w.position: w.sources(region[w.position]) for w in self._windows}
-        if count(sources, c.m):
+        # A region that lies between the strides, or beyond the last one, has no sources.
+        if count(sources, c.m) > 0:
             widest = max(count(sources, by_tap.n), count(sources, by_tap.k))
-            for part in cut(sources, c.m, HOST_LIMITS.a // (count(sources, c.groups) * widest)):
-                sums, reached = self._part(part, region, widen)
-                total[tuple(_within(region[name], reached[name]) for name in names)] += sums
+            most_rows = HOST_LIMITS.a // (count(sources, c.groups) * widest)
+            for part in cut(sources, c.m, most_rows):
+                sums, reached = self._scatter(part, region, widen)
+                box = tuple(_within(region[name], reached[name]) for name in names)
+                total[box] += sums
         return c.out.join(total, region, names)
 
-    def _part(self, sources: Region, region: Region, widen: Widening) -> tuple[np.ndarray, Region]:
+    def _scatter(
+        self, sources: Region, region: Region, widen: Widening
+    ) -> tuple[np.ndarray, Region]:
         """Give what some sources add to a region, and the part of the region that they reach."""
         by_tap = self._by_tap.contraction
         names = by_tap.groups + by_tap.n + by_tap.m
@@ -266,6 +279,7 @@ def _folded(terms: np.ndarray, window: _Window, sources: range, positions: range
         terms = terms.swapaxes(0, 1)
         outer_step, inner_step = inner_step, outer_step
     for outer, row in enumerate(terms):
+        # Element i of this row belongs at `origin + i * inner_step`, if that is inside `sums`.
         origin = window.first_position(sources[0]) + outer * outer_step - positions.start
         first = max(ceil_div(-origin, inner_step), 0)
         end = min(ceil_div(len(positions) - origin, inner_step), len(row))
@@ -280,4 +294,5 @@ def _overlap(one: range, other: range) -> range:
 
 
 def _within(whole: range, part: range) -> slice:
+    """Give the slice that takes `part` out of an array which covers `whole`."""
     return slice(part.start - whole.start, part.stop - whole.start)

@@ -79,6 +79,7 @@ def host_slab(
     if math.prod(map(len, spans)) > _MOST_WASTE * count(region, placement.names):
         return _picked_slab(tensor, placement, region, widen)
 
+    # The slab covers each span, and the tensor's elements lie `divisor` apart in it.
     in_tensor = []
     in_slab = []
     for span, size, each in zip(spans, placement.shape, placement.subscripts, strict=True):
@@ -90,7 +91,8 @@ def host_slab(
 
     order = _memory_order(placement, fastest)
     shape = tuple(len(spans[dimension]) for dimension in order)
-    if any(part.stop <= part.start for part in in_tensor):
+    is_all_padding = any(part.stop <= part.start for part in in_tensor)
+    if is_all_padding:
         return _slab_over(np.zeros(shape), placement, region, order)
     data = widen(tensor[tuple(in_tensor)].transpose(order))
     if data.shape == shape:
@@ -120,6 +122,7 @@ def traced_slab(
     for size, each in zip(placement.shape, placement.subscripts, strict=True):
         span = each.span(region)
         spread_size = (size - 1) * each.divisor + 1
+        # These are the amounts before, after and between the elements. A negative one crops.
         widths.append((-span.start, span.stop - spread_size, each.divisor - 1))
     order = _memory_order(placement, fastest)
     ordered_widths = [widths[dimension] for dimension in order]
@@ -152,4 +155,5 @@ def _slab_over(padded: AnyArray, placement: Placement, region: Region, order: li
 
 
 def _pitches(shape: Sequence[int]) -> list[int]:
+    """Give the distance in elements of one step along each dimension of a contiguous array."""
     return [math.prod(shape[dimension + 1 :]) for dimension in range(len(shape))]

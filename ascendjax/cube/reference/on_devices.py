@@ -130,6 +130,7 @@ class Launcher:
                 size = max(full_sizes, default=launch_sizes[0])
                 chosen = waiting[:size]
                 waiting = waiting[size:]
+                # A launch that is short of tiles repeats them, to keep a size that is compiled.
                 repeated = np.resize(chosen, size)
                 batch = Tiles._make(field[repeated] for field in tiles)
                 launched.append((chosen, launch(pools, batch, mesh)))

@@ -83,11 +83,14 @@ def coordinates_on_the_cube(c: Contraction, points: np.ndarray) -> Coordinates:
     all_lanes = range(round_up(c.merged_groups * own_lanes, c.mode.c0))
     region = c.whole | {c.lanes: all_lanes}
     coordinates = _coordinates(c, points, grid(region, c.lanes_last(c.k)))
+    # Lanes count from the point's own group, so those of earlier groups become negative.
     earlier_groups = coordinates[c.groups[-1]] % c.merged_groups
     return coordinates | {c.lanes: coordinates[c.lanes] - earlier_groups * own_lanes}
 
 
 def _coordinates(c: Contraction, points: np.ndarray, along_k: Coordinates) -> dict[str, np.ndarray]:
     """Combine the points' own coordinates, along a first dimension, with a grid over K."""
-    index = points.T.reshape(-1, len(points), *[1] * len(along_k))
+    # Each of the points' indices gets a dimension of 1 for every axis of K, to broadcast with it.
+    ones = (1,) * len(along_k)
+    index = points.T.reshape(-1, len(points), *ones)
     return c.out.coordinates(index) | dict(along_k)

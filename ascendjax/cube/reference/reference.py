@@ -183,6 +183,8 @@ class Reference:
     def _over_regions(
         self, engine: GatheredSums | ScatteredSums, piece: Callable[[Region, Box], _Piece]
     ) -> Iterator[tuple[Box, _Piece]]:
+        """Call `piece` on each of the engine's regions, in threads if there is enough work."""
+
         def with_box(region: Region) -> tuple[Box, _Piece]:
             box = self.contraction.out.box(region)
             return box, piece(region, box)
@@ -238,7 +240,7 @@ class Reference:
         return None
 
     @functools.cached_property
-    def _extremes(self) -> tuple["_Extremes", "_Extremes"]:
+    def _operand_extremes(self) -> tuple["_Extremes", "_Extremes"]:
         """The range of `a`, and that of `b`."""
         return _extremes(self.a), _extremes(self.b)
 
@@ -248,7 +250,8 @@ class Reference:
         readings = [_Reading(mode, _exactly) for mode in self.modes]
         if not self.contraction.mode.spans_float32:
             return readings
-        if min(each.smallest for each in self._extremes) < SMALLEST_NORMAL:
+        has_subnormals = any(each.smallest < SMALLEST_NORMAL for each in self._operand_extremes)
+        if has_subnormals:
             readings += [_Reading(mode, _flushed) for mode in self.modes]
         return readings
 
@@ -257,21 +260,23 @@ class Reference:
         """Whether a partial sum could leave float32's range."""
         if not self.contraction.mode.spans_float32:
             return False
-        of_a, of_b = self._extremes
+        of_a, of_b = self._operand_extremes
         of_start = _extremes(TensorView(np.asarray(self.start)))
-        return self.contraction.terms * of_a.largest * of_b.largest + of_start.largest > 2.0**126
+        largest_sum = self.contraction.terms * of_a.largest * of_b.largest + of_start.largest
+        return largest_sum > 2.0**126
 
     @functools.cached_property
     def _usable_devices(self) -> Devices | None:
         """The devices, unless they would give another result than the host on this data."""
         if self.devices is None:
             return None
-        of_a, of_b = self._extremes
+        of_a, of_b = self._operand_extremes
         # They multiply the padding too, which would turn an infinity in `b` into NaN.
         if self.contraction.skips_padding and of_b.has_nonfinite:
             return None
         if self.devices.launcher.dtype == np.float64:
             return self.devices
+        # The others add in float32, which would overflow or flush where the host does not.
         is_moderate = of_a.is_moderate and of_b.is_moderate
         return self.devices if is_moderate else None
 
@@ -279,7 +284,9 @@ class Reference:
     def _stray_nan_operands(self) -> tuple[TensorView, TensorView] | None:
         """The operands whose sums count the NaNs that stray between merged groups, if any can."""
         c = self.contraction
-        flags = _nonfinite_flags(self.a, c.mode) if c.merged_groups > 1 else None
+        if c.merged_groups == 1:
+            return None
+        flags = _nonfinite_flags(self.a, c.mode)
         if flags is None:
             return None
         spread = np.asarray(spread_over_merged_groups(c, flags))
@@ -289,7 +296,9 @@ class Reference:
     def _stray_nan_columns(self) -> AnyArray | None:
         """The columns in which the padding may have met a NaN or an infinity, if any has."""
         c = self.contraction
-        flags = _nonfinite_flags(self.b, c.mode) if c.skips_padding else None
+        if not c.skips_padding:
+            return None
+        flags = _nonfinite_flags(self.b, c.mode)
         return None if flags is None else flagged_columns(c, flags)
 
 
@@ -329,15 +338,18 @@ class _Reading:
 
 
 def _exactly(values: np.ndarray) -> np.ndarray:
+    """Widen to float64, in the order of memory that a slab needs."""
     return values.astype(np.float64, order="C")
 
 
 def _flushed(values: np.ndarray) -> np.ndarray:
+    """Widen to float64, with zeros in place of the values that are subnormal in float32."""
     values = _exactly(values)
     return np.where(np.abs(values) < SMALLEST_NORMAL, 0, values)
 
 
 def _finite_sizes(values: np.ndarray) -> np.ndarray:
+    """Give the absolute values in float64, with zeros in place of NaN and the infinities."""
     sizes = np.abs(_exactly(values))
     sizes[~np.isfinite(sizes)] = 0
     return sizes

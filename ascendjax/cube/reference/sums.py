@@ -49,9 +49,12 @@ def spread_over_merged_groups(c: Contraction, flags_of_a: AnyArray) -> AnyArray:
     dimension = c.a.dimension_of(c.groups[-1])
     by_lane = xp.moveaxis(flags_of_a, dimension, 0)
     lanes = len(by_lane)
-    merged_lanes = lanes // c.size(c.groups[-1:]) * c.merged_groups
-    filling = [(0, round_up(lanes, merged_lanes) - lanes)] + [(0, 0)] * (by_lane.ndim - 1)
-    by_merged_group = xp.pad(by_lane, filling).reshape(-1, merged_lanes, *by_lane.shape[1:])
+    lanes_per_group = lanes // c.size(c.groups[-1:])
+    merged_lanes = lanes_per_group * c.merged_groups
+    # The last merged group may hold fewer groups than the others.
+    missing_lanes = round_up(lanes, merged_lanes) - lanes
+    widths = [(0, missing_lanes)] + [(0, 0)] * (by_lane.ndim - 1)
+    by_merged_group = xp.pad(by_lane, widths).reshape(-1, merged_lanes, *by_lane.shape[1:])
     spread = xp.repeat(by_merged_group.any(axis=1), merged_lanes, axis=0)[:lanes]
     return xp.moveaxis(spread, 0, dimension)
 

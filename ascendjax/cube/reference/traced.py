@@ -94,6 +94,7 @@ def as_result(c: Contraction, matrices: jax.Array) -> jax.Array:
 
 
 def _run_length(c: Contraction) -> int:
+    """Give the number of products that are added plainly, which is about sqrt(K)."""
     # Padding that is skipped adds exact zeros, so only the true terms count.
     products = c.terms - 1
     return min(round_up(math.isqrt(products), 8), products)
@@ -149,6 +150,7 @@ def nonfinite_sums(c: Contraction, a: AnyArray, b: AnyArray, flush: Truth = Fals
     def add_run(sums: jax.Array, b_part: jax.Array, a_part: jax.Array) -> jax.Array:
         if not c.skips_padding:
             return sums + jnp.matmul(b_part, a_part, precision="highest")
+        # A matrix product cannot leave terms out, so these are multiplied one by one.
         products = b_part[:, :, :, None] * a_part[:, None]
         return sums + jnp.where(a_part[:, None] == _PADDING_MARK, 0, products).sum(axis=2)
 
@@ -178,6 +180,7 @@ class _Operand:
 
     def lifted_subnormals(self) -> jax.Array:
         """Give the subnormal values times `_LIFT`, and zeros in place of all others."""
+        # The bits of a subnormal count its steps of 2**-149.
         lifted = self._sign * self._magnitude.astype(np.float32) * (2.0**-149 * _LIFT)
         return jnp.where(self.is_subnormal, lifted, 0)
 

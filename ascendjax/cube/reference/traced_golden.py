@@ -52,6 +52,7 @@ def traced_golden(
         return as_result(c, _as_int32(digits)).astype(dtype)
     number = _leading_bits(digits, is_negative)
     finite = as_result(c, encoded_float(number, dtype, RoundMode.RINT, saturate=False))
+    # The digits leave out NaN and the infinities, which decide any sum that they are part of.
     nonfinite_bias = jnp.where(jnp.isfinite(start), 0, start)
     nonfinite = nonfinite_sums(c, a, b) + c.along_columns(nonfinite_bias)
     return jnp.where(nonfinite == 0, finite, narrowed(nonfinite, dtype))
@@ -81,6 +82,7 @@ def _digits_of_sums(
             b_digits = jnp.float32(_digit(b_number, place - a_place))
             return over_runs(c, a_digits, b_digits, run_length, add_run, carry)
 
+        # These are the places of `a` whose partner in `b`, at `place - a_place`, is in use too.
         first = jnp.maximum(a_first, place - b_last)
         last = jnp.minimum(a_last, place - b_first)
         carry = carry.plus(_digit(bias, place - _UNITS_PLACE))
@@ -108,10 +110,11 @@ def _digit(number: Number, place: jax.Array) -> jax.Array:
 
 def _places_in_use(number: Number) -> tuple[jax.Array, jax.Array]:
     """Give the first and the last place at which any value has a digit other than zero."""
-    counts = _is_finite(number) & (number.digits != 0)
+    has_digits = _is_finite(number) & (number.digits != 0)
+    # In two's complement, `x & -x` keeps only the lowest bit that is set.
     lowest_bit = number._replace(digits=number.digits & -number.digits)
-    first = jnp.min(lowest_bit.log2 // 8 + _UNITS_PLACE, where=counts, initial=_OPERAND_PLACES)
-    last = jnp.max(number.log2 // 8 + _UNITS_PLACE, where=counts, initial=0)
+    first = jnp.min(lowest_bit.log2 // 8 + _UNITS_PLACE, where=has_digits, initial=_OPERAND_PLACES)
+    last = jnp.max(number.log2 // 8 + _UNITS_PLACE, where=has_digits, initial=0)
     return first, last
 
 
