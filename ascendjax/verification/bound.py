@@ -71,10 +71,12 @@ class Bounds:
         limits = ml_dtypes.finfo(actual.dtype)
         wrong = ~self.accepts(actual)
 
+        # The figures leave out the sums that are too large for the result's type.
         widened = actual.astype(self.values.dtype)
         is_finite = xp.isfinite(widened) & (absolute(self.values) <= float(limits.max))
         error = xp.where(is_finite, absolute(widened - self.values), 0)
         step = xp.maximum(absolute(widened), float(limits.smallest_normal)) * float(limits.eps)
+        # A right result may be off by its own rounding, and by that of the additions.
         allowance = step / 2 + self.allowed
         figures = {
             "wrong": count(wrong),
@@ -91,6 +93,7 @@ class Bounds:
     def conclude(self, pieces: Figures, size: int) -> Outcome:
         figures = {}
         for name, values in pieces.items():
+            # Every figure is either a count or a maximum.
             is_count = values.dtype.kind == "i"
             figures[name] = total(values) if is_count else values.max()
         return Outcome(figures["wrong"] == 0, figures)
@@ -120,7 +123,7 @@ def bounds_of(sums: Sums, reference: Reference, bound: Bound, dtype: np.dtype) -
                 ends = (rounding(low), rounding(high))
                 ranges.append(rounded_range(*ends, dtype, reference.saturate))
         for special, is_possible in _special_results(sums, share):
-            ranges.append(_just(special, is_possible, dtype, reference.saturate))
+            ranges.append(_single_value(special, is_possible, dtype, reference.saturate))
         return Bounds(
             values=sums.unscaled(sums.readings[0]),
             allowed=sums.unscaled(spread) + flushed,
@@ -166,10 +169,11 @@ def _overflows(values: AnyArray, sums: Sums, share: float) -> Iterator[tuple[flo
     may_fall = sums.unscaled(negative_terms * (1 + share)) > _LARGEST
     yield np.inf, may_rise & (values > -np.inf)
     yield -np.inf, may_fall & (values < np.inf)
+    # Infinities of both signs add up to NaN.
     yield np.nan, (may_rise | (values == np.inf)) & (may_fall | (values == -np.inf))
 
 
-def _just(value: float, is_possible: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
+def _single_value(value: float, is_possible: AnyArray, dtype: np.dtype, saturate: bool) -> Range:
     """Give the range that holds one value where that is possible, and nothing elsewhere."""
     xp = array_module(is_possible)
     rank = int(ranks(_rounded(np.array(value), dtype, saturate)))

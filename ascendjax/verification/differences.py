@@ -62,6 +62,7 @@ class Differences:
     @property
     def golden_ulp(self) -> AnyArray:
         """One step of the result's type at the golden, times `scale`. It is 0 for integers."""
+        # Keeping only the exponent's bits rounds the size down to a power of two.
         power_of_two = (self.golden.view(np.uint32) & INFINITY_BITS).view(np.float32)
         epsilon = float(ml_dtypes.finfo(self.dtype).eps) if is_float(self.dtype) else 0
         return power_of_two * epsilon
@@ -154,7 +155,9 @@ def _float64_as_float32(x: Words64) -> AnyArray:
     # The leading 1 lands in the exponent field, which therefore starts one lower.
     exponent_field = xp.clip(exponent - 1, 0, 255).astype(np.uint32) << 23
     magnitude = xp.minimum(exponent_field + rounded, INFINITY_BITS)
-    is_nan = (x.high & 0x7FFF_FFFF) + (x.low != 0).astype(np.uint32) > 0x7FF0_0000
+    # Any bit in the low word lifts an infinity's high word to that of a NaN.
+    high_size = (x.high & 0x7FFF_FFFF) + (x.low != 0).astype(np.uint32)
+    is_nan = high_size > 0x7FF0_0000
     return xp.where(is_nan, INFINITY_BITS + 1, magnitude) | (x.high & SIGN_BIT)
 
 

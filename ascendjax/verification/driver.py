@@ -39,6 +39,8 @@ _MarksKind = TypeVar("_MarksKind", bound=_Marks)
 
 
 class Judgement(NamedTuple, Generic[_MarksKind]):
+    """The verdict on a whole result, the rule that gave it, and the wrong elements."""
+
     outcome: Outcome
     standard: Standard
     marks: _MarksKind
@@ -67,6 +69,7 @@ def judge(
                 zeros_pass = expected.conclude(stacked(of_zeros), size).passed
         outcome = expected.conclude(stacked(of_result), size)
 
+        # Some rules can tell the wrong elements only from the outcome. A pass has none.
         is_known_to_pass = not is_traced(outcome) and outcome.passed
         if expected.marks_afterwards and not is_known_to_pass:
             marks = new_marks()
@@ -80,6 +83,9 @@ def judge(
     return Judgement(Outcome(outcome.passed, figures), expected.standard, marks)
 
 
+# These two are functions, and not methods, so that `_compiled` can keep one program for each.
+
+
 def _measure(actual: Tensor, expected: Expectation, outcome: Outcome | None = None) -> Measurement:
     return expected.measure(actual, outcome)
 
@@ -91,7 +97,8 @@ def _measure_zeros(actual: Tensor, expected: Expectation) -> Figures:
 def _on_piece(measure: Callable[..., Any], piece: Piece, size: int, *more: Outcome) -> Any:
     """Call `measure` on a piece. For a large result on the host, it is compiled if that pays."""
     is_on_the_host = isinstance(piece.actual, np.ndarray) and not is_traced(piece)
-    if not (is_on_the_host and piece.expected.standard.is_tolerance and size >= _WORTH_COMPILING):
+    is_slow_in_numpy = piece.expected.standard.is_tolerance and size >= _WORTH_COMPILING
+    if not (is_on_the_host and is_slow_in_numpy):
         return measure(piece.actual, piece.expected, *more)
     # Flat pieces of the same size share one program.
     flat = jax.tree.map(lambda x: as_tensor(x.ravel(), "verify"), (piece.actual, piece.expected))

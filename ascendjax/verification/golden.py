@@ -23,7 +23,7 @@ from ascendjax.verification.measurement import (
     total,
 )
 from ascendjax.verification.rules import Standard
-from ascendjax.verification.tolerances import TOLERANCES, Piece, Tolerance
+from ascendjax.verification.tolerances import TOLERANCES, PieceErrors, Tolerance
 
 
 @jax.tree_util.register_dataclass
@@ -48,7 +48,7 @@ class Golden:
     def measure(self, actual: Tensor, outcome: Outcome | None = None) -> Measurement:
         if not self.standard.is_tolerance:
             return self._measure_bits(actual)
-        piece = self._piece(actual, outcome)
+        piece = self._errors_of(actual, outcome)
         figures, wrong = self._tolerance.measure(piece)
         wrong |= piece.errors.is_special_mismatch
         figures["wrong"] = count(wrong)
@@ -57,15 +57,15 @@ class Golden:
         figures["largest_error_bits"] = piece.errors.largest_error_bits
         return Measurement(figures, wrong)
 
-    def _piece(self, actual: Tensor, outcome: Outcome | None) -> Piece:
+    def _errors_of(self, actual: Tensor, outcome: Outcome | None) -> PieceErrors:
         errors = differences_between(actual, self.values)
         if self.control is None:
-            return Piece(errors, None, outcome)
+            return PieceErrors(errors, None, outcome)
         # Where any of the three is not finite, the result must match the golden or the control.
         control = differences_between(self.control, self.values)
         to_control = differences_between(actual, self.control)
         matches_control = ~to_control.is_special_mismatch & (to_control.error == 0)
-        return Piece(
+        return PieceErrors(
             errors=errors.where_also_finite(control, is_excused=matches_control),
             control=control.where_also_finite(errors, is_excused=True),
             outcome=outcome,
@@ -85,6 +85,7 @@ class Golden:
 
     def measure_zeros(self, like: Tensor) -> Figures:
         if not self.standard.is_tolerance:
+            # Zeros are wrong wherever the golden has a bit set. Only "wrong" decides the verdict.
             nonzero = count_nonzero(self.values)
             return {"wrong": nonzero, "finite": nonzero}
         zeros = jax.tree.map(lambda part: array_module(part).zeros_like(part), like)
@@ -112,10 +113,12 @@ class _FloatKinds(NamedTuple):
 def _float_kinds(x: Tensor) -> _FloatKinds:
     """Tell which floats are finite and which are NaN. For 16 bits, that is quicker on the bits."""
     if isinstance(x, Words64):
+        # Any bit in the low word lifts an infinity's high word to that of a NaN.
         size = (x.high & 0x7FFF_FFFF) | (x.low != 0).astype(np.uint32)
         infinity = 0x7FF0_0000
     elif x.dtype.itemsize == 2:
         size = x.view(np.uint16) & 0x7FFF
+        # An infinity has every bit set between the sign and the mantissa.
         infinity = 0x8000 - 2 ** ml_dtypes.finfo(x.dtype).nmant
     else:
         xp = array_module(x)

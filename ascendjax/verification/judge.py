@@ -29,12 +29,7 @@ from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.errors import ErrorMap
 from ascendjax.verification.driver import Piece, judge, judge_at_once
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.measurement import (
-    Expectation,
-    Figures,
-    Outcome,
-    count_nonzero,
-)
+from ascendjax.verification.measurement import Expectation, Figures, Outcome, count_nonzero
 from ascendjax.verification.result import Evidence, Verification, outcome_of
 from ascendjax.verification.rules import Bound, Rule, Standard
 
@@ -154,6 +149,7 @@ def _expectations(
 def _verify_on_the_host(
     actual: TensorView, reference: Reference, rule: Rule, tiled_golden: AnyArray | None
 ) -> Verification:
+    """Judge by the host's float64 sums, unless the result passes against the tiling's golden."""
     tiled = None
     if isinstance(rule, Standard) and tiled_golden is not None:
         evidence = Evidence(actual.stored, actual.storage, Golden(tiled_golden, rule))
@@ -165,6 +161,7 @@ def _verify_on_the_host(
     result = judge_whole(Evidence(np.asarray(actual.stored), actual.storage, expected))
     if tiled is not None and not _fits_better(outcome_of(result), outcome_of(tiled)):
         return tiled
+    # Callers get JAX arrays, whichever path was taken.
     passed, figures, wrong = jax.device_put((result.passed, result.figures, result.wrong))
     return Verification(passed, figures, wrong, result.evidence)
 
@@ -185,6 +182,8 @@ def _joined(pieces: Iterable[tuple[Box, Expectation]], shape: tuple[int, ...]) -
 def _verify_in_jax(
     actual: TensorView, reference: Reference, rule: Rule, tiled_golden: jax.Array | None
 ) -> Verification:
+    """Do what `_verify_on_the_host` does, with no float64 and no branch on a value."""
+
     def verify(expected: Expectation) -> Verification:
         return judge_whole(Evidence(actual.stored, actual.storage, expected))
 

@@ -32,13 +32,18 @@ _CAP_ULPS = 32
 class _TypeDefaults(NamedTuple):
     """The vendor's thresholds for one type. None means that the user must give one."""
 
+    # These three are for `mixed`.
     rtol: float | None = None
     atol: float | None = None
     cap: float | None = None
+    # This is the `threshold` of `relative`.
     relative: float | None = None
+    # These two are for `cross_check`.
     small_value: float | None = None
     small_error: float | None = None
+    # This is both the `rtol` and the `ptol` of `close`.
     close: float | None = None
+    # This is the `fail_level` of `dual_thousandth`.
     dual: float | None = None
 
 

@@ -117,6 +117,7 @@ def find_departures(actual: TensorView, golden: TensorView, saturate: bool) -> D
 
         sizes = true.view(bits) & without_sign
         is_finite = sizes < infinity
+        # The largest finite value is checked too, since it shows whether zeros would fail.
         is_chosen.flat[np.argmax(sizes * is_finite)] = True
         finite_elsewhere += int(np.count_nonzero(is_finite & ~is_chosen))
         in_piece = np.unravel_index(np.flatnonzero(is_chosen), is_chosen.shape)
@@ -196,6 +197,7 @@ def screen_sums(actual: AnyArray, reference: Reference, bound: Bound) -> jax.Arr
         sums = _careful_sums(c, a, b, start)
     else:
         sums = _plain_sums(c, a, b, start, runs)
+        # These sums come as (M, N), so the result is put in that order too.
         actual = c.out.split(actual, c.whole, c.groups + c.m + c.n).reshape(sums.sizes.shape)
     (values,) = sums.readings
     margin = sums.sizes * (share - sums.own_error)
@@ -243,9 +245,9 @@ def _plain_runs(c: Contraction, most_error: float) -> _PlainRuns | None:
 
     # The stretch goes on over the next axis of K, if that steps by 1 along the last dimension.
     stretch = lanes
-    for name in c.lanes_last(c.k)[-2:-1]:
-        if (name, 1) in c.a.subscripts[-1].steps:
-            stretch *= len(region[name])
+    slower_axes = c.lanes_last(c.k)[:-1]
+    if slower_axes and (slower_axes[-1], 1) in c.a.subscripts[-1].steps:
+        stretch *= len(region[slower_axes[-1]])
 
     for length in reversed(divisors(stretch)):
         # A term is rounded within its run, among the runs, and a few times for bias and margin.

@@ -22,8 +22,8 @@ _TINY = 1e-37
 """Keeps a divisor above zero."""
 
 
-class Piece(NamedTuple):
-    """What a rule is given to measure."""
+class PieceErrors(NamedTuple):
+    """The errors in one piece of a result, which a rule is given to measure."""
 
     errors: Differences
     control: Differences | None
@@ -48,7 +48,7 @@ class Tolerance(abc.ABC):
     """Whether a result may pass with a NaN or an infinity that does not match."""
 
     @abc.abstractmethod
-    def measure(self, piece: Piece) -> Measurement: ...
+    def measure(self, piece: PieceErrors) -> Measurement: ...
 
     @abc.abstractmethod
     def conclude(self, pieces: Figures, size: int) -> Outcome: ...
@@ -59,7 +59,7 @@ class Close(Tolerance):
 
     excuses_specials = True
 
-    def measure(self, piece: Piece) -> Measurement:
+    def measure(self, piece: PieceErrors) -> Measurement:
         wrong = piece.errors.exceeds(self.limits["atol"], self.limits["rtol"])
         if self.excuses_specials:
             wrong |= piece.errors.is_special_mismatch
@@ -80,7 +80,7 @@ class Mixed(Close):
 
     excuses_specials = False
 
-    def measure(self, piece: Piece) -> Measurement:
+    def measure(self, piece: PieceErrors) -> Measurement:
         errors = piece.errors
         figures, wrong = super().measure(piece)
         grown_cap = self.limits["cap_ulps"] * errors.golden_ulp
@@ -93,6 +93,7 @@ class Mixed(Close):
     def conclude(self, pieces: Figures, size: int) -> Outcome:
         few_are_outside, figures = super().conclude(pieces, size)
         none_is_over = total(pieces["over"]) == 0
+        # The cap is applied only at the largest error, where it may have grown enough.
         worst_is_within = pieces["worst_within"].max() > pieces["worst_over"].max()
         return Outcome(few_are_outside & (none_is_over | worst_is_within), figures)
 
@@ -102,7 +103,7 @@ class Relative(Tolerance):
 
     marks_afterwards = True
 
-    def measure(self, piece: Piece) -> Measurement:
+    def measure(self, piece: PieceErrors) -> Measurement:
         errors = piece.errors
         relative = errors.relative(_RELATIVE_FLOOR)
         figures = {"mere": errors.mean(relative), "mare": relative.max()}
@@ -127,7 +128,7 @@ class Cosine(Tolerance):
 
     marks_afterwards = True
 
-    def measure(self, piece: Piece) -> Measurement:
+    def measure(self, piece: PieceErrors) -> Measurement:
         figures = _dot_products(piece.errors)
         if piece.outcome is None:
             return Measurement(figures, piece.nothing_wrong)
@@ -146,7 +147,7 @@ class DualThousandth(Tolerance):
     elements that may reach it.
     """
 
-    def measure(self, piece: Piece) -> Measurement:
+    def measure(self, piece: PieceErrors) -> Measurement:
         errors = piece.errors
         relative = errors.relative(self.limits["epsilon"])
         wrong = relative >= self.limits["fail_level"]
@@ -188,11 +189,13 @@ class CrossCheck(Tolerance):
 
     marks_afterwards = True
 
-    def measure(self, piece: Piece) -> Measurement:
+    def measure(self, piece: PieceErrors) -> Measurement:
         assert piece.control is not None
         ours = self._measure_side(piece.errors)
         control = self._measure_side(piece.control)
-        figures = ours.figures | {f"control_{name}": v for name, v in control.figures.items()}
+        figures = dict(ours.figures)
+        for name, value in control.figures.items():
+            figures[f"control_{name}"] = value
         if piece.outcome is None:
             return Measurement(figures, piece.nothing_wrong)
         is_worse = ours.relative > piece.outcome.figures["control_mare"]
@@ -234,8 +237,10 @@ class CrossCheck(Tolerance):
         return Outcome(passed, figures | {"control_mare": control["mare"]})
 
     def _conclude_side(self, pieces: Figures, prefix: str) -> Figures:
+        """Combine the pieces' figures for the result, or with a prefix, for the control."""
         large = pieces[f"{prefix}large"]
         peaks = pieces[f"{prefix}peak"]
+        # Each piece divided its errors by its own peak, and they now need a common one.
         squares = pieces[f"{prefix}square"] * (peaks / peaks.max()) ** 2
         return {
             "mare": pieces[f"{prefix}mare"].max(),
