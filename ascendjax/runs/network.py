@@ -29,7 +29,7 @@ from ascendjax.search.cost import estimate
 
 @dataclasses.dataclass(frozen=True)
 class TunedLayer:
-    """This is a layer with the best tiling that the search found for it."""
+    """A layer, with the best tiling that the search found for it."""
 
     layer: Layer
     search: SearchResult
@@ -45,7 +45,7 @@ class TunedLayer:
 
 @dataclasses.dataclass(frozen=True)
 class TunedNetwork:
-    """This is a network with the best tiling for each of its layers, on one chip."""
+    """A network, with the best tiling for each of its layers, on one chip."""
 
     layers: tuple[TunedLayer, ...]
     soc: Soc

@@ -78,7 +78,7 @@ class Job(NamedTuple):
     stack: Shape
     diagnose: Callable[[int], Diagnosis]
     """Judges the case with this index, on the host and a piece at a time."""
-    judge_at_once: Callable[[Track], BatchResult] | None = None
+    judge_stack: Callable[[Track], BatchResult] | None = None
     """Judges the whole stack under `vmap`, if its cases are so small that this is quicker."""
 
 
@@ -132,13 +132,13 @@ def job_against_golden(
         one = {name: view.case(case) if stack else view for name, view in views.items()}
         return against_golden(one["actual"], one["golden"], rule, one.get("control"))
 
-    def judge_at_once(track: Track) -> BatchResult:
+    def judge_stack(track: Track) -> BatchResult:
         storages = [view.case(0).storage for view in views.values()]
         judge = Partial(_judge_traced_case, rule, storages)
         return judge_in_chunks(judge, [view.stored for view in views.values()], track=track)
 
     if stack and views["actual"].size // stack[0] <= PIECE:
-        return Job(stack, diagnose, judge_at_once)
+        return Job(stack, diagnose, judge_stack)
     return Job(stack, diagnose)
 
 
@@ -146,7 +146,8 @@ def _output_shape(stored: StoredTiling, actual: TensorFile, stack: Shape) -> Sha
     """Return the NCDHW shape of the output that a tiling computes."""
     # The struct holds no batch, so that comes from a header, or else from the tiling's file.
     header = actual.shape or ()
-    batch = header[len(stack)] if len(header) > 4 else stored.setting.get("batch", 1)
+    has_batch_axis = len(header) > 4
+    batch = header[len(stack)] if has_batch_axis else stored.setting.get("batch", 1)
     tiling = stored.tiling
     return batch, tiling.orgCo, tiling.orgDo, tiling.orgHo, tiling.orgWo
 
@@ -262,7 +263,8 @@ def job_against_inputs(
     rule = rules.rule_for_sums(standard, contraction.mode.output_dtype, thresholds)
     stacks = _read_convolution(files, problem, stack)
     for name, tensor in stacks.items():
-        if isinstance(rule, rules.Bound) and name != "output" and files.files[name].is_printed:
+        is_printed_operand = name != "output" and files.files[name].is_printed
+        if is_printed_operand and isinstance(rule, rules.Bound):
             rule = rule.widened(_share_lost_in_printing(tensor), contraction.terms)
     tiling = None if stored is None else stored.tiling
 
@@ -344,10 +346,10 @@ def run_job(
     Returns:
         That diagnosis, and the totals of all cases.
     """
-    if job.judge_at_once is None:
-        result = _judge_one_by_one(job, track)
+    if job.judge_stack is None:
+        result = _diagnose_each_case(job, track)
     else:
-        batch = job.judge_at_once(track)
+        batch = job.judge_stack(track)
         case = 0 if batch.passed else int(batch.failing[0])
         result = JobResult(
             diagnosis=job.diagnose(case),
@@ -369,7 +371,8 @@ def run_job(
     return result._replace(diagnosis=diagnosis)
 
 
-def _judge_one_by_one(job: Job, track: Track) -> JobResult:
+def _diagnose_each_case(job: Job, track: Track) -> JobResult:
+    """Judge the cases in turn, and keep the diagnosis of only one of them."""
     shown = None
     failing: list[int] = []
     finite_compared = 0

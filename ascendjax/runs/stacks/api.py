@@ -203,6 +203,7 @@ class _Keywords(NamedTuple):
 
 
 def _split_keywords(function: Callable[..., object], given: Arguments) -> _Keywords:
+    """Tell the function's keywords from `verify`'s, and read the tensors among the former."""
     keywords = _Keywords({}, {})
     for name, value in given.items():
         if not _takes_keyword(function, name):

@@ -93,12 +93,14 @@ def judge_in_chunks(
             first_failing_chunk = loaded
 
     def one_case(index: int) -> Verification:
+        index = _case_index(index, chunks.cases)
         # A case is explained by the very tensors by which it was judged.
-        index = range(chunks.cases)[index]
         loaded = first_failing_chunk
         if loaded is None or index not in loaded.cases:
             loaded = load(index - index % chunks.size)
-        return _first_failure(judge(*(part[index - loaded.cases.start] for part in loaded.parts)))
+        in_chunk = index - loaded.cases.start
+        case = [part[in_chunk] for part in loaded.parts]
+        return _first_failure(judge(*case))
 
     return tally.result(chunks.cases, one_case)
 
@@ -113,11 +115,11 @@ def judge_one_by_one(
     """Judge each case by itself, except those that `screen` has surely passed."""
     cases = _count_cases(stacks)
     even_share = cases * _case_bytes(stacks) // _FEWEST_SCREENED_CHUNKS
-    chunks = _Chunks(stacks, chunk, min(max(even_share, _CHUNK_BYTES), _MOST_SCREENED_BYTES))
+    chunk_bytes = min(max(even_share, _CHUNK_BYTES), _MOST_SCREENED_BYTES)
+    chunks = _Chunks(stacks, chunk, chunk_bytes)
 
     def verifications(index: int) -> list[Verification]:
-        # A JAX array would clamp an index that is past the end.
-        index = range(cases)[index]
+        index = _case_index(index, cases)
         return judge(*(stack[index] for stack in stacks))
 
     answers = np.full(cases, UNSURE)
@@ -128,11 +130,20 @@ def judge_one_by_one(
 
     tally = _Tally()
     for index in np.flatnonzero(answers == UNSURE).tolist():
-        verdicts = jax.tree.map(lambda x: np.asarray(x)[None], _summary(verifications(index)))
-        tally.add(range(index, index + 1), verdicts)
+        verdicts = _summary(verifications(index))
+        as_chunk_of_one = jax.tree.map(lambda x: np.asarray(x)[None], verdicts)
+        tally.add(range(index, index + 1), as_chunk_of_one)
+
+    # For each case that it passed, the screen's answer counts the values that are not finite.
     not_finite = answers[answers != UNSURE]
-    tally.finite_compared += not_finite.size * verdicts.wrong[0].size - int(not_finite.sum())
+    values_per_case = verdicts.wrong[0].size
+    tally.finite_compared += not_finite.size * values_per_case - int(not_finite.sum())
     return tally.result(cases, lambda index: _first_failure(verifications(index)))
+
+
+def _case_index(index: int, cases: int) -> int:
+    """Resolve a negative index, and refuse one past the end, which a JAX array would clamp."""
+    return range(cases)[index]
 
 
 def _screened(screen: Screen, chunks: _Chunks) -> np.ndarray:
@@ -174,6 +185,7 @@ class _Chunks:
         self.starts = range(0, self.cases, self.size)
 
     def starting_at(self, start: int) -> _Chunk:
+        """Read the chunk that begins with the case `start`."""
         cases = range(start, min(start + self.size, self.cases))
         is_full = len(cases) == self.size
         chosen = slice(cases.start, cases.stop) if is_full else np.resize(cases, self.size)
@@ -193,6 +205,7 @@ class _Chunks:
 
 
 def _count_cases(stacks: Sequence[Tensor]) -> int:
+    """Give the length of the first axis, and refuse stacks that are empty or differ in it."""
     counts = {stack.shape[0] if stack.ndim else 0 for stack in stacks}
     if len(counts) > 1 or 0 in counts:
         shapes = listed(stack.shape for stack in stacks)
@@ -232,7 +245,9 @@ class _Tally:
         failed = np.flatnonzero(~own(verdicts.passed))
         self._failing += (cases.start + failed).tolist()
 
-        rows = _wrong_elements(verdicts.wrong, failed if self._room else failed[:0])
+        if self._room == 0:
+            return
+        rows = _wrong_elements(verdicts.wrong, failed)
         # The copy lets go of the rows for which there is no room.
         rows = rows[: self._room].copy()
         rows[:, 0] += cases.start
@@ -264,6 +279,7 @@ def _wrong_elements(wrong: list[AnyArray], failed: np.ndarray) -> np.ndarray:
             of_outputs.append(np.insert(case_and_place, 1, output, axis=1))
         rows = np.vstack(of_outputs)
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
+    # Until now, the first column has counted only the cases that failed.
     rows[:, 0] = failed[rows[:, 0]]
     return rows
 

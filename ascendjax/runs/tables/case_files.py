@@ -167,6 +167,7 @@ class CaseFiles:
             for name, output in self.outputs.items()
         }
         backend = "cpu"
+        # An operation either has a function for its goldens, or describes each output as sums.
         if self.operation.golden is not None:
             goldens = self.operation.golden(arguments)
             for view, golden in zip(views.values(), goldens, strict=True):

@@ -112,7 +112,7 @@ class _ConvolutionJudge:
         self._actual = actual
         self._saturate = saturate
         self._devices = devices
-        self._spec = spec
+        self._is_forward = spec.result == "output"
         self._reference = spec.build(files.stored_arguments, saturate=saturate)
         self._golden = files.read(name)
 
@@ -150,10 +150,10 @@ class _ConvolutionJudge:
 
     def _diagnose_by_bound(self, bound: rules.Bound) -> Diagnosis:
         # An element that equals an exact golden passes. So if the few others do, that settles it.
-        if self._golden_is_exact and self._spec.result == "output" and self._departures:
-            passed = self._departures.pass_by_bound(self._reference, bound)
-            if passed:
-                return passed
+        if self._golden_is_exact and self._is_forward and self._departures is not None:
+            diagnosis = self._departures.pass_by_bound(self._reference, bound)
+            if diagnosis is not None:
+                return diagnosis
         reference = self._reference
         if self._devices is not None:
             reference = dataclasses.replace(reference, devices=self._devices)

@@ -59,11 +59,12 @@ def _complete_old_record(files: CaseFiles, record: ReplayRecord, present: set[st
         if stat.st_size == record.files.get(name)
     }
     if record.files == files.sizes:
-        not_drawn = _inputs_not_from_seed(files, record.seed, checksums)
+        other_inputs = _inputs_not_from_seed(files, record.seed, checksums)
+        all_inputs_are_ours = not other_inputs
         is_complete = checksums.keys() == files.sizes.keys()
         is_same_row = record.row == files.row.digest
         # A row that was edited still fits the folder if it draws the same inputs.
-        row_fits = is_same_row or not not_drawn
+        row_fits = is_same_row or all_inputs_are_ours
         if row_fits and is_complete and _goldens_follow_from_inputs(files):
             return ReplayRecord(
                 row=record.row,
@@ -71,11 +72,11 @@ def _complete_old_record(files: CaseFiles, record: ReplayRecord, present: set[st
                 files=record.files,
                 data=files.data_digest,
                 checksums=checksums,
-                adopted=not_drawn,
+                adopted=other_inputs,
             )
         if is_same_row:
-            in_doubt = not_drawn
-            if is_complete and not not_drawn:
+            in_doubt = other_inputs
+            if is_complete and all_inputs_are_ours:
                 # The inputs are ours and the goldens do not fit them, so those were changed.
                 in_doubt = tuple(files.outputs)
             trusted = {name: digest for name, digest in checksums.items() if name not in in_doubt}

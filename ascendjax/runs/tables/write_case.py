@@ -143,6 +143,7 @@ def _file_contents(
     files: CaseFiles, data: _CaseData, adopted: tuple[str, ...]
 ) -> dict[str, memoryview]:
     """Return the bytes of every file that is to be written, by its name."""
+    # An input that is absent has an empty file.
     contents = {name: memoryview(b"") for name, size in files.sizes.items() if size == 0}
     for name, view in data.inputs.items():
         if name not in adopted:
