@@ -128,3 +128,20 @@ def test_each_of_several_outputs_is_judged():
     assert result.elements.tolist() == [[0, 0, 5], [2, 1, 0]]
     with refused("a stack for each"):
         aj.validate_batch("gather_mask", src, values, pattern=1)
+
+
+def test_a_function_gets_shared_numpy_arrays_as_jax_arrays():
+    table = np.float32([1, 2, 4, 8])
+    indices = np.int32([[0, 3], [2, 1], [1, 1]])
+    actual = table[indices]
+    actual[1, 0] = 5
+    result = aj.validate_batch(lambda index, table: table[index], indices, actual, table=table)
+    assert result.elements.tolist() == [[1, 0]]
+    assert "Case 1: FAILED" in result.explain()
+
+
+def test_a_function_may_take_no_stack_and_give_64_bits():
+    constant = np.int64([1, 2**40])
+    actual = np.int64([[1, 2**40], [1, 0], [1, 2**40]])
+    result = aj.validate_batch(lambda: constant, (), actual)
+    assert result.elements.tolist() == [[1, 1]]

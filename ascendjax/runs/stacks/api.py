@@ -6,8 +6,9 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax.tree_util import Partial
@@ -67,15 +68,16 @@ def validate_batch(
 
     if operation is None:
         rule = Rule(standard or _default_standard(function), options)
-        one_case = functools.partial(function, **keywords.own)
-        return _validate_function(one_case, _as_stack(actual), input_stacks, rule, chunk)
+        actual_stack = _as_stack(actual)
+        return _validate_function(function, keywords.own, actual_stack, input_stacks, rule, chunk)
     rule = Rule(standard or operation.standard, options)
     actual_stacks = _output_stacks(operation, actual)
     return _validate_operation(operation, keywords.own, actual_stacks, input_stacks, rule, chunk)
 
 
 def _validate_function(
-    function: Callable[..., Any],
+    function: Callable[..., object],
+    shared: Arguments,
     actual: Tensor,
     inputs: list[Tensor],
     rule: Rule,
@@ -85,10 +87,18 @@ def _validate_function(
 
     The function runs outside our `jit`, which could fuse `a * b + c` and so change its last bit.
     """
+    # It still gets JAX arrays, as under `jit`. A NumPy table could not be indexed by a case's data.
+    shared = jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, shared)
+
+    def golden_of(*case: Tensor) -> Tensor:
+        # A 64-bit result has to become words here, or `vmap` would cut it to 32 bits.
+        return as_tensor(function(*case, **shared), "verify: golden")
 
     def with_goldens(parts: list[Tensor]) -> list[Tensor]:
         actual_part, *input_parts = parts
-        return [actual_part, jax.vmap(function)(*input_parts)]
+        # There may be no inputs from which `vmap` could tell the number of cases.
+        goldens = jax.vmap(golden_of, axis_size=actual_part.shape[0])(*input_parts)
+        return [actual_part, goldens]
 
     judge = Partial(_judge_by_golden, rule)
     return judge_in_chunks(judge, [actual, *inputs], chunk=chunk, prepare=with_goldens)
