@@ -6,6 +6,7 @@ import functools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from ascendjax.conv.contractions import ForwardContraction, forward_contraction
 from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
@@ -215,5 +216,7 @@ def tiled_golden(reference: Reference, tiling: Tiling | None, rule: Rule) -> jax
 
 @functools.partial(jax.jit, static_argnames="plan")
 def _run_tiling(plan: ConvPlan, reference: Reference) -> jax.Array:
-    out = convolve(plan, reference.a.whole(), reference.b.whole(), reference.start)
+    x = jnp.asarray(reference.a.whole())
+    weight = jnp.asarray(reference.b.whole())
+    out = convolve(plan, x, weight, jnp.asarray(reference.start))
     return saturated(out) if reference.saturate else out
