@@ -20,6 +20,7 @@ import numpy as np
 from jax import lax
 
 from ascendjax.core.arith import AnyArray, ceil_div, divisors, round_up
+from ascendjax.core.float32 import UNIT_ROUNDOFF
 from ascendjax.core.fusion import gather_pieces, unfused
 from ascendjax.cube.contraction import Contraction, Region, count
 from ascendjax.cube.mode import saturated
@@ -40,7 +41,6 @@ UNSURE = np.int32(-1)
 """A screen gives this, or else the number of values that are not finite in a sure pass."""
 
 _MOST_DEPARTURES = 2**20
-_UNIT_ROUNDOFF = 2.0**-24
 _MOST_OWN_SHARE = 0.75
 """The screen's own rounding may use up this much of what the bound allows."""
 _MOST_SCREENED_ROWS = 2**18
@@ -117,6 +117,7 @@ def find_departures(actual: TensorView, golden: TensorView, saturate: bool) -> D
 
         sizes = true.view(bits) & without_sign
         is_finite = sizes < infinity
+        # The largest finite value is checked too, since it shows whether zeros would fail.
         is_chosen.flat[np.argmax(sizes * is_finite)] = True
         finite_elsewhere += int(np.count_nonzero(is_finite & ~is_chosen))
         in_piece = np.unravel_index(np.flatnonzero(is_chosen), is_chosen.shape)
@@ -196,6 +197,7 @@ def screen_sums(actual: AnyArray, reference: Reference, bound: Bound) -> jax.Arr
         sums = _careful_sums(c, a, b, start)
     else:
         sums = _plain_sums(c, a, b, start, runs)
+        # These sums come as (M, N), so the result is put in that order too.
         actual = c.out.split(actual, c.whole, c.groups + c.m + c.n).reshape(sums.sizes.shape)
     (values,) = sums.readings
     margin = sums.sizes * (share - sums.own_error)
@@ -218,7 +220,7 @@ def _careful_sums(c: Contraction, a: jax.Array, b: jax.Array, start: jax.Array) 
     sums, sizes = compensated_sums(c, a, b)
     bias = c.along_columns(start)
     # The margin is rounded once more.
-    own_error = error_of_compensated_sums(c) + _UNIT_ROUNDOFF
+    own_error = error_of_compensated_sums(c) + UNIT_ROUNDOFF
     return Sums((sums + bias,), sizes + jnp.abs(bias), own_error)
 
 
@@ -243,15 +245,15 @@ def _plain_runs(c: Contraction, most_error: float) -> _PlainRuns | None:
 
     # The stretch goes on over the next axis of K, if that steps by 1 along the last dimension.
     stretch = lanes
-    for name in c.lanes_last(c.k)[-2:-1]:
-        if (name, 1) in c.a.subscripts[-1].steps:
-            stretch *= len(region[name])
+    slower_axes = c.lanes_last(c.k)[:-1]
+    if slower_axes and (slower_axes[-1], 1) in c.a.subscripts[-1].steps:
+        stretch *= len(region[slower_axes[-1]])
 
     for length in reversed(divisors(stretch)):
         # A term is rounded within its run, among the runs, and a few times for bias and margin.
         roundings = length + count(region, c.k) // length + 3
-        if roundings * _UNIT_ROUNDOFF <= most_error:
-            return _PlainRuns(region, length, roundings * _UNIT_ROUNDOFF)
+        if roundings * UNIT_ROUNDOFF <= most_error:
+            return _PlainRuns(region, length, roundings * UNIT_ROUNDOFF)
     return None
 
 
