@@ -181,3 +181,49 @@ def test_whole_numbers_get_no_slack_only_while_their_sums_stay_under_2_to_the_23
     (case,) = aj.validate_table("t.csv", "g", "out").cases
     assert case.thresholds["slack"] == slack
     assert case.status == ("passed" if slack else "failed")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_partial_sum_may_overflow_only_if_its_terms_come_within_rounding_of_the_limit(sign):
+    problem = aj.Conv3DProblem((1, 3, 1, 1, 1), (1, 3, 1, 1, 1), dtype="float32")
+    x = np.ones(problem.input_shape, "float32")
+    overflowed = np.full((1,) * 5, sign * np.inf, "float32")
+    for share, is_right in [(1 - 2.0**-23, True), (1 - 2.0**-18, False)]:
+        half = np.finfo("float32").max / 2 * share
+        weight = sign * np.float32([half, half, -half]).reshape(x.shape)
+        result = aj.verify_conv3d(overflowed, x, weight, problem, data_format="NCDHW")
+        assert result.passed == is_right
+
+
+def test_tiny_values_count_for_no_more_than_their_size_in_the_cosine():
+    golden = np.float32([1, 2, 1e-20, 1e-20])
+    actual = np.float32([1, 2, -1e-20, -1e-20])
+    assert aj.verify(actual, golden, "cosine").figures["cosine"] == pytest.approx(1)
+    assert aj.verify(golden, actual, "cosine").figures["cosine"] == pytest.approx(1)
+    assert aj.verify(actual[2:], golden[2:], "cosine").figures["cosine"] == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_infinite_term_is_not_outweighed_by_an_overflow_the_other_way(sign):
+    problem = aj.Conv3DProblem((1, 3, 1, 1, 1), (1, 3, 1, 1, 1), dtype="float32")
+    x = np.ones(problem.input_shape, "float32")
+    weight = sign * np.float32([np.inf, -3e38, -3e38]).reshape(x.shape)
+    for value, is_right in [(sign * np.inf, True), (np.nan, True), (-sign * np.inf, False)]:
+        actual = np.full((1,) * 5, value, "float32")
+        assert aj.verify_conv3d(actual, x, weight, problem, data_format="NCDHW").passed == is_right
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_under_binary_a_nan_equals_only_another_nan(dtype):
+    golden = np.array([np.nan, np.nan, 1, 1], dtype)
+    actual = np.array([-np.nan, 1, np.nan, 1], dtype)
+    assert aj.verify(actual, golden, "binary").wrong.tolist() == [False, True, True, False]
+
+
+def test_a_named_rule_needs_no_tiling_to_judge_a_convolution():
+    x, weight = cancelling(3, "float32")
+    problem = aj.Conv3DProblem(x.shape, weight.shape, dtype="float32")
+    for value, is_right in [(1, True), (1 + 2.0**-23, False)]:
+        actual = np.full((1,) * 5, value, "float32")
+        result = aj.verify_conv3d(actual, x, weight, problem, data_format="NCDHW", standard="exact")
+        assert result.passed == is_right

@@ -83,3 +83,18 @@ def test_a_stack_reports_what_its_halves_do(shape):
     assert whole.finite_compared == sum(half.finite_compared for half in halves)
     assert whole.warnings == halves[0].warnings
     assert len(whole.warnings) == 2
+
+
+@pytest.mark.parametrize("standard", [None, "mixed"])
+def test_a_screened_stack_keeps_its_failures_and_its_warnings(standard):
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 4, (64, 1, 16, 1, 2, 2)).astype("float16")
+    weight = rng.integers(1, 4, (64, 2, 16, 1, 1, 1)).astype("float16")
+    # These products cancel, so zeros are right although the operands are not small.
+    x[7] = 1
+    weight[7, :, :8] = -weight[7, :, 8:]
+    actual = np.einsum("cnidhw,coi->cnodhw", x, weight[..., 0, 0, 0])
+    actual[9, 0, 1, 0, 1, 1] *= 2
+    result = aj.validate_batch("conv3d_ncdhw", (x, weight), actual, standard=standard)
+    assert result.failing.tolist() == [9]
+    assert result.warnings == {"a result of all zeros would also have passed": 1}
