@@ -227,3 +227,35 @@ def test_a_named_rule_needs_no_tiling_to_judge_a_convolution():
         actual = np.full((1,) * 5, value, "float32")
         result = aj.verify_conv3d(actual, x, weight, problem, data_format="NCDHW", standard="exact")
         assert result.passed == is_right
+
+
+def test_float64_is_told_apart_into_finite_values_infinities_and_nans():
+    golden = np.array([1.5, np.inf, np.nan, np.nan, -2.0])
+    actual = np.array([1.5, np.inf, -np.nan, np.inf, -3.0])
+    result = aj.verify(actual, golden, "binary")
+    assert result.wrong.tolist() == [False, False, False, True, True]
+    assert result.figures["finite_compared"] == 2
+
+
+def test_the_absolute_limit_of_dual_thousandth_holds_for_tiny_values():
+    golden = np.float32([1, 1e-20, 2e-20])
+    actual = np.float32([1, 2e-20, 1e-20])
+    assert aj.verify(actual, golden, "dual_thousandth", atol=2e-20, epsilon=0)
+    assert not aj.verify(actual, golden, "dual_thousandth", atol=0.5e-20, epsilon=0)
+
+
+def test_the_largest_finite_sum_counts_as_compared():
+    x = np.ones((1,) * 5, "float16")
+    largest = x * np.float16(65504)
+    problem = aj.Conv3DProblem(x.shape, x.shape)
+    result = aj.verify_conv3d(largest, x, largest, problem, data_format="NCDHW")
+    assert result.figures["finite_compared"] == 1
+    assert result.warnings == []
+
+
+def test_a_product_that_may_be_flushed_is_within_its_allowance():
+    x = np.full((1,) * 5, 2.0**-70, "float32")
+    problem = aj.Conv3DProblem(x.shape, x.shape, dtype="float32")
+    result = aj.verify_conv3d(np.zeros_like(x), x, x, problem, data_format="NCDHW")
+    assert result.passed
+    assert 0 < result.figures["max_share_of_bound"] < 1

@@ -88,8 +88,8 @@ def test_a_stack_reports_what_its_halves_do(shape):
 @pytest.mark.parametrize("standard", [None, "mixed"])
 def test_a_screened_stack_keeps_its_failures_and_its_warnings(standard):
     rng = np.random.default_rng(0)
-    x = rng.integers(1, 4, (64, 1, 16, 1, 2, 2)).astype("float16")
-    weight = rng.integers(1, 4, (64, 2, 16, 1, 1, 1)).astype("float16")
+    x = rng.integers(1, 4, (64, 1, 16, 1, 2, 2)).astype("float32")
+    weight = rng.integers(1, 4, (64, 2, 16, 1, 1, 1)).astype("float32")
     # These products cancel, so zeros are right although the operands are not small.
     x[7] = 1
     weight[7, :, :8] = -weight[7, :, 8:]
