@@ -29,6 +29,8 @@ _HEAD_BYTES = 4096
 """So many bytes are read to tell what kind a file is."""
 _EXAMPLE_TYPE_BY_SIZE = {1: "int8", 2: "float16", 4: "float32", 8: "int64"}
 _TORCH_SUFFIXES = (".pt", ".pth")
+_TORCH_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
+"""PyTorch writes a zip archive. Its older format is a pickle that starts with a long integer."""
 _ARCHIVE_SUFFIXES = (".npz", ".safetensors", *_TORCH_SUFFIXES)
 
 _ATB_START = b"$Version="
@@ -183,6 +185,18 @@ def open_tensor(path: Path) -> TensorFile:
         raise _empty_file_error(path)
     require_size(str(path), file.mapped.shape, file.mapped.dtype)
     return file
+
+
+def saved_tensor(path: Path, head: bytes) -> np.ndarray | None:
+    """Return the one tensor that NumPy or PyTorch saved in a file, or None if neither wrote it.
+
+    `head`, the start of the file, decides that, and not its name.
+    """
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        return _map_npy(path)
+    if head.startswith(_TORCH_STARTS):
+        return load_member(path, torch_members(path), key=None)
+    return None
 
 
 def _empty_file_error(path: Path) -> AscendError:

@@ -3,6 +3,7 @@
 The layouts are inferred from the vendor's sources. No real dump has confirmed them.
 """
 
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -133,14 +134,23 @@ def unpack_struct(data: bytes, where: str) -> StoredTiling:
 
 def _unpack_operator_struct(data: bytes, where: str) -> StoredTiling:
     (record,) = np.frombuffer(data, OPERATOR_STRUCTS[len(data)])
-    fields = _record_to_dict(record["tiling"])
-    run = _record_to_dict(record["run"])
+    return operator_tiling(_record_to_dict(record["tiling"]), _record_to_dict(record["run"]), where)
+
+
+def operator_tiling(fields: Mapping[str, int], run: Mapping[str, int], where: str) -> StoredTiling:
+    """Build a tiling from the two parts of the operator's data. Errors start with `where`."""
     # The older struct serves the 950 too. On A2 and A3, that chip's fields stay 0.
     refuse_950_tiling([name for name in FIELDS_OF_950 if fields.get(name)], where)
-    if fields["outputOrder"]:
+    if fields.get("outputOrder"):
         refuse_row_mode(where)
     stored = tiling_from_fields(fields, where)
-    setting = stored.setting | {"batch": run["batch"], "bias": bool(run["hasBias"])}
+    if not run:
+        return stored
+    setting = dict(stored.setting)
+    if "batch" in run:
+        setting["batch"] = run["batch"]
+    if "hasBias" in run:
+        setting["bias"] = bool(run["hasBias"])
     return StoredTiling(stored.tiling, setting, split_from_fields(run, where))
 
 

@@ -1,4 +1,4 @@
-"""Tilings as JSON: the bare fields, or an object that holds them under `fields`."""
+"""Tilings as JSON: the bare fields, an object with them under `fields`, or the operator's data."""
 
 import difflib
 
@@ -6,6 +6,7 @@ from ascendjax.conv.tiling.setting import Setting
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.errors import AscendError
 from ascendjax.io.text import Json, whole_floats_to_ints
+from ascendjax.io.tilings.binary import operator_tiling
 from ascendjax.io.tilings.fields import (
     KNOWN_FIELDS,
     StoredTiling,
@@ -73,6 +74,9 @@ def _require_known_version(document: Json, where: str) -> None:
 
 def _parse_tiling(item: Json, where: str) -> StoredTiling:
     _require_known_version(item, where)
+    operator_data = _parse_operator_data(item, where)
+    if operator_data is not None:
+        return operator_data
     fields = item.get("fields", item) if isinstance(item, dict) else None
     if not isinstance(fields, dict):
         raise AscendError(f"{where} must be a JSON object of fields, or hold one under `fields`.")
@@ -91,12 +95,41 @@ def _parse_tiling(item: Json, where: str) -> StoredTiling:
     return StoredTiling(stored.tiling, stored.setting | setting, split)
 
 
+def _parse_operator_data(item: Json, where: str) -> StoredTiling | None:
+    """Read the operator's struct as JSON, or return None if `item` is something else.
+
+    Its two parts are known by their members, since their own names differ between releases.
+    """
+    if not isinstance(item, dict) or "fields" in item:
+        return None
+    parts = [value for value in item.values() if isinstance(value, dict)]
+    tilings = [part for part in parts if "kL0" in part]
+    runs = [part for part in parts if "batchDim" in part and "kL0" not in part]
+    # Only the operator has this member, so it marks a struct whose parts are not kept apart.
+    if "singleCoreBatch" in item:
+        tilings = [item]
+        runs = [item] if "batchDim" in item else []
+    if len(tilings) != 1 or len(runs) > 1:
+        return None
+    fields = _whole_numbers(tilings[0], where)
+    run = _whole_numbers(runs[0], where) if runs else {}
+    return operator_tiling(fields, run, where)
+
+
+def _whole_numbers(members: dict[str, Json], where: str) -> dict[str, int]:
+    return {name: _whole_number(name, value, where) for name, value in members.items()}
+
+
 def _parse_field(name: str, value: Json, where: str) -> int:
     """Return a field's value as an int, and refuse a name that no tiling has."""
     if name not in KNOWN_FIELDS:
         close = difflib.get_close_matches(name, KNOWN_FIELDS, n=1)
         hint = f"; did you mean {close[0]}?" if close else "."
         raise AscendError(f"{where} has the unknown field {name!r}{hint}")
+    return _whole_number(name, value, where)
+
+
+def _whole_number(name: str, value: Json, where: str) -> int:
     number = whole_floats_to_ints(value)
     if not isinstance(number, int):
         raise AscendError(f"{where}: {name} is {number!r}, not a whole number.")

@@ -15,7 +15,7 @@ from ascendjax.conv.tiling.struct import TConv3DApiTiling, as_static
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import write_atomically
-from ascendjax.io.tensors.file import open_tensor
+from ascendjax.io.tensors.file import saved_tensor
 from ascendjax.io.text import is_json, parse_json, read_log, read_small_file
 from ascendjax.io.tilings.binary import pack_struct, unpack_struct
 from ascendjax.io.tilings.document import parse_document, tiling_document
@@ -23,6 +23,8 @@ from ascendjax.io.tilings.fields import NamedTiling, StoredTiling, UnmodelledTil
 from ascendjax.io.tilings.header import header_text
 from ascendjax.io.tilings.knowledge_base import parse_knowledge_base, updated_knowledge_base
 from ascendjax.io.tilings.log import parse_log
+
+_DUMP_SUFFIXES = (".bin", ".npy", ".pt")
 
 
 class TilingFormat(enum.Enum):
@@ -52,6 +54,7 @@ def read_tilings(path: str | os.PathLike[str]) -> list[TConv3DApiTiling]:
 
     Args:
         path: JSON, the API's or the operator's binary struct, a knowledge base, or a debug log.
+            Its content tells which, whatever its name.
 
     Returns:
         Every tiling that it holds, in order.
@@ -78,16 +81,16 @@ def read_stored(path: Path, on_skip: Callable[[str], None] = warnings.warn) -> l
 
 
 def _parse_file(path: Path) -> Sequence[StoredTiling | UnmodelledTiling]:
-    """Tell what kind a file is from its name and its content, and hand it to that kind's reader."""
+    """Tell what kind a file is from its content, and hand it to that kind's reader.
+
+    The name says little, since the vendor's kit gives a tiling the suffix of its tensor dumps.
+    """
     where = str(path)
-    suffix = path.suffix.lower()
     data = read_small_file(path)
-    if suffix in (".npy", ".pt"):
-        # The kit can save a struct's bytes as a tensor.
-        return [unpack_struct(open_tensor(path).mapped.tobytes(), where)]
-    # Small fields leave runs of zero bytes in a struct. Text in UTF-16 has single ones.
-    looks_binary = suffix != ".json" and b"\0\0\0\0" in data
-    if suffix == ".bin" or looks_binary:
+    tensor = saved_tensor(path, data)
+    if tensor is not None:
+        return [unpack_struct(tensor.tobytes(), where)]
+    if _is_struct(data, path):
         return [unpack_struct(data, where)]
 
     text = read_log(path)
@@ -96,6 +99,16 @@ def _parse_file(path: Path) -> Sequence[StoredTiling | UnmodelledTiling]:
     if '"info_dict"' in text:
         return parse_knowledge_base(text, path)
     return parse_document(parse_json(text, path), where)
+
+
+def _is_struct(data: bytes, path: Path) -> bool:
+    """Tell a struct's bytes from text. The name only decides how a damaged file is reported."""
+    # Dropping zero bytes turns ASCII that was saved as UTF-16 back into ASCII.
+    names_a_field = b"kL0" in data.replace(b"\0", b"")
+    if names_a_field:
+        return False
+    # Small fields leave runs of zero bytes in a struct. Text in UTF-16 has single ones.
+    return b"\0\0\0\0" in data or path.suffix.lower() in _DUMP_SUFFIXES
 
 
 def read_one(
