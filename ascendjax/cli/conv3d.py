@@ -24,7 +24,7 @@ def conv3d(
     input: _Source = None,
     weight: _Source = None,
     bias: Annotated[
-        Path | None, typer.Option(help="float16 for float16 data, else float32.")
+        Path | None, typer.Option(help="Of the data's type; for bfloat16, also float32.")
     ] = None,
     tiling_file: options.TilingFile = None,
     index: options.Index = None,

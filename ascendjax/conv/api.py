@@ -41,7 +41,7 @@ def conv3d(
         x: the input in NDC1HWC0, as float16, bfloat16 or float32.
         weight: in FRACTAL_Z_3D for the tiling's groups, of the same type.
         tiling: a static one that obeys R1 to R7. It need not fit a chip's buffers.
-        bias: one value per output channel; float16 for float16 data, else float32.
+        bias: one value per output channel, of the data's type. For bfloat16, also float32.
         saturate: turn infinities into the finite limits and NaN into 0, where by default they stay.
         hf32: round float32 operands first, as PyTorch on an NPU does: on A2, to 11 mantissa bits.
         strict: refuse float32 and groups, which the operator takes and the API does not.
@@ -76,7 +76,7 @@ def conv3d_ncdhw(
     Args:
         x: (N, Cin, D, H, W), as float16, bfloat16 or float32.
         weight: (Cout, Cin / groups, KD, KH, KW), of the same type.
-        bias: one value per output channel; float16 for float16 data, else float32.
+        bias: one value per output channel, of the data's type. For bfloat16, also float32.
         stride: an int, or (D, H, W).
         padding: an int, (D, H, W), or another of the forms that `Conv3DProblem` takes.
         dilation: an int, or (D, H, W).

@@ -79,8 +79,8 @@ def input_gradient(
 ) -> Array:
     """Compute the gradient for the input, and round it to the type of `grad_output`."""
     # A transposed convolution's output padding can leave room for more than it was given.
-    missing = np.subtract(problem.output_shape, grad_output.shape).tolist()
-    grad_output = jnp.pad(grad_output, [(0, size) for size in missing])
+    if grad_output.shape != problem.output_shape:
+        return _short_input_gradient(grad_output, weight, problem, mode)
     dtype = grad_output.dtype
     plan = BilinearPlan(problem=problem, result=Role.INPUT, dtype=dtype, cotangent_dtype=dtype)
     tensors = {
@@ -88,6 +88,30 @@ def input_gradient(
         Role.WEIGHT: as_multiplied(weight, mode),
     }
     return bilinear(plan, tensors)
+
+
+def _short_input_gradient(
+    grad_output: Array, weight: Array, problem: Conv3DProblem, mode: CubeMode
+) -> Array:
+    """Compute the input's gradient from a `grad_output` that lacks the last outputs of an axis.
+
+    Zeros in their place would give NaN with an infinite weight. So this computes just the positions
+    that the given outputs reach, and then fits those to the input's shape.
+    """
+    axes = problem.axes
+    reached = [axis.reach(size) for axis, size in zip(axes, grad_output.shape[2:], strict=True)]
+    unpadded = dataclasses.replace(
+        problem, input_shape=(*problem.input_shape[:2], *reached), padding=(0,) * 6
+    )
+    sums = input_gradient(grad_output, weight, unpadded, mode)
+
+    widths = [(0, 0), (0, 0)]
+    window = [slice(None), slice(None)]
+    for axis, size in zip(axes, reached, strict=True):
+        end = axis.before + axis.size
+        widths.append((0, max(end - size, 0)))
+        window.append(slice(axis.before, end))
+    return jnp.pad(sums, widths)[tuple(window)]
 
 
 def weight_gradient(x: Array, grad_output: Array, problem: Conv3DProblem, mode: CubeMode) -> Array:

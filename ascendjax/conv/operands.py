@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from ascendjax.conv.problem import Conv3DProblem, device_shapes, storage_of
 from ascendjax.conv.tiling.struct import Tiling, problem_of
 from ascendjax.core.arith import AnyArray
+from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import ArrayLike, as_array, described
 from ascendjax.cube.mode import MODES
@@ -74,9 +75,13 @@ def operands_of(
         return Operands(x, weight, bias=None, problem=problem)
     bias = as_array(bias, f"{api}: bias")
     channels = problem.weight_shape[0]
+    given = described(bias)
+    # Frameworks give a bfloat16 layer a bfloat16 bias. The cube's float32 holds it exactly.
+    if bias.dtype == problem.dtype and is_float(bias.dtype):
+        bias = bias.astype(problem.bias_dtype, copy=False)
     if bias.shape != (channels,) or bias.dtype != problem.bias_dtype:
         raise AscendError(
-            f"{api}: bias is {described(bias)}, but this {problem.dtype} convolution takes "
+            f"{api}: bias is {given}, but this {problem.dtype} convolution takes "
             f"{problem.bias_dtype}[{channels}]."
         )
     return Operands(x, weight, bias, problem)

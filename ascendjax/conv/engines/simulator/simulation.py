@@ -135,7 +135,7 @@ def simulate_conv3d(
         x: the input in NDC1HWC0, as float16, bfloat16 or float32.
         weight: in FRACTAL_Z_3D, of the same type.
         tiling: static, or with `bounds` also traced.
-        bias: one value per output channel; float16 for float16 data, else float32.
+        bias: one value per output channel, of the data's type. For bfloat16, also float32.
         saturate: turn infinities into the finite limits and NaN into 0.
         soc: the chip, which must have Conv3D.
         bounds: makes `tiling` run-time data. A static tiling of the same problem, whose tile sizes
