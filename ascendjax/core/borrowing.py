@@ -17,12 +17,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from ascendjax.core.args import Shape
 from ascendjax.core.batches import is_traced
+from ascendjax.core.snapshots import LARGE_BYTES, copy_at, misalignment_of, snapshots
 from ascendjax.core.words import Tensor, Tree
 
 _Result = TypeVar("_Result")
-
-_ALIGNMENT = 64
-_MIN_BORROWED_BYTES = 2**17
 
 
 @jax.tree_util.register_dataclass
@@ -58,7 +56,10 @@ def unwrapped(tree: Tree) -> Tree:
 
 
 def jit_borrowing(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Compile a function whose first argument is static, and let it borrow the other arguments."""
+    """Compile a function whose first argument is static, and let it borrow the other arguments.
+
+    They may be a caller's own arrays, from `as_lent_tensor`. They are free again when it returns.
+    """
 
     @functools.partial(jax.jit, static_argnums=0)
     @functools.wraps(function)
@@ -68,8 +69,10 @@ def jit_borrowing(function: Callable[..., _Result]) -> Callable[..., _Result]:
 
     @functools.wraps(function)
     def call(plan: object, *tensors: object) -> _Result:
-        if not any(map(_is_worth_borrowing, jax.tree.leaves(tensors))):
-            return jitted(plan, *tensors)
+        has_large_array = any(map(_is_worth_borrowing, jax.tree.leaves(tensors)))
+        # Under `vmap` or `grad` the result is a placeholder, which cannot be waited for.
+        if not has_large_array or is_traced(tensors):
+            return jitted(plan, *snapshots(tensors))
         result = jitted(plan, *borrowed(tensors))
         # The caller may overwrite its arrays as soon as this returns.
         return jax.block_until_ready(result)
@@ -84,32 +87,25 @@ def aligned_like(part: Tensor, whole: Tensor) -> Tensor:
     """
     if not (isinstance(part, np.ndarray) and isinstance(whole, np.ndarray)):
         return part
-    is_aligned_alike = _misalignment(part) == _misalignment(whole)
+    is_aligned_alike = misalignment_of(part) == misalignment_of(whole)
     if part.flags.c_contiguous and is_aligned_alike:
         return part
-    memory = np.empty(part.nbytes + _ALIGNMENT, np.uint8)
-    start = (_misalignment(whole) - _misalignment(memory)) % _ALIGNMENT
-    copy = memory[start : start + part.nbytes].view(part.dtype).reshape(part.shape)
-    copy[...] = part
-    return copy
+    return copy_at(part, misalignment_of(whole))
 
 
 def _is_worth_borrowing(value: object) -> TypeGuard[np.ndarray]:
-    return isinstance(value, np.ndarray) and value.nbytes >= _MIN_BORROWED_BYTES
-
-
-def _misalignment(array: np.ndarray) -> int:
-    """Return how many bytes past a multiple of 64 the array starts."""
-    return array.ctypes.data % _ALIGNMENT
+    return isinstance(value, np.ndarray) and value.nbytes >= LARGE_BYTES
 
 
 def _borrow(array: object) -> object:
     """Wrap one leaf of a pytree, or return it as it is if wrapping would save no copy."""
     if not _is_worth_borrowing(array):
         return array
-    extra_bytes = _misalignment(array)
+    extra_bytes = misalignment_of(array)
     is_one_piece = array.flags.c_contiguous and array.flags.aligned
-    if extra_bytes == 0 or not is_one_piece:
+    # NumPy calls a complex array aligned even if it starts half an element past a multiple.
+    is_whole_elements = extra_bytes % array.itemsize == 0
+    if extra_bytes == 0 or not is_one_piece or not is_whole_elements:
         return array
     own_bytes = np.asarray(array).reshape(-1).view(np.uint8)
     # One step of a negative stride reaches the aligned address. The bytes in between share a cache

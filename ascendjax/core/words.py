@@ -17,6 +17,7 @@ from ascendjax.core.arith import AnyArray
 from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_from_ml_dtypes, is_numeric
 from ascendjax.core.errors import AscendError
+from ascendjax.core.snapshots import snapshot, snapshots
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
 """This is a JAX array, a PyTorch tensor on the CPU, or anything that NumPy turns into an array."""
@@ -80,7 +81,7 @@ class Words64(Batched):
                 f"Words64: the halves are {described(low)} and {described(high)}; both must be "
                 "uint32, of one shape."
             )
-        return cls.tree_unflatten(_require_64_bits(dtype), (low, high))
+        return cls.tree_unflatten(_require_64_bits(dtype), snapshots((low, high)))
 
     def _set_fields(self, low: AnyArray, high: AnyArray, dtype: np.dtype) -> None:
         """Set the fields of a new instance, which is frozen and so refuses plain assignment."""
@@ -161,7 +162,10 @@ def to_numpy(value: Any) -> np.ndarray:
     if value.device.type != "cpu":
         raise AscendError(f"a PyTorch tensor is on {value.device}; call .cpu() on it first.")
     dtype = as_dtype(value.dtype)
-    tensor = value.detach().resolve_conj().resolve_neg()
+    if value.is_nested:
+        raise AscendError("a nested PyTorch tensor has no one shape; give its parts one by one.")
+    # This changes only a sparse tensor.
+    tensor = value.detach().to_dense().resolve_conj().resolve_neg()
     if not is_from_ml_dtypes(dtype):
         return tensor.numpy()
     # PyTorch does not hand over types such as bfloat16, so their bits travel as integers.
@@ -170,17 +174,23 @@ def to_numpy(value: Any) -> np.ndarray:
 
 
 def to_jax(value: object) -> jax.Array:
-    """Return `jnp.asarray(value)`, also for PyTorch tensors."""
-    if is_torch(value):
-        value = to_numpy(value)
+    """Return `jnp.asarray(value)`, also for PyTorch tensors, and never in the caller's memory."""
+    if is_torch(value) or isinstance(value, np.ndarray):
+        value = snapshot(to_numpy(value))
     return jnp.asarray(value)
 
 
 def as_tensor(value: object, what: str) -> Tensor:
     """Return `value` in a form that crosses a `jit` boundary with all of its bits.
 
-    `what` names the argument in an error.
+    It shares no memory that the caller could change. `what` names the argument in an error.
     """
+    tensor = as_lent_tensor(value, what)
+    return snapshot(tensor) if isinstance(tensor, np.ndarray) else tensor
+
+
+def as_lent_tensor(value: object, what: str) -> Tensor:
+    """Do what `as_tensor` does, but with no copy, for an argument of a `jit_borrowing` function."""
     if isinstance(value, jax.Array | Words64):
         return value
     array = to_numpy(value)

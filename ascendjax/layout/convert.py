@@ -17,7 +17,7 @@ from ascendjax.core.arith import AnyArray, ArrayKind, array_module
 from ascendjax.core.bits import move_bits
 from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, map_words
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_lent_tensor, map_words
 from ascendjax.layout.formats import (
     LAYOUTS,
     DataFormat,
@@ -62,7 +62,7 @@ def convert_format(
     >>> convert_format(np.ones((1, 20, 2, 3, 5), "float16"), "NCDHW", "NDC1HWC0").shape
     (1, 2, 2, 3, 5, 16)
     """
-    x = as_tensor(x, "convert_format: x")
+    x = as_lent_tensor(x, "convert_format: x")
     src = as_enum(DataFormat, src_format, "convert_format: src_format")
     dst = as_enum(DataFormat, dst_format, "convert_format: dst_format")
     require_same_axes("convert_format", src, dst)

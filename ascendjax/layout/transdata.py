@@ -14,7 +14,7 @@ from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import require_dtype
-from ascendjax.core.words import Tensor, TensorLike, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, as_lent_tensor
 from ascendjax.layout.convert import Conversion, FormatLike, batch_axes, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat
 from ascendjax.layout.groups import N0
@@ -63,7 +63,7 @@ def trans_data(
     >>> trans_data(np.ones((1, 16, 2, 16), "float16"), "NCDHW", "NDC1HWC0", (1, 16, 2, 3, 5)).shape
     (1, 2, 1, 3, 5, 16)
     """
-    src = as_tensor(src, "trans_data: src")
+    src = as_lent_tensor(src, "trans_data: src")
     conversion = plan_trans_data(
         src,
         src_format=src_format,

@@ -20,6 +20,7 @@ from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype, is_float
 from ascendjax.core.errors import AscendError
+from ascendjax.core.snapshots import snapshots
 from ascendjax.core.words import ArrayLike, to_jax
 from ascendjax.cube.mode import MODES
 from ascendjax.layout.convert import FormatLike, convert_format
@@ -199,7 +200,9 @@ class Conv3d(eqx.Module):
         else:
             bias = self.bias.ravel()
         numerics = Numerics(mode, self.saturate, self.backward)
-        return _convolve(plan, numerics, x[None], self.weight, bias)[0]
+        # A model's loader may have put NumPy arrays in the place of the parameters.
+        weight, bias = snapshots((self.weight, bias))
+        return _convolve(plan, numerics, x[None], weight, bias)[0]
 
     def problem(self, shape: Sequence[int], *, batch: int = 1) -> Conv3DProblem:
         """Describe this layer for `search_tiling` and `estimate`.

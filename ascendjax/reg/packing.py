@@ -16,7 +16,7 @@ from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import bit_width
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import require_dtype
-from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_lent_tensor, as_tensor
 from ascendjax.reg.register import REGISTER_BYTES, lanes_of_register
 
 _UNPACK_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -47,7 +47,7 @@ def pack(
     >>> packed.shape, int(packed[63]), hex(packed[64])
     ((128,), 0, '0x5678')
     """
-    src = as_tensor(src, "pack: src")
+    src = as_lent_tensor(src, "pack: src")
     return _pack(plan_pack(src, part, soc), src)
 
 

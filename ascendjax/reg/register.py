@@ -11,6 +11,7 @@ import numpy as np
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.batches import is_traced
 from ascendjax.core.bits import move_bits
+from ascendjax.core.borrowing import jit_borrowing
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import require_dtype
@@ -48,7 +49,7 @@ def load_align(
     chip = _chip_of_call("load_align", soc, view)
     lanes = lanes_of_dtype("load_align", view.dtype, pair, chip)
     view.require_room("load_align: src", "reads", lanes)
-    return _load(view.buffer, view.offset, lanes)
+    return _load(lanes, view.buffer, view.offset)
 
 
 def store_align(
@@ -89,7 +90,7 @@ def store_align(
         enabled = lane_flags(np.asarray(mask), lanes).nonzero()[-1]
         needed = int(enabled.max(initial=-1)) + 1
     view.require_room("store_align: dst", "writes", needed)
-    return _store(view.buffer, register, mask, view.offset, min(lanes, view.size))
+    return _store(min(lanes, view.size), view.buffer, register, mask, view.offset)
 
 
 def lanes_of_dtype(api: str, dtype: np.dtype, pair: bool, soc: SocLike) -> int:
@@ -161,14 +162,14 @@ def _window(offset: jax.Array, buffer: jax.Array, size: int) -> jax.Array:
 
 
 # Offsets are run-time data, so that a loop over a buffer compiles once.
-@functools.partial(jax.jit, static_argnames="lanes")
-def _load(buffer: Tensor, offset: jax.Array, lanes: int) -> Tensor:
+@jit_borrowing
+def _load(lanes: int, buffer: Tensor, offset: jax.Array) -> Tensor:
     return move_bits(functools.partial(_window, size=lanes), buffer, by=(offset,))
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@jit_borrowing
 def _store(
-    buffer: Tensor, register: Tensor, mask: jax.Array, offset: jax.Array, size: int
+    size: int, buffer: Tensor, register: Tensor, mask: jax.Array, offset: jax.Array
 ) -> Tensor:
     """Return the buffer with the enabled ones among the register's first `size` lanes stored."""
 

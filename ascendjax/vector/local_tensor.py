@@ -21,6 +21,7 @@ class LocalTensor(Operand):
 
     `tensor[offset]` is a view from a 32-byte aligned element offset, usable as a source or as
     `dst`. One tensor of a call is enough to name the `soc`; with none, it is A2.
+    It is a view of its buffer, so each call reads what the buffer holds at that time.
 
     Args:
         buffer: an array whose last axis is the tensor, or another view.

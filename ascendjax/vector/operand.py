@@ -12,7 +12,7 @@ from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
 from ascendjax.core.dtypes import is_float, is_numeric
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine, require_api
-from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, to_numpy
+from ascendjax.core.words import Tensor, TensorLike, Words64, as_lent_tensor, to_numpy
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,10 +54,13 @@ OperandLike: TypeAlias = TensorLike | Operand
 
 
 def as_operand(value: OperandLike, what: str) -> Operand:
-    """Return a tensor as an operand. A scalar is refused, under the name `what`."""
+    """Return a tensor as an operand. A scalar is refused, under the name `what`.
+
+    The buffer is still the caller's, so only a `jit_borrowing` function may hand it to JAX.
+    """
     if isinstance(value, Operand):
         return value
-    buffer = as_tensor(value, what)
+    buffer = as_lent_tensor(value, what)
     if buffer.ndim == 0:
         raise AscendError(f"{what} is a scalar; give an array whose last axis is the tensor.")
     return Operand(buffer, offset=0, soc=None)
@@ -111,8 +114,7 @@ def _scalar_buffer(value: OperandLike, dtype: np.dtype, what: str) -> Tensor:
             fits = np.isinf(converted) == np.isinf(given)
     if not fits:
         raise AscendError(f"{what}={value!r} does not fit {dtype}, the type of the tensor.")
-    # A copy, because the result may be read after the caller has changed its own array.
-    return as_tensor(converted[None].copy(), what)
+    return as_lent_tensor(converted[None], what)
 
 
 def _typed_scalar(value: jax.Array | Words64, dtype: np.dtype, what: str) -> jax.Array | Words64:

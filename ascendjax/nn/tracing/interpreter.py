@@ -9,6 +9,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Var, jaxpr_as_fun
 
+from ascendjax.core.snapshots import snapshots
 from ascendjax.nn.tracing.program import (
     CHECKPOINTS,
     CUSTOM_RULES,
@@ -34,7 +35,8 @@ class Interpreter:
         """Return a program's outputs for these inputs."""
         jaxpr = program.jaxpr
         variables = (*jaxpr.constvars, *jaxpr.invars)
-        values = dict(zip(variables, (*program.consts, *arguments), strict=True))
+        # The caller's NumPy arguments are among the constants.
+        values = dict(zip(variables, snapshots((*program.consts, *arguments)), strict=True))
 
         def read(atoms: Sequence[Any]) -> list[Any]:
             return [values[atom] if isinstance(atom, Var) else atom.val for atom in atoms]
