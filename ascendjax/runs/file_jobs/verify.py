@@ -212,7 +212,14 @@ def _shape_of_one_case(whole: Shape, stack: Shape) -> Shape:
         return whole
     if whole[:1] == stack:
         return whole[1:]
-    return (math.prod(whole) // stack[0],)
+    (cases,) = stack
+    values = math.prod(whole)
+    if values % cases:
+        raise AscendError(
+            f"--cases {cases} does not divide the {values} values that the files hold; check the "
+            "number of cases and the dtype."
+        )
+    return (values // cases,)
 
 
 def _values(view: TensorView) -> np.ndarray:

@@ -8,21 +8,25 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.snapshots import snapshot, snapshots
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_tensor, is_torch, to_numpy
 from ascendjax.ops import operations
 from ascendjax.ops.calls import with_defaults
 from ascendjax.ops.record import Arguments, Operation, Rule
-from ascendjax.runs.stacks.chunks import judge_in_chunks, judge_one_by_one
+from ascendjax.runs.stacks.chunks import count_cases, judge_in_chunks, judge_one_by_one
 from ascendjax.runs.stacks.result import BatchResult
+from ascendjax.runs.stacks.user_function import UserFunction
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification
+
+_MOST_BYTES_COPIED = 2**20
+"""A stack up to this size is copied whole, so that the result can show any of its cases later."""
 
 
 def validate_batch(
@@ -41,10 +45,11 @@ def validate_batch(
 
     Args:
         op: one of this package's functions, or its name, such as "compare"; or any function of
-            one case, which runs under `vmap`, but under `jit` only if you wrap it so. None means
-            that `inputs` holds the goldens, and then any control results.
+            one case. A JAX function runs under `vmap`, but under `jit` only if you wrap it so. A
+            NumPy function is called for each case. None means that `inputs` holds the goldens, and
+            then any control results.
         inputs: a stack of cases for each of the function's tensors that is not among `arguments`.
-        actual: the stack to judge. For an operation with several outputs, a tuple of stacks.
+        actual: the stack to judge. For several outputs, a tuple with a stack for each.
         standard: the pass rule. By default the error bound for a convolution, `exact` for this
             package's other functions, and else that of `verify`.
         chunk: cases per step, rounded up to a multiple of the devices; by default about 4 MiB.
@@ -60,7 +65,7 @@ def validate_batch(
     if not callable(function):
         raise AscendError(f"validate_batch: op={function!r} must be a function, a name or None.")
     keywords = _split_keywords(function, fixed_arguments | arguments)
-    options = keywords.others | dict(options or {})
+    options = snapshots(keywords.others | dict(options or {}))
     if isinstance(inputs, tuple | list):
         input_stacks = [_as_stack(stack) for stack in inputs]
     else:
@@ -68,44 +73,60 @@ def validate_batch(
 
     if operation is None:
         rule = Rule(standard or _default_standard(function), options)
-        actual_stack = _as_stack(actual)
-        return _validate_function(function, keywords.own, actual_stack, input_stacks, rule, chunk)
+        user_function = UserFunction(function, keywords.own)
+        return _validate_function(user_function, actual, input_stacks, rule, chunk)
     rule = Rule(standard or operation.standard, options)
     actual_stacks = _output_stacks(operation, actual)
     return _validate_operation(operation, keywords.own, actual_stacks, input_stacks, rule, chunk)
 
 
 def _validate_function(
-    function: Callable[..., object],
-    shared: Arguments,
-    actual: Tensor,
+    function: UserFunction,
+    actual: TensorLike | Sequence[TensorLike],
     inputs: list[Tensor],
     rule: Rule,
     chunk: int | None,
 ) -> BatchResult:
-    """Judge a stack against a function of the user's.
-
-    The function runs outside our `jit`, which could fuse `a * b + c` and so change its last bit.
-    """
-    # It still gets JAX arrays, as under `jit`. A NumPy table could not be indexed by a case's data.
-    shared = jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, shared)
-
-    def golden_of(*case: Tensor) -> Tensor:
-        # A 64-bit result has to become words here, or `vmap` would cut it to 32 bits.
-        return as_tensor(function(*case, **shared), "verify: golden")
+    """Judge a stack for each output against a function of the user's."""
+    if isinstance(actual, tuple | list) and _has_several_outputs(function, inputs):
+        actuals = [_as_stack(stack) for stack in actual]
+    else:
+        actuals = [_as_stack(actual)]
+    stacks = actuals + inputs
+    count_cases(stacks)
 
     def with_goldens(parts: list[Tensor]) -> list[Tensor]:
-        actual_part, *input_parts = parts
-        # There may be no inputs from which `vmap` could tell the number of cases.
-        goldens = jax.vmap(golden_of, axis_size=actual_part.shape[0])(*input_parts)
-        return [actual_part, goldens]
+        actual_parts = parts[: len(actuals)]
+        goldens = function.goldens(parts[len(actuals) :], cases=parts[0].shape[0])
+        if len(goldens) != len(actuals):
+            raise AscendError(
+                f"validate_batch: the function has {len(goldens)} output(s), but `actual` has "
+                f"{len(actuals)}; give it as a tuple, with a stack for each."
+            )
+        return actual_parts + goldens
 
-    judge = Partial(_judge_by_golden, rule)
-    return judge_in_chunks(judge, [actual, *inputs], chunk=chunk, prepare=with_goldens)
+    return judge_in_chunks(
+        Partial(_judge_by_goldens, rule),
+        stacks,
+        chunk=chunk,
+        prepare=with_goldens,
+        should_be_exact=rule.standard != "exact" and function.is_bit_exact(inputs),
+    )
 
 
-def _judge_by_golden(rule: Rule, actual: Tensor, golden: Tensor) -> list[Verification]:
-    return [verify(actual, golden, rule.standard, **rule.options)]
+def _has_several_outputs(function: UserFunction, inputs: list[Tensor]) -> bool:
+    """Try the function on one case, since a list of arrays could also be a list of cases."""
+    if inputs:
+        count_cases(inputs)
+    first_case = [as_tensor(stack[:1], "validate_batch") for stack in inputs]
+    return len(function.goldens(first_case, cases=1)) > 1
+
+
+def _judge_by_goldens(rule: Rule, *case: Tensor) -> list[Verification]:
+    """Judge one case, which holds its outputs and then their goldens."""
+    outputs = len(case) // 2
+    pairs = zip(case[:outputs], case[outputs:], strict=True)
+    return [verify(actual, golden, rule.standard, **rule.options) for actual, golden in pairs]
 
 
 def _validate_operation(
@@ -127,8 +148,8 @@ def _validate_operation(
     else:
         result = judge_in_chunks(judge, stacks, chunk=chunk)
 
-    def diagnose(diagnosis: Diagnosis, index: int) -> Diagnosis:
-        case = [stack[index] for stack in inputs]
+    def diagnose(diagnosis: Diagnosis, tensors: list[Tensor]) -> Diagnosis:
+        case = tensors[len(actuals) :]
         return operation.diagnose(diagnosis, lambda: _arguments_of(operation, case, shared))
 
     return dataclasses.replace(result, _diagnose=diagnose)
@@ -221,7 +242,7 @@ def _split_keywords(function: Callable[..., object], given: Arguments) -> _Keywo
         elif isinstance(value, np.ndarray) or is_torch(value):
             keywords.own[name] = as_tensor(value, name)
         else:
-            keywords.own[name] = value
+            keywords.own[name] = snapshots(value)
     return keywords
 
 
@@ -248,5 +269,8 @@ def _output_stacks(operation: Operation, actual: TensorLike | Sequence[TensorLik
 
 
 def _as_stack(values: object) -> Tensor:
-    """Leave an array as it is, so that a mapped file is not read."""
-    return values if isinstance(values, jax.Array | np.ndarray | Words64) else to_numpy(values)
+    """Copy a small array. Leave a large one as it is, so that a mapped file is not read."""
+    if isinstance(values, jax.Array | Words64):
+        return values
+    array = to_numpy(values)
+    return snapshot(array) if array.nbytes <= _MOST_BYTES_COPIED else array

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -26,12 +25,18 @@ from ascendjax.core.arith import AnyArray, round_up
 from ascendjax.core.borrowing import aligned_like, borrowed, unwrapped
 from ascendjax.core.boxes import map_in_threads
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.words import Tensor, as_tensor
+from ascendjax.core.words import Tensor, as_lent_tensor
+from ascendjax.runs.stacks.kept_cases import Judge, KeptCases, case_bytes
 from ascendjax.runs.stacks.result import BatchResult
+from ascendjax.verification.api import verify
 from ascendjax.verification.result import Verification, outcome_of
 from ascendjax.verification.shortcuts import UNSURE
 
 MAX_ELEMENTS_KEPT = 10**6
+NOT_BIT_EXACT = (
+    "the result differs from that of a function made only of bit-exact APIs, and would fail "
+    'standard="exact"'
+)
 
 _CHUNK_BYTES = 2**22
 _MOST_SCREENED_BYTES = 2**24
@@ -42,7 +47,6 @@ _FEWEST_SCREENED_CHUNKS = 16
 
 _Result = TypeVar("_Result")
 
-Judge: TypeAlias = Callable[..., list[Verification]]
 Screen: TypeAlias = Callable[..., jax.Array | None]
 """Takes what a judge takes, and answers as `verification.shortcuts` explains."""
 
@@ -70,10 +74,12 @@ def judge_in_chunks(
     chunk: int | None = None,
     track: Callable[[range], Iterable[int]] = iter,
     prepare: Callable[[list[Tensor]], list[Tensor]] | None = None,
+    should_be_exact: bool = False,
 ) -> BatchResult:
     """Judge every case under `vmap`.
 
     `prepare` turns a chunk of each stack into what the judge takes. `track` may show progress.
+    With `should_be_exact`, a case that passes without having the golden's bits gets a warning.
     """
     chunks = _Chunks(stacks, chunk, _CHUNK_BYTES)
 
@@ -83,26 +89,18 @@ def judge_in_chunks(
 
     def launch(start: int) -> tuple[_Chunk, _Verdicts]:
         loaded = load(start)
-        return loaded, _judge_chunk(judge, chunks.on_devices(loaded.parts), chunks.sharding)
+        parts = chunks.on_devices(loaded.parts)
+        return loaded, _judge_chunk(judge, parts, chunks.sharding, should_be_exact)
 
-    tally = _Tally()
-    first_failing_chunk = None
+    def read_again(index: int) -> list[Tensor]:
+        # The whole chunk is prepared again, so that a golden is computed just as it was before.
+        loaded = load(index - index % chunks.size)
+        return [part[index - loaded.cases.start] for part in loaded.parts]
+
+    tally = _Tally(KeptCases(judge, chunks.cases, read_again))
     for loaded, verdicts in _one_ahead(map(launch, track(chunks.starts))):
-        tally.add(loaded.cases, verdicts)
-        if first_failing_chunk is None and tally.has_failures:
-            first_failing_chunk = loaded
-
-    def one_case(index: int) -> Verification:
-        index = _case_index(index, chunks.cases)
-        # A case is explained by the very tensors by which it was judged.
-        loaded = first_failing_chunk
-        if loaded is None or index not in loaded.cases:
-            loaded = load(index - index % chunks.size)
-        in_chunk = index - loaded.cases.start
-        case = [part[in_chunk] for part in loaded.parts]
-        return _first_failure(judge(*case))
-
-    return tally.result(chunks.cases, one_case)
+        tally.add(loaded, verdicts)
+    return tally.result(chunks.cases)
 
 
 def judge_one_by_one(
@@ -113,14 +111,13 @@ def judge_one_by_one(
     screen: Screen | None = None,
 ) -> BatchResult:
     """Judge each case by itself, except those that `screen` has surely passed."""
-    cases = _count_cases(stacks)
-    even_share = cases * _case_bytes(stacks) // _FEWEST_SCREENED_CHUNKS
+    cases = count_cases(stacks)
+    even_share = cases * case_bytes(stacks) // _FEWEST_SCREENED_CHUNKS
     chunk_bytes = min(max(even_share, _CHUNK_BYTES), _MOST_SCREENED_BYTES)
     chunks = _Chunks(stacks, chunk, chunk_bytes)
 
-    def verifications(index: int) -> list[Verification]:
-        index = _case_index(index, cases)
-        return judge(*(stack[index] for stack in stacks))
+    def read(index: int) -> list[Tensor]:
+        return [stack[index] for stack in stacks]
 
     answers = np.full(cases, UNSURE)
     if screen is not None and cases >= _FEWEST_TO_SCREEN:
@@ -128,22 +125,18 @@ def judge_one_by_one(
     # The first case is always judged in full, which shows how large a result is.
     answers[0] = UNSURE
 
-    tally = _Tally()
+    tally = _Tally(KeptCases(judge, cases, read))
     for index in np.flatnonzero(answers == UNSURE).tolist():
-        verdicts = _summary(verifications(index))
+        parts = [stack[index : index + 1] for stack in stacks]
+        verdicts = _summary(judge(*(part[0] for part in parts)))
         as_chunk_of_one = jax.tree.map(lambda x: np.asarray(x)[None], verdicts)
-        tally.add(range(index, index + 1), as_chunk_of_one)
+        tally.add(_Chunk(range(index, index + 1), parts), as_chunk_of_one)
 
     # For each case that it passed, the screen's answer counts the values that are not finite.
     not_finite = answers[answers != UNSURE]
     values_per_case = verdicts.wrong[0].size
     tally.finite_compared += not_finite.size * values_per_case - int(not_finite.sum())
-    return tally.result(cases, lambda index: _first_failure(verifications(index)))
-
-
-def _case_index(index: int, cases: int) -> int:
-    """Resolve a negative index, and refuse one past the end, which a JAX array would clamp."""
-    return range(cases)[index]
+    return tally.result(cases)
 
 
 def _screened(screen: Screen, chunks: _Chunks) -> np.ndarray:
@@ -173,10 +166,10 @@ class _Chunks:
         """`wanted` is the user's size in cases. By default, each device gets `device_bytes`."""
         devices = jax.local_devices()
         self._stacks = stacks
-        self.cases = _count_cases(stacks)
+        self.cases = count_cases(stacks)
         self.sharding = NamedSharding(Mesh(np.array(devices), ("cases",)), PartitionSpec("cases"))
         if wanted is None:
-            wanted = max(len(devices) * device_bytes // max(_case_bytes(stacks), 1), 1)
+            wanted = max(len(devices) * device_bytes // max(case_bytes(stacks), 1), 1)
             if wanted > 64:
                 # With a multiple of 64, every chunk is aligned in memory as the first one is.
                 wanted -= wanted % 64
@@ -191,7 +184,7 @@ class _Chunks:
         chosen = slice(cases.start, cases.stop) if is_full else np.resize(cases, self.size)
         parts = []
         for stack in self._stacks:
-            part = as_tensor(stack[chosen], "validate_batch")
+            part = as_lent_tensor(stack[chosen], "validate_batch")
             parts.append(aligned_like(part, stack) if self._borrows else part)
         return _Chunk(cases, parts)
 
@@ -204,7 +197,7 @@ class _Chunks:
         return self.sharding.mesh.size == 1 and jax.default_backend() == "cpu"
 
 
-def _count_cases(stacks: Sequence[Tensor]) -> int:
+def count_cases(stacks: Sequence[Tensor]) -> int:
     """Give the length of the first axis, and refuse stacks that are empty or differ in it."""
     counts = {stack.shape[0] if stack.ndim else 0 for stack in stacks}
     if len(counts) > 1 or 0 in counts:
@@ -215,26 +208,20 @@ def _count_cases(stacks: Sequence[Tensor]) -> int:
     return counts.pop()
 
 
-def _case_bytes(stacks: Sequence[Tensor]) -> int:
-    return sum(math.prod(stack.shape[1:]) * stack.dtype.itemsize for stack in stacks)
-
-
 class _Tally:
     """Adds up the verdicts of a stack's cases, which come in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept: KeptCases) -> None:
+        self._kept = kept
         self.finite_compared = 0
         self._failing: list[int] = []
         self._elements: list[np.ndarray] = []
         self._room = MAX_ELEMENTS_KEPT
         self._warnings = collections.Counter[str]()
 
-    @property
-    def has_failures(self) -> bool:
-        return bool(self._failing)
-
-    def add(self, cases: range, verdicts: _Verdicts) -> None:
+    def add(self, chunk: _Chunk, verdicts: _Verdicts) -> None:
         """Count some cases. Any further verdicts are those of a short chunk's repeats."""
+        cases = chunk.cases
 
         def own(values: AnyArray) -> np.ndarray:
             return np.asarray(values)[: len(cases)]
@@ -244,6 +231,7 @@ class _Tally:
             self._warnings[text] += int(own(applies).sum())
         failed = np.flatnonzero(~own(verdicts.passed))
         self._failing += (cases.start + failed).tolist()
+        self._kept.add(cases, chunk.parts, failed)
 
         if self._room == 0:
             return
@@ -254,14 +242,15 @@ class _Tally:
         self._elements.append(rows)
         self._room -= len(rows)
 
-    def result(self, cases: int, one_case: Callable[[int], Verification]) -> BatchResult:
+    def result(self, cases: int) -> BatchResult:
         return BatchResult(
             cases=cases,
             failing=np.array(self._failing, int),
             elements=np.concatenate(self._elements),
-            case=one_case,
+            case=self._kept.verification,
             finite_compared=self.finite_compared,
             warnings={text: count for text, count in self._warnings.items() if count},
+            _tensors=self._kept.tensors,
         )
 
 
@@ -293,16 +282,17 @@ def _one_ahead(launches: Iterable[_Result]) -> Iterator[_Result]:
     yield from pending
 
 
-def _first_failure(outputs: list[Verification]) -> Verification:
-    """Give the verdict on the first output that fails, or else on the first output."""
-    return next((output for output in outputs if not output.passed), outputs[0])
-
-
-def _summary(outputs: list[Verification]) -> _Verdicts:
+def _summary(outputs: list[Verification], should_be_exact: bool = False) -> _Verdicts:
     """Reduce the verdicts on one case's outputs to what a tally needs."""
     passed = functools.reduce(operator.and_, (each.passed for each in outputs))
     finite = (each.figures["finite_compared"] for each in outputs)
-    warnings = outcome_of(outputs[0]).warning_flags
+    warnings: dict[str, AnyArray] = {}
+    for output in outputs:
+        flags = outcome_of(output).warning_flags
+        if should_be_exact and output.evidence.standard.is_tolerance:
+            flags[NOT_BIT_EXACT] = _has_other_bits(output)
+        for text, applies in flags.items():
+            warnings[text] = warnings.get(text, False) | applies
     return _Verdicts(
         passed=passed,
         wrong=[each.wrong for each in outputs],
@@ -311,9 +301,20 @@ def _summary(outputs: list[Verification]) -> _Verdicts:
     )
 
 
+def _has_other_bits(output: Verification) -> AnyArray:
+    """Tell whether a result would fail `exact`. That rule cannot take a golden of a wider type."""
+    actual = output.evidence.actual
+    golden = output.evidence.expected.values
+    if actual.dtype != golden.dtype:
+        return np.zeros((), bool)
+    return ~verify(actual, golden, "exact").passed
+
+
 @eqx.filter_jit
-def _judge_chunk(judge: Judge, parts: list[Tensor], sharding: NamedSharding) -> _Verdicts:
-    return _for_each_case(lambda *case: _summary(judge(*case)), parts, sharding)
+def _judge_chunk(
+    judge: Judge, parts: list[Tensor], sharding: NamedSharding, should_be_exact: bool
+) -> _Verdicts:
+    return _for_each_case(lambda *case: _summary(judge(*case), should_be_exact), parts, sharding)
 
 
 @eqx.filter_jit

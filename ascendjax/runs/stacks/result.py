@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ascendjax.core.words import Tensor
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification, diagnose
 from ascendjax.verification.rules import Standard
@@ -22,7 +23,9 @@ class BatchResult:
         elements: a row (case, *logical index) for each of their wrong elements, up to a million.
             With several outputs, a row is (case, output, flat index).
         case: gives the full `Verification` of the case with an index. With several outputs, it
-            gives that of the first output that fails.
+            gives that of the first output that fails. The first case and the first 32 MiB of
+            failing ones are kept as they were judged. Any other case of a large stack is read
+            again, and refused if its verdict has changed.
         finite_compared: how many finite values were compared, in all.
         warnings: each way in which a pass can say little, with the number of such cases.
     """
@@ -33,8 +36,10 @@ class BatchResult:
     case: Callable[[int], Verification]
     finite_compared: int
     warnings: dict[str, int]
-    _diagnose: Callable[[Diagnosis, int], Diagnosis] = lambda diagnosis, index: diagnosis
-    """Adds what the operation can tell to the diagnosis of the case with an index."""
+    _tensors: Callable[[int], list[Tensor]] = lambda index: []
+    """Gives the case with an index, of each stack."""
+    _diagnose: Callable[[Diagnosis, list[Tensor]], Diagnosis] = lambda diagnosis, case: diagnosis
+    """Adds what the operation can tell to the diagnosis of a case."""
 
     @property
     def passed(self) -> bool:
@@ -65,7 +70,7 @@ class BatchResult:
         if self.passed:
             return f"{self.summary()}\n{compared}"
         index = int(self.failing[0])
-        diagnosis = self._diagnose(diagnose(self.case(index)), index)
+        diagnosis = self._diagnose(diagnose(self.case(index)), self._tensors(index))
         lines = "\n".join(diagnosis.lines())
         return f"{self.summary()}\nCase {index}: {lines}\n{compared}"
 
