@@ -21,7 +21,7 @@ from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
 from ascendjax.ops.conv_rows import framework, kernel
-from ascendjax.ops.conv_rows.generate import generate_row
+from ascendjax.ops.conv_rows.generate import generate_covering_row, generate_row
 from ascendjax.ops.record import Arguments, Operation, Rule, TableOperation
 from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.verification.conv import checked_call, verify_conv3d
@@ -133,6 +133,7 @@ def _gradient_operation(
         judges_one_by_one=True,
         parse=functools.partial(kernel.parse_row, operator),
         generate=functools.partial(generate_row, operator),
+        generate_covering=functools.partial(generate_covering_row, operator),
         is_available_on=lambda product: product.conv3d,
     )
 
@@ -148,6 +149,7 @@ CONV3D = TableOperation(
     screen=_screen_forward,
     parse=functools.partial(kernel.parse_row, kernel.FORWARD),
     generate=functools.partial(generate_row, kernel.FORWARD),
+    generate_covering=functools.partial(generate_covering_row, kernel.FORWARD),
     is_available_on=lambda product: product.conv3d,
 )
 

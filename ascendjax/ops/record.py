@@ -117,6 +117,8 @@ class GeneratorOptions(NamedTuple):
     """Whether a convolution's tensors are in blocked formats, and not in NCDHW."""
     operator: bool = False
     """Whether Conv3D may have float32, HF32 and groups, which the API lacks."""
+    cover: bool = False
+    """Whether convolutions are large enough to reach every loop and tail of a tiling."""
 
 
 class Rule(NamedTuple):
@@ -193,6 +195,8 @@ class TableOperation(Operation):
     """
     generate: Callable[[random.Random, GeneratorOptions], Cells] | None = None
     """Makes a random legal row, but for the names of the case and of the operation."""
+    generate_covering: Callable[[random.Random, GeneratorOptions, int], Cells] | None = None
+    """Takes its place under `cover`, if given. It also gets the row's number in this operation."""
     is_available_on: Callable[[ProductLine], object] = lambda product: True
     """Gives a true value if a product line has the operation."""
     table_names: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ from ascendjax.runs.tables.generate import generate_rows, generated_columns
         (
             "conv3d conv3d_backprop_input conv3d_backprop_filter conv3d_transpose",
             "A2",
-            "1ccef9b997a59cd6",
+            "3b6e97b737c5c7e0",
         ),
         ("cast compare compares gather_mask pack select trans_data", "350", "3693a5afcbd8d639"),
     ],

@@ -80,6 +80,8 @@ class CaseDescription:
     """The function that makes errors which point into this case's row."""
     soc: Soc = dataclasses.field(default_factory=lambda: get_soc("A2"))
     """The chip that the run is for. Tables do not say."""
+    output_slots: tuple[int, ...] = ()
+    """If the table lists inputs and outputs together, the place of each output in that list."""
 
     def output(self, index: int) -> OutputSpec:
         """Return what the table says about output number `index`, which may be nothing."""

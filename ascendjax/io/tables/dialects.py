@@ -28,6 +28,7 @@ from ascendjax.io.tables.description import (
     blaming,
 )
 from ascendjax.io.tables.rows import Row, find_operator_column
+from ascendjax.io.tensors.file import require_size
 from ascendjax.io.text import Json, whole_floats_to_ints
 from ascendjax.layout.formats import LAYOUTS
 
@@ -115,12 +116,13 @@ def _kernel_outputs(row: Row) -> list[OutputSpec]:
 def _kernel_formats(row: Row, side: str, count: int) -> list[StoredAs]:
     """Read how each of `count` tensors is stored. `side` is "input" or "output"."""
     original_formats = cells.read_per_tensor(row, f"{side}_ori_formats", count)
-    formats = original_formats
-    if row.text(f"{side}_formats"):
-        formats = cells.read_per_tensor(row, f"{side}_formats", count)
-    # Only a blocked format needs the original one, and the original shape.
+    formats = cells.read_per_tensor(row, f"{side}_formats", count)
+    # The kit also writes an empty cell as `()` or `None`.
+    if all(name is None for name in formats):
+        formats = original_formats
+    # Only a blocked format needs the original shape.
     if not any(str(name).upper() in _BLOCKED_SPELLINGS for name in formats):
-        return [StoredAs(name) for name in formats]
+        return [StoredAs(formats[i], original_formats[i]) for i in range(count)]
     shapes = cells.fit_length(cells.read_shapes(row, f"{side}_ori_shapes"), count)
     return [StoredAs(formats[i], original_formats[i], shapes[i]) for i in range(count)]
 
@@ -178,11 +180,15 @@ def _describe_framework_row(row: Row) -> CaseDescription:
         return InputSpec(dtype, shape, StoredAs(formats[index]), values)
 
     def read_output(index: int) -> OutputSpec:
-        if not shapes[index]:
+        shape = shapes[index]
+        if not shape:
             return OutputSpec()
         with blaming(make_error, "output_dtypes"):
             dtype = cells.dtype_named(type_names[index])
-        return OutputSpec(dtype, shapes[index], StoredAs(formats[index]))
+        # An output that the row does not ask for still gets a file of this size.
+        with blaming(make_error, "output_shapes"):
+            require_size("the output", shape, dtype)
+        return OutputSpec(dtype, shape, StoredAs(formats[index]))
 
     output_indexes = _read_output_indexes(row, count)
     return CaseDescription(
@@ -190,6 +196,7 @@ def _describe_framework_row(row: Row) -> CaseDescription:
         outputs=[read_output(index) for index in output_indexes],
         attributes=cells.read_attributes(row),
         error=make_error,
+        output_slots=tuple(output_indexes),
     )
 
 
@@ -296,11 +303,11 @@ def _atk_tensor(row: Row, item: dict[str, Json], index: int) -> InputSpec | None
 def _atk_values(given: Json, dtype: np.dtype, seed: str) -> Values:
     """Read a tensor's `range_values`.
 
-    A pair is a uniform range. An object is a normal distribution, with a range each for its mean
-    and its deviation. Those two are drawn here, from `seed`.
+    A pair is a uniform range, and one number a constant. An object is a normal distribution, with a
+    range each for its mean and its deviation. Those two are drawn here, from `seed`.
     """
     if not isinstance(given, dict):
-        return cells.parse_range(given, dtype, "uniform")
+        return cells.parse_range(_with_named_numbers(given), dtype, "uniform")
     if given.get("name") != "nd" or "mean" not in given or "std" not in given:
         raise AscendError(f"range_values={given!r} must be a pair, or nd with a mean and a std")
     means = cells.parse_range(given["mean"], np.dtype("float32"), "uniform")
@@ -310,6 +317,15 @@ def _atk_values(given: Json, dtype: np.dtype, seed: str) -> Values:
     deviation = rng.uniform(deviations.low, deviations.high)
     # The range of a normal distribution stands for three deviations on each side of its mean.
     return cells.parse_range((mean - 3 * deviation, mean + 3 * deviation), dtype, "normal")
+
+
+def _with_named_numbers(given: Json) -> object:
+    """Turn "inf", "-inf" and "nan" into floats. JSON has no numbers for them."""
+    if isinstance(given, list):
+        return [_with_named_numbers(each) for each in given]
+    if isinstance(given, str) and given.lower() in ("inf", "+inf", "-inf", "nan"):
+        return float(given)
+    return given
 
 
 _ATK = Dialect(

@@ -2,4 +2,5 @@
 
 `kernel.py` reads the rows of the chip's four operators, and `framework.py` those of the calls that
 frameworks make. Both finish in `case.py`. `generate.py` writes rows that `kernel.py` can read.
+Their layers come from `random_layers.py`, or under `--cover` from `covering_layers.py`.
 """

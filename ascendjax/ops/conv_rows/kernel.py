@@ -12,10 +12,11 @@ import numpy as np
 from ascendjax.conv.problem import Conv3DProblem, Padding, mode_of, transposed_problem
 from ascendjax.core.args import Shape, as_enum, as_flag, as_int, as_ints
 from ascendjax.core.errors import AscendError
-from ascendjax.io.tables.description import CaseDescription, InputSpec, Unmodelled
+from ascendjax.io.tables.description import CaseDescription, InputSpec, TableError, Unmodelled
 from ascendjax.layout.convert import checked_groups, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.ops.conv_rows.axis_order import AxisOrder, order_by_attribute, order_by_tensors
 from ascendjax.ops.conv_rows.case import (
     convolution_case,
     require_known_attributes,
@@ -47,6 +48,8 @@ class Operator(NamedTuple):
     sizes_attribute: str | None = None
     """The attribute that gives the result's shape, since a table has no values for "sizes"."""
     is_transposed: bool = False
+    unmodelled_inputs: int = 0
+    """How many scales and offsets follow `inputs`. The kit wants them listed even when absent."""
 
     @property
     def operands(self) -> tuple[str, str]:
@@ -64,7 +67,7 @@ class Operator(NamedTuple):
         return names
 
 
-FORWARD = Operator(inputs=("input", "weight", "bias"), result="output")
+FORWARD = Operator(inputs=("input", "weight", "bias"), result="output", unmodelled_inputs=3)
 BACKPROP_INPUT = Operator(
     inputs=("sizes", "weight", "output"), result="input", sizes_attribute="input_size"
 )
@@ -76,6 +79,7 @@ TRANSPOSE = Operator(
     result="input",
     sizes_attribute="input_size",
     is_transposed=True,
+    unmodelled_inputs=1,
 )
 
 
@@ -91,7 +95,7 @@ def parse_row(operator: Operator, operation: TableOperation, description: CaseDe
         index = operator.inputs.index(role)
         own_groups = groups if role == "weight" else 1
         storages[role] = _input_storage(description, index, specs[role], own_groups)
-    problem, sizes = _problem_and_sizes(operator, description, storages, groups)
+    problem, sizes = _read_in_a_fitting_order(operator, description, storages, groups)
 
     # The operators have no function that names their inputs, so each is named for its role.
     inputs: list[Input | None] = [None] * len(description.inputs)
@@ -141,11 +145,64 @@ def _input_specs(operator: Operator, description: CaseDescription) -> dict[str, 
     return specs
 
 
+def _read_in_a_fitting_order(
+    operator: Operator,
+    description: CaseDescription,
+    storages: Mapping[str, StoredTensor],
+    groups: int,
+) -> tuple[Conv3DProblem, Shape]:
+    """Read the row in the first order of axes under which its attributes fit its tensors."""
+    orders = _axis_orders(operator, description)
+    if len(orders) == 1:
+        return _problem_and_sizes(operator, description, storages, groups, orders[0])
+
+    stated_shape = description.output(0).shape
+    readings = []
+    errors = []
+    for order in orders:
+        try:
+            problem, sizes = _problem_and_sizes(operator, description, storages, groups, order)
+        except TableError as error:
+            errors.append(error)
+            continue
+        output = _output_storage(operator, description, problem, storages[operator.operands[0]])
+        if stated_shape is None or stated_shape in output.shapes:
+            return problem, sizes
+        readings.append((problem, sizes))
+    if not readings:
+        raise errors[0]
+    # Only the output's shape is at odds with this one, which the caller reports.
+    return readings[0]
+
+
+def _axis_orders(operator: Operator, description: CaseDescription) -> list[AxisOrder]:
+    """List the orders in which a row's attributes may be meant, with the operator's own first."""
+    index = operator.inputs.index(operator.operands[0])
+    data = description.inputs[index]
+    assert data is not None
+    result = description.output(0).stored_as
+    attribute = description.attributes.get("data_format")
+    if attribute is not None and sorted(str(attribute).upper()) != sorted("NCDHW"):
+        message = f"data_format={str(attribute).upper()!r} must be NCDHW or NDHWC"
+        raise description.error("attributes", message)
+    has_datas_layout = operator.result != "weight"
+    by_attribute = order_by_attribute(attribute, result, has_datas_layout)
+    by_tensors = order_by_tensors(attribute, data.stored_as, result, has_datas_layout)
+    if by_attribute == by_tensors:
+        return [by_attribute]
+    if operator is not FORWARD:
+        return [by_tensors, by_attribute]
+    if attribute is None:
+        return [by_attribute, by_tensors]
+    return [by_attribute]
+
+
 def _problem_and_sizes(
     operator: Operator,
     description: CaseDescription,
     storages: Mapping[str, StoredTensor],
     groups: int,
+    order: AxisOrder,
 ) -> tuple[Conv3DProblem, Shape]:
     """Return the forward convolution behind the row, and the values of its tensor of sizes."""
     attributes = description.attributes
@@ -153,10 +210,10 @@ def _problem_and_sizes(
     shapes = {role: storage.logical for role, storage in storages.items()}
     sizes: Shape = ()
     with description.blaming("attributes"):
-        stride = _along_dhw(attributes, "strides", default=1)
-        dilation = _along_dhw(attributes, "dilations", default=1)
+        stride = _along_dhw(attributes, "strides", order.steps, default=1)
+        dilation = _along_dhw(attributes, "dilations", order.steps, default=1)
         padding = _padding(attributes)
-        output_padding = _along_dhw(attributes, "output_padding", default=0)
+        output_padding = _along_dhw(attributes, "output_padding", order.steps, default=0)
         allows_hf32 = as_flag(attributes.get("enable_hf32", False), "enable_hf32")
         hf32 = allows_hf32 and dtype == np.float32
         name = operator.sizes_attribute
@@ -164,8 +221,7 @@ def _problem_and_sizes(
             sizes = as_ints(attributes.get(name), name)
             if len(sizes) != 5:
                 raise AscendError(f"{name}={list(sizes)} must have five entries")
-            sizes_format = _format_of_sizes(operator, description)
-            shapes[operator.result] = logical_shape(name, sizes, sizes_format)
+            shapes[operator.result] = logical_shape(name, sizes, order.sizes)
 
     with description.blaming("input_shapes"):
         problem = Conv3DProblem(
@@ -201,27 +257,11 @@ def _problem_and_sizes(
     return problem, sizes
 
 
-def _format_of_sizes(operator: Operator, description: CaseDescription) -> DataFormat:
-    """Return the order of the axes in the sizes: the result's format before it was blocked."""
-    stored_as = description.output(0).stored_as
-    names = [stored_as.data_format, stored_as.original_format]
-    if operator.result == "input":
-        names.append(description.attributes.get("data_format"))
-    for name in names:
-        data_format = _volume_format(name)
-        if data_format is not None and not LAYOUTS[data_format].is_blocked:
-            return data_format
-    return DataFormat.NCDHW
-
-
-def _along_dhw(attributes: Mapping[str, object], name: str, default: int) -> Shape:
+def _along_dhw(attributes: Mapping[str, object], name: str, order: str, default: int) -> Shape:
     """Return the entries for D, H and W of an attribute that has one for each of five axes.
 
     Those for N and C must be `default`, and no entry may be less.
     """
-    order = str(attributes.get("data_format", "NCDHW")).upper()
-    if sorted(order) != sorted("NCDHW"):
-        raise AscendError(f"data_format={order!r} must be NCDHW or NDHWC")
     values = as_ints(attributes.get(name, [default] * 5), name)
     if len(values) == 5:
         by_axis = dict(zip(order, values, strict=True))

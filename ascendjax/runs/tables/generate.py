@@ -50,14 +50,23 @@ def generate_rows(
             raise AscendError(f"--ops {name!r} is unknown; use {listed(known, 'or')}.")
         require_api(name, options.soc.product, known[name].is_available_on)
     chosen = [known[name] for name in names]
-    return (_row(chosen[index % len(chosen)], index, seed, options) for index in range(count))
+    return (_row(chosen, index, seed, options) for index in range(count))
 
 
-def _row(operation: TableOperation, index: int, seed: int, options: GeneratorOptions) -> Cells:
-    assert operation.generate is not None
+def _row(
+    operations: Sequence[TableOperation], index: int, seed: int, options: GeneratorOptions
+) -> Cells:
+    """Return row number `index` of a table whose rows take these operations in turn."""
+    turn, place = divmod(index, len(operations))
+    operation = operations[place]
     rng = random.Random(f"{seed}/{index}")
+    if options.cover and operation.generate_covering is not None:
+        cells = operation.generate_covering(rng, options, turn)
+    else:
+        assert operation.generate is not None
+        cells = operation.generate(rng, options)
     return {
         "testcase_name": f"{operation.name}_{index:05d}",
         "op_name": operation.table_names[0] if operation.table_names else operation.name,
-        **operation.generate(rng, options),
+        **cells,
     }
