@@ -140,11 +140,14 @@ def test_backward_rows_with_any_mask(run, transposed):
         else:
             expected = list(conv.gradients(x, weight, grad, *LIFTED))
         expected.append(np.float64(grad).sum((0, 2, 3, 4)))
-        assert {k: v for k, v in files().items() if k.startswith(f"c{index}/golden")} == {
+        wanted = {
             f"c{index}/golden_{j}_float16__shape_{sizes[j]}.bin": np.float16(sums).tobytes()
             for j, sums in enumerate(expected)
             if mask[j]
         }
+        unwanted = {f"c{index}/golden_{j}_none.bin": b"" for j in range(3) if not mask[j]}
+        goldens = {k: v for k, v in files().items() if k.startswith(f"c{index}/golden")}
+        assert goldens == wanted | unwanted
     dump_goldens()
     assert "7 passed, 0 failed, 0 error, 1 skipped" in run("validate t.csv g --outputs out")
     np.zeros(math.prod(shapes[4]), "float16").tofile("out/c3_dyn_output_1.bin")

@@ -42,6 +42,11 @@ def golden_name(index: int, dtype: np.dtype, shape: Shape) -> str:
     return f"golden_{index}_{dtype.name}__shape_{sizes}.bin"
 
 
+def unwanted_golden_name(index: int) -> str:
+    """Return the name of the empty file that stands for an output which a row does not ask for."""
+    return f"golden_{index}_none.bin"
+
+
 def safe_name(name: str) -> str:
     """Return the name of the folder in which the kit looks for the case `name`.
 

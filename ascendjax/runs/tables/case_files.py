@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
 import os
 from pathlib import Path
@@ -21,6 +22,7 @@ from ascendjax.io.runs.replay_folder import (
     checksum,
     golden_name,
     input_name,
+    unwanted_golden_name,
 )
 from ascendjax.io.tables.cells import require_enabled
 from ascendjax.io.tables.description import CaseDescription, Unmodelled
@@ -59,25 +61,40 @@ class CaseFiles:
         inputs: the inputs that are present, by the names of their files.
         outputs: the outputs that the row asks for, by the names of their goldens' files.
         golden_names: those names, by the outputs' numbers in the table.
-        sizes: the bytes of every file, by its name. An absent input has an empty file.
+        sizes: the bytes of each input's and each golden's file, by its name. An absent input has
+            an empty file.
+        fillers: the same for the files that only the kit needs, which hold zeros or nothing.
+            Judging ignores them, and folders from earlier releases lack them.
+        has_older_numbering: whether the folder is from an earlier release, and numbers its inputs
+            in a way that the kit cannot read.
     """
 
     def __init__(self, row: Row, root: Path, soc: Soc) -> None:
         self.row = row
-        self.operation, self.case = _parse(row, soc)
+        description, self.operation, self.case = _parse(row, soc)
         self.folder = ReplayFolder(root, row.name)
+        self._small_files: dict[str, TensorFile] = {}
+        self._name_files(description.output_slots)
+        self.fillers = _fillers(description, self.case)
+        self.has_older_numbering = False
+        if any(slot < len(self.case.inputs) for slot in description.output_slots):
+            self._follow_older_numbering(description.output_slots)
+
+    def _name_files(self, output_slots: tuple[int, ...]) -> None:
+        """Name the file of each input and golden. The inputs' numbers skip `output_slots`."""
         self.inputs: dict[str, Input] = {}
         self.outputs: dict[str, Output] = {}
         self.golden_names: dict[int, str] = {}
         self.sizes: dict[str, int] = {}
         self._input_numbers: dict[str, int] = {}
-        self._small_files: dict[str, TensorFile] = {}
 
+        input_slots = (slot for slot in itertools.count() if slot not in output_slots)
         for number, tensor in enumerate(self.case.inputs):
+            slot = next(input_slots)
             if tensor is None:
-                self.sizes[input_name(number, None)] = 0
+                self.sizes[input_name(slot, None)] = 0
             else:
-                name = input_name(number, tensor.dtype)
+                name = input_name(slot, tensor.dtype)
                 self.inputs[name] = tensor
                 self._input_numbers[name] = number
         for number, output in enumerate(self.case.outputs):
@@ -88,6 +105,30 @@ class CaseFiles:
         self._tensors: dict[str, Input | Output] = {**self.inputs, **self.outputs}
         for name, each in self._tensors.items():
             self.sizes[name] = math.prod(each.shape) * each.dtype.itemsize
+
+    def _follow_older_numbering(self, output_slots: tuple[int, ...]) -> None:
+        """Number the inputs with no gap for the outputs, if the folder was written that way."""
+        self._name_files(output_slots=())
+        record = self.record if self.folder.path.is_dir() else None
+        self.has_older_numbering = record is not None and record.files == self.sizes
+        if self.has_older_numbering:
+            self.fillers = {}
+        else:
+            self._name_files(output_slots)
+
+    @functools.cached_property
+    def record(self) -> ReplayRecord | None:
+        """The record that the folder had when this was first asked, if it had one."""
+        return self.folder.record()
+
+    @property
+    def all_sizes(self) -> dict[str, int]:
+        """The bytes of every file that `golden` writes, by its name."""
+        return self.sizes | self.fillers
+
+    def without_fillers(self, sizes: dict[str, int]) -> dict[str, int]:
+        """Return those of a record's files that are not fillers of this case."""
+        return {name: size for name, size in sizes.items() if name not in self.fillers}
 
     @property
     def total_bytes(self) -> int:
@@ -102,7 +143,7 @@ class CaseFiles:
     def differs_only_in_hf32(self, record: ReplayRecord) -> bool:
         """Return whether a record is of this very row, on a chip with another HF32."""
         other_digest = self._data_digest(not self.case.has_other_hf32)
-        return record.data == other_digest and record.files == self.sizes
+        return record.data == other_digest and self.without_fillers(record.files) == self.sizes
 
     def _data_digest(self, has_other_hf32: bool) -> str:
         digest = self.row.digest_of(find_dialect(self.row).data_columns)
@@ -111,11 +152,12 @@ class CaseFiles:
     def bytes_to_write(self) -> int:
         """Return the disk space that the case needs, beyond what its folder already takes."""
         path = self.folder.path
+        wanted = self.all_sizes
         if os.path.isdir(path):
-            sizes = [size for name, size in self.sizes.items() if not os.path.exists(path / name)]
+            sizes = [size for name, size in wanted.items() if not os.path.exists(path / name)]
         else:
             # A new folder and its record take a block each.
-            sizes = [*self.sizes.values(), _DISK_BLOCK_BYTES, _DISK_BLOCK_BYTES]
+            sizes = [*wanted.values(), _DISK_BLOCK_BYTES, _DISK_BLOCK_BYTES]
         return sum(round_up(size, _DISK_BLOCK_BYTES) for size in sizes)
 
     def draw(self, name: str, seed: int, attempt: int = 0) -> TensorView:
@@ -124,7 +166,18 @@ class CaseFiles:
         return draw_input(self.inputs[name], seed, self.row.name, number, attempt)
 
     def read(self, name: str) -> TensorView:
-        """Read an input or a golden from the folder."""
+        """Return an input, or the golden by which an output is to be judged.
+
+        Without a record, nothing says for which row a stored golden was computed. It is then
+        computed again, from the folder's inputs.
+        """
+        stored = self.read_stored(name)
+        if name in self.inputs or self.record is not None:
+            return stored
+        return TensorView(self.fresh_goldens[name], stored.storage)
+
+    def read_stored(self, name: str) -> TensorView:
+        """Read an input or a golden as the folder holds it."""
         tensor = self._tensors[name]
         return TensorView(self._open(name).read(tensor.dtype, tensor.shape), tensor.storage)
 
@@ -132,6 +185,11 @@ class CaseFiles:
     def stored_arguments(self) -> Arguments:
         """The arguments of the case's call, with the inputs that the folder holds."""
         return self.case.arguments([self.read(name) for name in self.inputs])
+
+    @functools.cached_property
+    def fresh_goldens(self) -> dict[str, np.ndarray]:
+        """The goldens that follow from the row and the folder's inputs, by their files' names."""
+        return self.compute_goldens(self.stored_arguments).tensors
 
     def is_intact(self, record: ReplayRecord, name: str) -> bool:
         """Return whether a file still has the size and the checksum that the record gives it."""
@@ -192,7 +250,24 @@ def _fill_with_sums(
     return reference.backend
 
 
-def _parse(row: Row, soc: Soc) -> tuple[TableOperation, Case]:
+def _fillers(description: CaseDescription, case: Case) -> dict[str, int]:
+    """Return the bytes of the files that the kit wants besides the inputs and the goldens."""
+    sizes = {}
+    # Where a table lists outputs among its tensors, the kit loads an input file for those too.
+    for number, slot in enumerate(description.output_slots):
+        spec = description.output(number)
+        if spec.dtype is None or spec.shape is None:
+            sizes[input_name(slot, None)] = 0
+        else:
+            sizes[input_name(slot, spec.dtype)] = math.prod(spec.shape) * spec.dtype.itemsize
+    # The goldens' numbers may have no gap.
+    for number, output in enumerate(case.outputs):
+        if output is None:
+            sizes[unwanted_golden_name(number)] = 0
+    return sizes
+
+
+def _parse(row: Row, soc: Soc) -> tuple[CaseDescription, TableOperation, Case]:
     """Find the record of the row's operation, and have it make a case of the row."""
     if row.fault:
         raise AscendError(row.fault)
@@ -208,7 +283,7 @@ def _parse(row: Row, soc: Soc) -> tuple[TableOperation, Case]:
         None if output is None else _as_the_table_gives_it(output, description, number)
         for number, output in enumerate(case.outputs)
     ]
-    return operation, dataclasses.replace(case, outputs=outputs)
+    return description, operation, dataclasses.replace(case, outputs=outputs)
 
 
 def _as_the_table_gives_it(output: Output, description: CaseDescription, number: int) -> Output:

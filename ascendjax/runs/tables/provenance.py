@@ -20,14 +20,14 @@ class Provenance(NamedTuple):
     is_for_this_row: bool
     """Whether the folder was written for the row as it is now."""
     missing: list[str]
-    """The files that should be there, and are not."""
+    """The files that should be there, and are not. Fillers do not count."""
     changed: list[str]
     """The files that are not as we wrote them, or that we never wrote."""
 
 
 def find_provenance(files: CaseFiles, present: set[str]) -> Provenance:
     """Check a case's folder against its record. `present` names the files that are in it."""
-    record = files.folder.record()
+    record = files.record
     if record is None:
         return Provenance(
             record=None,
@@ -37,12 +37,23 @@ def find_provenance(files: CaseFiles, present: set[str]) -> Provenance:
         )
     if record.data is None:
         record = _complete_old_record(files, record, present)
+    recorded_sizes = files.without_fillers(record.files)
     return Provenance(
         record=record,
-        is_for_this_row=record.data == files.data_digest and record.files == files.sizes,
-        missing=sorted(record.files.keys() - present),
+        is_for_this_row=record.data == files.data_digest and recorded_sizes == files.sizes,
+        missing=sorted(recorded_sizes.keys() - present),
         changed=sorted(name for name in present if not files.is_intact(record, name)),
     )
+
+
+def folder_warnings(files: CaseFiles) -> list[str]:
+    """Warn if a folder with no record holds a golden that its inputs and its row do not give."""
+    if files.record is not None or _goldens_follow_from_inputs(files):
+        return []
+    return [
+        "the stored golden does not follow from the row and the folder's inputs, so it was "
+        "computed again; check that the device ran this row on these inputs"
+    ]
 
 
 def _complete_old_record(files: CaseFiles, record: ReplayRecord, present: set[str]) -> ReplayRecord:
@@ -101,11 +112,11 @@ def _inputs_not_from_seed(
 
 
 def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
-    """Return whether an old folder's goldens are right for the inputs that it holds."""
-    stored = {name: files.read(name) for name in files.outputs}
+    """Return whether a folder's goldens are right for the inputs that it holds."""
+    stored = {name: files.read_stored(name) for name in files.outputs}
     arguments = files.stored_arguments
     if files.operation.golden is not None:
-        computed = files.compute_goldens(arguments).tensors
+        computed = files.fresh_goldens
         return all(
             tensor_bytes(stored[name].stored) == tensor_bytes(computed[name]) for name in stored
         )
@@ -113,7 +124,7 @@ def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
     for name, output in files.outputs.items():
         assert output.reference_spec is not None
         reference = output.reference_spec.build(arguments)
-        # Those goldens were float32 sums, in an order that may have lost the most.
+        # Our oldest goldens and the kit's are float32 sums, in an order that may lose the most.
         bound = Bound.worst_case(reference.contraction.terms)
         if not against_inputs(stored[name], reference, bound).passed:
             return False

@@ -1,5 +1,6 @@
 """Writing one case's inputs and goldens, without ever losing a file of the user's."""
 
+import dataclasses
 import hashlib
 from typing import NamedTuple
 
@@ -34,23 +35,27 @@ def write_case(
     `changed` is as for `write_goldens`. The record's status is "written" or "kept".
     """
     folder = files.folder
-    provenance = find_provenance(files, folder.names())
+    present = folder.names()
+    provenance = find_provenance(files, present)
     if provenance.record is not None and _is_up_to_date(provenance, provenance.record, seed):
+        if files.fillers.keys() - present:
+            return _case_record(files, "written", _add_fillers(files, provenance.record, present))
         # An old record has just been given its checksums, which are worth keeping.
-        if provenance.record != folder.record():
+        if provenance.record != files.record:
             with writing(folder.path):
                 folder.write_record(provenance.record)
         return _case_record(files, "kept", provenance.record)
 
-    adopted = _inputs_to_adopt(files, provenance, changed)
+    users_files = _users_files(provenance, present)
+    adopted = _inputs_to_adopt(files, provenance, users_files, changed)
     data = _make_data(files, seed, adopted, devices)
     contents = _file_contents(files, data, adopted)
     checksums = _checksums(files, contents, adopted)
-    _protect_users_files(files, provenance, checksums, changed)
+    _protect_users_files(files, provenance, users_files, checksums, changed)
     record = ReplayRecord(
         row=files.row.digest,
         seed=seed,
-        files=files.sizes,
+        files=files.all_sizes,
         data=files.data_digest,
         checksums=checksums,
         adopted=adopted,
@@ -68,20 +73,42 @@ def _is_up_to_date(provenance: Provenance, record: ReplayRecord, seed: int) -> b
     return record.seed == seed or bool(record.adopted)
 
 
-def _users_files(provenance: Provenance) -> list[str]:
+def _add_fillers(files: CaseFiles, record: ReplayRecord, present: set[str]) -> ReplayRecord:
+    """Write the fillers that a sound folder lacks, and return its new record.
+
+    The other files stay as they are, so the device's dumps for them remain valid.
+    """
+    contents = {name: _zeros(size) for name, size in files.fillers.items() if name not in present}
+    completed = dataclasses.replace(
+        record,
+        files=files.all_sizes,
+        checksums=record.checksums | _checksums(files, contents, adopted=()),
+        adopted=tuple(name for name in record.adopted if name in present),
+    )
+    with writing(files.folder.path):
+        files.folder.write(completed, contents, kept=present)
+    return completed
+
+
+def _zeros(size: int) -> memoryview:
+    """Return so many zero bytes. They take no memory, as nothing writes to them."""
+    return np.zeros(size, np.uint8).data
+
+
+def _users_files(provenance: Provenance, present: set[str]) -> list[str]:
     """Return the names of the files that may be the user's own: changed now, or adopted before."""
     names = set(provenance.changed)
     if provenance.record is not None:
         names.update(provenance.record.adopted)
-    return sorted(names - set(provenance.missing))
+    return sorted(names & present)
 
 
 def _inputs_to_adopt(
-    files: CaseFiles, provenance: Provenance, changed: str | None
+    files: CaseFiles, provenance: Provenance, users_files: list[str], changed: str | None
 ) -> tuple[str, ...]:
     """Return the names of the user's inputs that are to stay, in place of drawn ones."""
     # An input that the row does not take is among these too, so that it can be refused.
-    names = [name for name in _users_files(provenance) if name.startswith("input")]
+    names = [name for name in users_files if name.startswith("input")]
     if changed != "adopt":
         # Inputs that were adopted before stay, as long as neither they nor the row have changed.
         if not provenance.is_for_this_row:
@@ -91,10 +118,11 @@ def _inputs_to_adopt(
     for name in names:
         path = files.folder.path / name
         size = path.stat().st_size
-        if size != files.sizes.get(name):
+        if size != files.all_sizes.get(name):
             needed = listed(f"{each} of {files.sizes[each]} bytes" for each in files.inputs)
             raise AscendError(f"cannot adopt {path} of {size} bytes: the row takes {needed}.")
-    return tuple(name for name in names if name in files.inputs)
+    # An empty file holds nothing of the user's.
+    return tuple(name for name in names if files.all_sizes[name] > 0)
 
 
 def _make_data(
@@ -145,6 +173,9 @@ def _file_contents(
     """Return the bytes of every file that is to be written, by its name."""
     # An input that is absent has an empty file.
     contents = {name: memoryview(b"") for name, size in files.sizes.items() if size == 0}
+    for name, size in files.fillers.items():
+        if name not in adopted:
+            contents[name] = _zeros(size)
     for name, view in data.inputs.items():
         if name not in adopted:
             contents[name] = tensor_bytes(view.stored)
@@ -166,15 +197,15 @@ def _checksums(
 
 
 def _protect_users_files(
-    files: CaseFiles, provenance: Provenance, new_checksums: dict[str, str], changed: str | None
+    files: CaseFiles,
+    provenance: Provenance,
+    users_files: list[str],
+    new_checksums: dict[str, str],
+    changed: str | None,
 ) -> None:
     """Refuse to replace a file that may be the user's with other bytes, unless that was asked."""
     path = files.folder.path
-    at_risk = [
-        name
-        for name in _users_files(provenance)
-        if checksum(path / name) != new_checksums.get(name)
-    ]
+    at_risk = [name for name in users_files if checksum(path / name) != new_checksums.get(name)]
     if not at_risk:
         return
     if provenance.record is None:
@@ -200,6 +231,10 @@ def _case_record(files: CaseFiles, status: str, record: ReplayRecord) -> CaseRec
     if files.folder.path.name != files.folder.safe_name:
         warnings.append(
             "the kit will not look in a folder of that name; remove it to get a new one"
+        )
+    if files.has_older_numbering:
+        warnings.append(
+            "the kit numbers these inputs otherwise; remove the folder to get a new one"
         )
     return CaseRecord(
         name=files.row.name,
