@@ -1,22 +1,19 @@
-"""Files that may hold several tensors, of which the user picks one: PyTorch's and safetensors."""
+"""Files that may hold several tensors, of which the user picks one, such as safetensors."""
 
 import functools
 import math
 import re
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  (gives NumPy bfloat16)
 import numpy as np
 import safetensors
 
 from ascendjax.core.errors import AscendError
-from ascendjax.core.words import is_torch, to_numpy
 
 _MAX_NAMES_LISTED = 20
-_MAX_NESTING = 8
 
 
 class MissingReader(AscendError):
@@ -46,36 +43,6 @@ def load_member(path: Path, members: Mapping[str, Member], key: str | None) -> n
         choices = [*choices[:_MAX_NAMES_LISTED], "..."]
     problem = f"holds {len(members)} tensors" if key is None else f"has no tensor {key!r}"
     raise AscendError(f"{path} {problem}; pick one as {path}:NAME, from {', '.join(choices)}.")
-
-
-def torch_members(path: Path) -> dict[str, Member]:
-    """Return the tensors of a PyTorch file by name. Nested ones have names such as "out.0"."""
-    try:
-        import torch
-    except ImportError:
-        raise MissingReader(
-            f"{path}: reading it needs PyTorch; install that, or use .npy."
-        ) from None
-    try:
-        # Only tensors are unpickled, so a file cannot run code.
-        content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except OSError:
-        raise
-    except Exception as error:  # a damaged pickle can raise almost any kind of error
-        raise AscendError(f"{path} is not a whole file of plain PyTorch tensors.") from error
-    return dict(_find_torch_tensors(content, ()))
-
-
-def _find_torch_tensors(value: Any, keys: tuple[object, ...]) -> Iterator[tuple[str, Member]]:
-    """Yield the name and member of each tensor in `value`, which `keys` lead to in the file."""
-    if is_torch(value):
-        name = ".".join(map(str, keys)) or "0"
-        type_name = str(value.dtype).removeprefix("torch.")
-        yield name, Member(f"{type_name}{list(value.shape)}", functools.partial(to_numpy, value))
-    elif isinstance(value, Mapping | list | tuple) and len(keys) < _MAX_NESTING:
-        children = value.items() if isinstance(value, Mapping) else enumerate(value)
-        for key, child in children:
-            yield from _find_torch_tensors(child, (*keys, key))
 
 
 def safetensors_members(path: Path, max_bytes: int) -> dict[str, Member]:

@@ -18,8 +18,10 @@ from ascendjax.core.dtypes import as_dtype, bit_width
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
 from ascendjax.io.atomic import atomic_file
-from ascendjax.io.tensors.bundles import load_member, safetensors_members, torch_members
+from ascendjax.io.paths import split_key
+from ascendjax.io.tensors.bundles import load_member, safetensors_members
 from ascendjax.io.tensors.printed import is_text, printed_members
+from ascendjax.io.tensors.pytorch import torch_members
 
 MAX_TENSOR_BYTES = 2**31
 
@@ -33,13 +35,20 @@ _TORCH_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
 """PyTorch writes a zip archive. Its older format is a pickle that starts with a long integer."""
 _ARCHIVE_SUFFIXES = (".npz", ".safetensors", *_TORCH_SUFFIXES)
 
-_ATB_START = b"$Version="
+_ATB_START = re.compile(
+    rb"\$Version=|dtype=\d+\r?\n|dims=[\d,]*\r?\n|(?:[$\w.]+=[ -~]*\r?\n)+\$End=1"
+)
+"""Most headers start with a version, but `msit tensor-view` writes only `dtype` and `dims`."""
 _ATB_END = re.compile(rb"^\$End=1\r?\n", re.MULTILINE)
 _ATB_TYPES = {
     "0": "float32",
     "1": "float16",
     "2": "int8",
     "3": "int32",
+    "4": "uint8",
+    "6": "int16",
+    "7": "uint16",
+    "8": "uint32",
     "9": "int64",
     "12": "bool",
     "27": "bfloat16",
@@ -168,10 +177,10 @@ class TensorFile:
 
 def open_tensor(path: Path) -> TensorFile:
     """Open a tensor file of any kind. A path of the form `FILE:NAME` picks one of several."""
-    source, key = _split_key(path)
+    source, key = split_key(path)
     suffix = source.suffix.lower()
     if suffix in _TORCH_SUFFIXES:
-        members = torch_members(source)
+        members = torch_members(source, MAX_TENSOR_BYTES)
         file = TensorFile(path, load_member(source, members, key), has_header=True)
     elif suffix == ".safetensors":
         members = safetensors_members(source, MAX_TENSOR_BYTES)
@@ -195,25 +204,12 @@ def saved_tensor(path: Path, head: bytes) -> np.ndarray | None:
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         return _map_npy(path)
     if head.startswith(_TORCH_STARTS):
-        return load_member(path, torch_members(path), key=None)
+        return load_member(path, torch_members(path, MAX_TENSOR_BYTES), key=None)
     return None
 
 
 def _empty_file_error(path: Path) -> AscendError:
     return AscendError(f"{path} is empty: it has 0 bytes of data.")
-
-
-def _split_key(path: Path) -> tuple[Path, str | None]:
-    """Split `FILE:NAME` into the file and the tensor's name. A plain path gives None for a name."""
-    if path.exists():
-        return path, None
-    # Either part may hold colons itself, so try each colon until the file exists.
-    text = str(path)
-    for colon in re.finditer(":", text):
-        source = Path(text[: colon.start()])
-        if source.is_file():
-            return source, text[colon.end() :]
-    return path, None
 
 
 def _refuse_archive(path: Path) -> None:
@@ -243,7 +239,7 @@ def _open_by_content(path: Path, source: Path, key: str | None) -> TensorFile:
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         raise AscendError(f"{path} starts with a .npy header; name it .npy.")
 
-    is_atb = head.startswith(_ATB_START)
+    is_atb = _ATB_START.match(head) is not None
     if not is_atb and is_text(source, head):
         members = printed_members(source)
         if not members:
@@ -262,7 +258,7 @@ def _open_by_content(path: Path, source: Path, key: str | None) -> TensorFile:
 
 
 def _map_atb(path: Path, head: bytes) -> np.ndarray:
-    """Map a dump of the vendor's ATB library, which has lines of `name=value` before its data."""
+    """Map a dump of the vendor's ATB or msit, which has lines of `name=value` before its data."""
     end = _ATB_END.search(head)
     header = head[: end.start()].decode("latin-1") if end else ""
     fields = dict(re.findall(r"^(\w+)=(\S*)", header, re.MULTILINE))
