@@ -1,6 +1,7 @@
 """Searching tilings for a network's layers, adding up their times, and saving what was found."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -134,8 +135,13 @@ def require_network_format(path: Path) -> None:
         raise AscendError("the binary struct holds one tiling; save a network's as .json.")
 
 
-def save_network(path: Path, network: TunedNetwork) -> None:
-    """Save every layer's tiling as a header, a knowledge base or JSON, as the path's name asks."""
+def save_network(
+    path: Path, network: TunedNetwork, on_warning: Callable[[str], None] = warnings.warn
+) -> None:
+    """Save every layer's tiling as a header, a knowledge base or JSON, as the path's name asks.
+
+    `on_warning` is called with each reason why an entry of a knowledge base would not act.
+    """
     require_network_format(path)
     file_format = output_format(path)
     tilings = [
@@ -145,18 +151,26 @@ def save_network(path: Path, network: TunedNetwork) -> None:
     if file_format is TilingFormat.HEADER:
         write_header(path, tilings, network.soc)
     elif file_format is TilingFormat.KNOWLEDGE_BASE:
-        write_knowledge_base(path, tilings, network.soc)
+        write_knowledge_base(path, tilings, network.soc, on_warning)
     else:
         write_json(path, network_document(network))
 
 
 def save_candidates(
-    path: Path, tilings: Sequence[Tiling], problem: Conv3DProblem, soc: Soc
+    path: Path,
+    tilings: Sequence[Tiling],
+    problem: Conv3DProblem,
+    soc: Soc,
+    on_warning: Callable[[str], None] = warnings.warn,
 ) -> None:
-    """Save several tilings for one layer, or the first if that kind of file holds only one."""
+    """Save several tilings for one layer, or the first if that kind of file holds only one.
+
+    `on_warning` is as for `save_network`.
+    """
     file_format = output_format(path)
-    holds_one = file_format in (TilingFormat.BINARY, TilingFormat.KNOWLEDGE_BASE)
-    if holds_one or len(tilings) == 1:
+    if file_format is TilingFormat.KNOWLEDGE_BASE:
+        write_knowledge_base(path, [NamedTiling("layer", tilings[0], problem)], soc, on_warning)
+    elif file_format is TilingFormat.BINARY or len(tilings) == 1:
         write_tiling(path, tilings[0], problem, soc=soc)
     elif file_format is TilingFormat.HEADER:
         candidates = [

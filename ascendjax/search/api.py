@@ -88,7 +88,8 @@ def search_tiling(
         pin: values for any fields. Single bits of `pBufferFlag` go by the names `doubleL0A`,
             `doubleL0B`, `doubleL0C`, `doubleAL1` and `doubleBL1`.
         preset: "api" pins what the vendor's shipped kernel fixes: weights bypass L1, and L0A and
-            L0B are single-buffered. "operator" keeps to the core splits that the operator can run.
+            L0B are single-buffered. "operator" keeps to the core splits that the operator can run,
+            and passes the weights through L1 if they fit, as a tuned entry must.
         distinct: give the best tiling of each of the `top_k` best L0 tile shapes, as candidates to
             time on a device. Otherwise the next best mostly differ in a flag.
 

@@ -13,7 +13,7 @@ from ascendjax.search.space import DOUBLE_BUFFERS, FLAGS, MAX_SIZE, TILE_FIELDS,
 
 _BYPASS = {"kBL1": 0, "nBL1": 0}
 PRESETS = {"api": _BYPASS | {"doubleL0A": 0, "doubleL0B": 0}, "operator": {}}
-"""The values that each preset pins. "operator" pins none, and limits the core splits instead."""
+"""The values that each preset pins. "operator" pins none, and limits the search space instead."""
 
 
 def resolve_pins(

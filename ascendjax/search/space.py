@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 
 from ascendjax.conv.tiling import geometry
+from ascendjax.conv.tiling.check import check_in
 from ascendjax.conv.tiling.core_split import chunk_sizes, split_spare_cores
 from ascendjax.conv.tiling.geometry import Buffer, Parts
 from ascendjax.conv.tiling.rules import max_kal1
@@ -99,9 +100,14 @@ def build_space(
 ) -> Space:
     """Build the space of the tilings of `base`'s layer that have the pinned values.
 
-    With `for_operator`, it has only the core splits that the operator can run.
+    With `for_operator`, it has only the core splits that the operator can run, and only tilings
+    that a tuned entry can hold, if there are any.
     """
     values = _possible_values(base, setting, pins)
+    if for_operator and pins.get("kBL1") != 0 and _weights_fit_l1(base, setting):
+        # An entry must not bypass L1.
+        for name in ("kBL1", "nBL1"):
+            values[name] = values[name][values[name] > 0]
 
     def combinations(*names: str) -> dict[str, np.ndarray]:
         grids = np.meshgrid(*(values[name] for name in names), indexing="ij")
@@ -127,6 +133,12 @@ def build_space(
         levels.append(make_boxes(**{name: values[name]}))
     ends = {name: ([options.min()], [options.max()]) for name, options in values.items()}
     return Space(root=make_boxes(**ends), levels=levels)
+
+
+def _weights_fit_l1(base: Tiling, setting: Setting) -> bool:
+    """Tell whether the smallest tiling, `base`, leaves room in L1 for the smallest weight block."""
+    through_l1 = dataclasses.replace(base, kBL1=base.kAL1, nBL1=GRANULE)
+    return bool(check_in(setting, through_l1))
 
 
 def _check_split_count(values: Mapping[str, np.ndarray]) -> None:

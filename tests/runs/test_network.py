@@ -32,6 +32,7 @@ def test_the_totals_count_every_call(tuned):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The operator will not load")
 @pytest.mark.parametrize("name", ["net.json", "net.txt", "net_runtime_kb.json"])
 def test_a_saved_network_gives_its_tilings_back(tuned, tmp_path, name):
     network.save_network(tmp_path / name, tuned)
@@ -64,6 +65,7 @@ def test_a_refusal_names_its_layer():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The operator will not load")
 @pytest.mark.parametrize(("name", "count"), [("t.json", 3), ("t.bin", 1), ("t_runtime_kb.json", 1)])
 def test_a_file_gets_as_many_candidates_as_its_kind_holds(tmp_path, name, count):
     found = aj.search_tiling(SMALL, top_k=3, distinct=True, preset="operator")

@@ -50,7 +50,7 @@ def test_distinct_and_the_operators_preset_against_brute_force():
     d = -(-t.orgDo // t.singleCoreDo)
     n = -(-t.orgCo // t.singleCoreCo)
     m = -(-40 // t.singleCoreM)
-    runs = (d * n * m <= 3) & (t.singleCoreM == -(-40 // m)) & (n != 2)
+    runs = (d * n * m <= 3) & (t.singleCoreM == -(-40 // m)) & (n != 2) & (t.kBL1 > 0)
     found = aj.search_tiling(problem, soc=TINY, preset="operator")
     assert found.cost.cycles == pytest.approx(cycles[runs].min(), rel=1e-5)
 

@@ -19,6 +19,7 @@ from ascendjax.io.tensors.file import saved_tensor
 from ascendjax.io.text import is_json, parse_json, read_log, read_small_file
 from ascendjax.io.tilings.binary import pack_struct, unpack_struct
 from ascendjax.io.tilings.document import parse_document, tiling_document
+from ascendjax.io.tilings.entry_warnings import reasons_not_to_act
 from ascendjax.io.tilings.fields import NamedTiling, StoredTiling, UnmodelledTiling
 from ascendjax.io.tilings.header import header_text
 from ascendjax.io.tilings.knowledge_base import parse_knowledge_base, updated_knowledge_base
@@ -138,7 +139,8 @@ def write_tiling(
 
     Args:
         path: gets the API's struct if it ends in `.bin`, a C++ header for `.h`, an entry
-            of the operator's knowledge base for `_runtime_kb.json`, and else JSON.
+            of the operator's knowledge base for `_runtime_kb.json`, and else JSON. A warning
+            says why such an entry would not act.
         tiling: a static one.
         problem: JSON also records its batch, dtype, bias and hf32. An entry needs it, and so does
             the struct for float32.
@@ -170,9 +172,19 @@ def write_header(path: Path, layers: Sequence[NamedTiling], soc: Soc) -> None:
     write_atomically(path, header_text(path.stem, layers, soc).encode())
 
 
-def write_knowledge_base(path: Path, layers: Sequence[NamedTiling], soc: Soc) -> None:
-    """Give a knowledge base for the chip `soc` an entry for each layer, and keep its others."""
+def write_knowledge_base(
+    path: Path,
+    layers: Sequence[NamedTiling],
+    soc: Soc,
+    on_warning: Callable[[str], None] = warnings.warn,
+) -> None:
+    """Give a knowledge base for the chip `soc` an entry for each layer, and keep its others.
+
+    `on_warning` is called with each reason why an entry would not act as it was tuned.
+    """
     write_atomically(path, updated_knowledge_base(path, layers, soc).encode())
+    for reason in reasons_not_to_act(path, layers, soc):
+        on_warning(reason)
 
 
 def write_json(path: Path, document: object) -> None:

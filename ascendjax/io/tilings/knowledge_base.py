@@ -32,6 +32,7 @@ _ENTRY_START = re.compile(r"[^\s,\[\]]")
 
 # These are the vendor's numbers for types and formats.
 _DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 27}
+_NO_BIAS = 0
 _NCDHW = 30
 _NDC1HWC0 = 32
 _FRACTAL_Z_3D = 33
@@ -40,6 +41,7 @@ _ENTRY_SPELLINGS = {"padUp": "padTop", "padDown": "padBottom"}
 _POINTWISE_NOTE = (
     "It is for the pointwise path, whose buffers and times are not those that are shown."
 )
+_BYPASS_NOTE = "Its kBL1 is 0, and the operator divides by an entry's kBL1; tune the layer again."
 
 
 class _Entry(NamedTuple):
@@ -126,11 +128,17 @@ def _parse_entry(entry: dict[str, Json], chip: Soc | None, where: str) -> Stored
         setting["hf32"] = True
     if chip is not None:
         setting["soc"] = chip.name
+    tiling = tiling_from_fields(fields, where).tiling
+    notes = []
+    if key.get("aFormat") == _NCDHW:
+        notes.append(_POINTWISE_NOTE)
+    if geometry.bypasses_l1(tiling):
+        notes.append(_BYPASS_NOTE)
     return StoredTiling(
-        tiling=tiling_from_fields(fields, where).tiling,
+        tiling=tiling,
         setting=setting,
         split=split_from_fields(fields, where),
-        note=_POINTWISE_NOTE if key.get("aFormat") == _NCDHW else "",
+        note=" ".join(notes),
     )
 
 
@@ -166,6 +174,12 @@ def _require_runnable(layer: NamedTiling, soc: Soc) -> Conv3DProblem:
     check = check_tiling(layer.tiling, layer.problem, soc=soc)
     if not check:
         raise AscendError(f"write_tiling: the operator cannot run it: {check.reasons()[0]}.")
+    if geometry.bypasses_l1(layer.tiling):
+        raise AscendError(
+            f"write_tiling: the tiling for {layer.name} lets the weights bypass L1, which an entry "
+            'must not, since the operator divides by its kBL1. Search with preset="operator", '
+            "which bypasses L1 only if that is pinned, or if no block of weights fits there."
+        )
     return layer.problem
 
 
@@ -184,12 +198,25 @@ def _put_entry(entries: list[_Entry], key: dict[str, object], knowledge: dict[st
 
     is_replaced = False
     for index, entry in enumerate(entries):
-        if entry.data["info_dict"] == key and entry.data.get("op") == "Conv3D":
+        if _corrected_key(entry) == key and entry.data.get("op") == "Conv3D":
             entries[index] = new_entry(entry.data.get("id"))
             is_replaced = True
     if not is_replaced:
         ids = [entry.data["id"] for entry in entries if isinstance(entry.data.get("id"), int)]
         entries.append(new_entry(max(ids, default=0) + 1))
+
+
+def _corrected_key(entry: _Entry) -> dict[str, Json]:
+    """Return an entry's key, without the two mistakes that release 0.1.0 wrote into keys.
+
+    The operator never finds such an entry, so a new one for its layer should replace it.
+    """
+    key = dict(entry.data["info_dict"])
+    if key.get("groups") != 1:
+        key["bShapeC"] = entry.data["knowledge"].get("orgCi")
+    if not key.get("biasFlag"):
+        key["biasDtype"] = _NO_BIAS
+    return key
 
 
 def _entry_key(problem: Conv3DProblem, tiling: Tiling) -> dict[str, object]:
@@ -199,10 +226,12 @@ def _entry_key(problem: Conv3DProblem, tiling: Tiling) -> dict[str, object]:
         "aDtype": dtype_code,
         "bDtype": dtype_code,
         "cDtype": dtype_code,
-        "biasDtype": _DTYPE_CODES[problem.bias_dtype.name],
+        "biasDtype": _DTYPE_CODES[problem.bias_dtype.name] if problem.bias else _NO_BIAS,
     }
     key |= _shape_key("a", problem.input_shape, axes="NDHW")
     key |= _shape_key("b", problem.weight_shape, axes="NCDHW")
+    # The key has the whole layer's input channels, where the weight has those of one group.
+    key["bShapeC"] = problem.input_shape[1]
     key |= _shape_key("c", problem.output_shape, axes="DHW")
     key |= {"aFormat": _NDC1HWC0, "bFormat": _FRACTAL_Z_3D, "cFormat": _NDC1HWC0}
     for name, value in _entry_fields(tiling).items():
@@ -225,7 +254,7 @@ def _entry_knowledge(problem: Conv3DProblem, tiling: Tiling, soc: Soc) -> dict[s
         "offsetx": 0,
         "hf32TransMode": 0,
         "hf32Enable": int(problem.hf32),
-        "bl1BypassFlag": int(geometry.bypasses_l1(tiling)),
+        "bl1BypassFlag": 0,
     }
     split = operator_split(tiling, problem.precision, problem.batch, soc.cube_cores)
     return _entry_fields(tiling) | flags | split._asdict()

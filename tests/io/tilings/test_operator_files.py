@@ -20,6 +20,8 @@ TILING = dataclasses.replace(
     singleCoreDo=2,
     singleCoreCo=40,
     singleCoreM=27,
+    kBL1=864,
+    nBL1=48,
     al1FullLoad=0,
     bl1FullLoad=0,
 )
