@@ -32,8 +32,10 @@ def compare(
 
     import ascendjax as aj
     from ascendjax.core.words import described
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tensors.file import agreed_dtype, open_tensor, write_tensor
 
+    require_not_an_input("--out", out, a, b, soc)
     file0 = open_tensor(a)
     file1 = open_tensor(b)
     element_type = agreed_dtype(dtype, file0, file1)

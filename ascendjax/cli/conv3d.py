@@ -39,10 +39,12 @@ def conv3d(
     hf32: options.Hf32 = None,
 ) -> None:
     """Run a convolution, time it, and check it against float64 at sampled outputs."""
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tensors.convolution import ConvFiles
     from ascendjax.io.tilings.file import read_one
     from ascendjax.runs.file_jobs.conv3d import run_conv3d
 
+    require_not_an_input("--out", out, input, weight, bias, tiling_file, soc)
     files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias)
     stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     shapes = options.parse_shapes(input=input_shape, weight=weight_shape)

@@ -24,10 +24,12 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Follow one failed case to its cause, block, tile and K step."""
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.reports.record import as_json as record_as_json
     from ascendjax.io.tilings.file import read_one
     from ascendjax.runs.tables.explain_case import diagnosis_of, explain_case
 
+    require_not_an_input("--error-map", error_map, table, tiling_file, soc)
     tiling = None if tiling_file is None else read_one(tiling_file, index, report.note).tiling
     explained = explain_case(
         table,

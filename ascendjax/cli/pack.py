@@ -24,9 +24,11 @@ def pack(
     import ascendjax as aj
     from ascendjax.core.arith import round_up
     from ascendjax.core.words import described
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tensors.file import agreed_dtype, open_tensor, write_tensor
     from ascendjax.reg.register import REGISTER_BYTES
 
+    require_not_an_input("--out", out, source, soc)
     file = open_tensor(source)
     data = file.read(agreed_dtype(dtype, file))
     if pairs and data.itemsize != 8:

@@ -67,11 +67,13 @@ def plot(
 ) -> None:
     """Draw a tiling's cores, walk order, buffer use and time per pipe."""
     from ascendjax.conv.tiling.check import runnable
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tilings.evaluation import evaluate
     from ascendjax.io.tilings.file import read_one
     from ascendjax.plot.api import save_figure
     from ascendjax.plot.tiling_figure import tiling_figure
 
+    require_not_an_input("--out", out, file, soc)
     stored = read_one(file, index, report.note)
     overrides = {"soc": soc, "dtype": dtype, "bias": bias, "batch": batch, "hf32": hf32}
     evaluation = evaluate(stored, overrides)
@@ -126,14 +128,18 @@ def calibrate(
     import ascendjax as aj
     from ascendjax.core.chips import chip_document
     from ascendjax.io.atomic import require_writable
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tilings.file import write_json
     from ascendjax.io.tilings.measurements import read_measurements
     from ascendjax.search.calibration import FITTED
 
-    if out.suffix.lower() != ".json" or out.resolve() == measurements.resolve():
-        raise AscendError(f"--out {out} must be a .json file other than the measurements.")
+    if out.suffix.lower() != ".json":
+        raise AscendError(f"--out {out} must be a .json file.")
     require_writable(out)
-    timed, chip_names = read_measurements(measurements)
+    require_not_an_input("--out", out, measurements, soc)
+    timed, chip_names = read_measurements(
+        measurements, on_file=lambda path: require_not_an_input("--out", out, path)
+    )
     if soc is None and len(chip_names) > 1:
         raise AscendError(f"the tilings name {len(chip_names)} chips; give --soc.")
     base = aj.get_soc(soc or min(chip_names, default="A2"))

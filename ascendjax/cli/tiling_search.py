@@ -47,14 +47,17 @@ def search(
     """Find the tiling with the least modelled time, for one layer or a whole network."""
     import ascendjax as aj
     from ascendjax.io.atomic import require_writable
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tilings.layers import read_layers
     from ascendjax.runs import network
 
     if out is not None:
         require_writable(out)
+        require_not_an_input("--out", out, layers, soc)
         preset = network.preset_for_file(out, preset)
     chip = aj.get_soc(soc)
     pins = _parse_pins(pin)
+    warnings: list[str] = []
     geometry = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
 
     if layers is not None:
@@ -68,7 +71,7 @@ def search(
                 layer_list, soc=chip, pin=pins, preset=preset, progress=progress
             )
         if out is not None:
-            network.save_network(out, tuned)
+            network.save_network(out, tuned, warnings.append)
         figures = network.network_document(tuned)
         rows = _network_rows(tuned)
     elif input_shape is not None and weight_shape is not None:
@@ -89,7 +92,8 @@ def search(
                 problem, soc=chip, top_k=top_k, pin=pins, preset=preset, distinct=distinct
             )
         if out is not None:
-            network.save_candidates(out, found.tilings if distinct else [found.best], problem, chip)
+            kept = found.tilings if distinct else [found.best]
+            network.save_candidates(out, kept, problem, chip, warnings.append)
         figures, rows = _report_search(found, problem)
     else:
         raise AscendError("give --input-shape and --weight-shape, or --layers.")
@@ -97,6 +101,9 @@ def search(
     rows.append(("Note", _CAVEAT))
     if out is not None:
         rows.append(("Saved", _describe_saved_file(out)))
+    if warnings:
+        figures["warnings"] = warnings
+        rows += [("Warning", text) for text in warnings]
     report.show(as_json, figures, rows)
 
 

@@ -70,10 +70,13 @@ def verify(
     row_pitch: Annotated[int | None, _option("Bytes from row to row, with gaps.", _GOLDEN)] = None,
 ) -> None:
     """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tensors.convolution import ConvFiles
     from ascendjax.io.tilings.file import read_one
     from ascendjax.runs.file_jobs import verify as jobs
 
+    tensors = (actual, golden, control, input, weight, bias, *(sources or ()))
+    require_not_an_input("--error-map", error_map, *tensors, tiling_file, soc)
     stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     thresholds = options.parse_pairs(threshold, "--threshold")
     stack = () if cases is None else (cases,)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +50,7 @@ def load_align(
     chip = _chip_of_call("load_align", soc, view)
     lanes = lanes_of_dtype("load_align", view.dtype, pair, chip)
     view.require_room("load_align: src", "reads", lanes)
-    return _load(lanes, view.buffer, view.offset)
+    return cast("jax.Array | Words64", _load(lanes, view.buffer, view.offset))
 
 
 def store_align(
@@ -90,7 +91,8 @@ def store_align(
         enabled = lane_flags(np.asarray(mask), lanes).nonzero()[-1]
         needed = int(enabled.max(initial=-1)) + 1
     view.require_room("store_align: dst", "writes", needed)
-    return _store(min(lanes, view.size), view.buffer, register, mask, view.offset)
+    stored = _store(min(lanes, view.size), view.buffer, register, mask, view.offset)
+    return cast("jax.Array | Words64", stored)
 
 
 def lanes_of_dtype(api: str, dtype: np.dtype, pair: bool, soc: SocLike) -> int:

@@ -11,6 +11,7 @@ from ascendjax.core.args import Shape, as_shape
 from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
+from ascendjax.io.paths import require_not_an_input
 from ascendjax.io.tensors.file import (
     TensorFile,
     agreed_dtype,
@@ -111,7 +112,7 @@ def convert_file(
 
     Args:
         source: the file to read.
-        target: the file to write.
+        target: the file to write. It may be the source, if that holds nothing but the tensor.
         src_format, dst_format: their formats, which must have the same logical axes.
         shape: the batch axes and then the logical shape, if the source's header cannot give them.
         dtype: the type of the elements, if the source's header cannot give it.
@@ -126,6 +127,10 @@ def convert_file(
     require_same_axes("convert", src_format, dst_format)
     chip = get_soc(soc)
     file = open_tensor(source)
+    require_not_an_input("OUT", target, soc)
+    if file.is_printed or not source.exists():
+        # A log, or a file of named tensors, holds more than what would be written in its place.
+        require_not_an_input("OUT", target, source)
     if pad_hw and c0 not in (None, 16):
         raise AscendError(f"--pad-hw runs TransData, whose C0 is 16, not {c0}; drop one option.")
     element_type = agreed_dtype(dtype, file)

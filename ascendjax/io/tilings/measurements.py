@@ -37,13 +37,18 @@ class _CsvRow(NamedTuple):
     cells: list[str]
 
 
-def read_measurements(path: Path) -> tuple[list[Measurement], set[str]]:
-    """Return the measurements in a file, and the names of the chips that its tilings give."""
+def read_measurements(
+    path: Path, on_file: Callable[[Path], None] = lambda path: None
+) -> tuple[list[Measurement], set[str]]:
+    """Return the measurements in a file, and the names of the chips that its tilings give.
+
+    `on_file` is called with each tiling file that it names, before that is read.
+    """
     text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("[", "{")):
         timed_tilings = _read_json(parse_json(text, path), path)
     else:
-        timed_tilings = _read_csv(text, path)
+        timed_tilings = _read_csv(text, path, on_file)
 
     measurements = []
     chips = set()
@@ -73,11 +78,12 @@ def _read_json(document: Json, path: Path) -> list[_TimedTiling]:
     return timed
 
 
-def _read_csv(text: str, path: Path) -> list[_TimedTiling]:
+def _read_csv(text: str, path: Path, on_file: Callable[[Path], None]) -> list[_TimedTiling]:
     """Read a table whose rows each give a tiling file, a time, and perhaps an index in the file."""
 
     @functools.cache  # many rows may name one file
     def read_file(name: str) -> list[StoredTiling]:
+        on_file(path.parent / name)
         return read_stored(path.parent / name)
 
     header, rows = _find_table(text, path)

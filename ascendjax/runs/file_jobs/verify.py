@@ -122,6 +122,7 @@ def job_against_golden(
             shape=options.shape or _output_shape(stored, files["actual"], stack),
         )
     views = _read_views(files, dtypes, options, stack)
+    _require_axis_of_cases(views["actual"], stack)
     check_comparable(rule, views["actual"], views["golden"], views.get("control"))
     if files["actual"].is_printed:
         views["actual"] = _snap_to_print_precision(views["actual"], _values(views["golden"]))
@@ -188,6 +189,16 @@ def _read_views(
         if name != "actual":
             views[name] = open_golden(file, storage, dtypes[name])
     return views
+
+
+def _require_axis_of_cases(view: TensorView, stack: Shape) -> None:
+    """Refuse a header's shape that does not start with the number of cases that the user gave."""
+    leading_axes = view.shape if view.storage is None else view.storage.batch
+    if leading_axes[: len(stack)] != stack:
+        raise AscendError(
+            f"--cases {stack[0]} needs a first axis of so many cases, but the files have the shape "
+            f"{view.shape}; check the number, or give one case's --shape."
+        )
 
 
 def _read_with_pitch(file: TensorFile, dtype: np.dtype, shape: Shape, row_pitch: int) -> TensorView:

@@ -15,7 +15,6 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import Tensor, Words64, as_tensor, described, to_numpy
 from ascendjax.ops.record import Arguments
-from ascendjax.vector.bitmask import pack_lanes, unpack_lanes
 
 _Runner: TypeAlias = Callable[[Sequence[Tensor], int], list[Tensor]]
 """Takes a chunk of each input and its number of cases, and gives a chunk of each output."""
@@ -59,8 +58,8 @@ _EXACT_ON_FLOATS = frozenset(
     ]
 )
 """The primitives that may give floats in a bit-exact function. The vector APIs use no others."""
-_EXACT_FUNCTIONS = (pack_lanes.__name__, unpack_lanes.__name__)
-"""These are the exception. On a TPU they move bits by a product of floats, which is exact."""
+_EXACT_FUNCTIONS = ("pack_lanes", "unpack_lanes")
+"""These, of `vector.bitmask`, are the exception: on a TPU they move bits by an exact product."""
 
 
 class UserFunction:
