@@ -16,7 +16,7 @@ import numpy as np
 
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import narrowed
-from ascendjax.core.float32 import SMALLEST_NORMAL
+from ascendjax.core.float32 import INFINITY_BITS, SMALLEST_NORMAL
 from ascendjax.core.words import Tensor
 from ascendjax.cube.mode import saturated
 from ascendjax.cube.reference import Reference, Sums
@@ -24,6 +24,7 @@ from ascendjax.verification.measurement import Figures, Measurement, Outcome, co
 from ascendjax.verification.rules import Bound, Standard
 
 _LARGEST = float(np.finfo(np.float32).max)
+_JUST_OVER_ONE = 1 + 2.0**-23
 
 
 class Range(NamedTuple):
@@ -48,6 +49,8 @@ class Bounds:
     """The true sums."""
     allowed: AnyArray
     """How far each may stray before it is rounded."""
+    widened_shares: AnyArray
+    """Where a second look has widened that, its share of the sum's usual size. Elsewhere 0."""
     ranges: tuple[Range, ...]
     standard: Standard
     saturate: bool = dataclasses.field(metadata={"static": True})
@@ -75,15 +78,17 @@ class Bounds:
         widened = actual.astype(self.values.dtype)
         is_finite = xp.isfinite(widened) & (absolute(self.values) <= float(limits.max))
         error = xp.where(is_finite, absolute(widened - self.values), 0)
-        step = xp.maximum(absolute(widened), float(limits.smallest_normal)) * float(limits.eps)
         # A right result may be off by its own rounding, and by that of the additions.
-        allowance = step / 2 + self.allowed
+        shares = xp.where(error > 0, error / (_half_steps(actual) + self.allowed), 0)
         figures = {
             "wrong": count(wrong),
             "finite_compared": count(is_finite),
             "nan_or_inf_mismatches": count(wrong & ~is_finite),
             "max_abs_error": error.max(),
-            "max_share_of_bound": xp.where(error > 0, error / allowance, 0).max(),
+            "largest_share": shares.max(),
+            "total_allowed": self.allowed.sum(where=is_finite),
+            "total_size": absolute(self.values).sum(where=is_finite),
+            "widest_share": self.widened_shares.max(),
         }
         return Measurement(figures, wrong)
 
@@ -91,30 +96,76 @@ class Bounds:
         return {"wrong": count(~self.accepts(np.zeros((), like.dtype)))}
 
     def conclude(self, pieces: Figures, size: int) -> Outcome:
-        figures = {}
-        for name, values in pieces.items():
-            # Every figure is either a count or a maximum.
-            is_count = values.dtype.kind == "i"
-            figures[name] = total(values) if is_count else values.max()
-        return Outcome(figures["wrong"] == 0, figures)
+        wrong = total(pieces["wrong"])
+        if pieces.keys() == {"wrong"}:
+            # These are the figures of zeros, of which only the verdict is wanted.
+            return Outcome(wrong == 0, {"wrong": wrong})
+        xp = array_module(wrong)
+        mismatches = total(pieces["nan_or_inf_mismatches"])
+
+        # The ranges decide. This figure knows of one reading only, and is kept on their side of 1.
+        share = pieces["largest_share"].max()
+        share = xp.where(wrong > 0, xp.maximum(share, _JUST_OVER_ONE), xp.minimum(share, 1))
+
+        allowed = pieces["total_allowed"].sum()
+        on_the_whole = xp.where(allowed > 0, allowed / pieces["total_size"].sum(), 0)
+        figures = {
+            "wrong": wrong,
+            "finite_compared": total(pieces["finite_compared"]),
+            "nan_or_inf_mismatches": mismatches,
+            "max_abs_error": pieces["max_abs_error"].max(),
+            "max_share_of_bound": xp.where(mismatches > 0, np.inf, share),
+            "allowance_share": xp.fmax(on_the_whole, pieces["widest_share"].max()),
+        }
+        return Outcome(wrong == 0, figures)
 
 
-def bounds_of(sums: Sums, reference: Reference, bound: Bound, dtype: np.dtype) -> Bounds:
-    """Work out the right values for some of a reference's sums. `dtype` is the result's."""
+def _half_steps(values: AnyArray) -> AnyArray:
+    """Give the most by which rounding to their type may have moved some finite values."""
+    xp = array_module(values)
+    limits = ml_dtypes.finfo(values.dtype)
+    # Keeping only the bits of its exponent rounds a value down to a power of two.
+    powers = (values.astype(np.float32).view(np.int32) & INFINITY_BITS).view(np.float32)
+    return xp.maximum(powers, float(limits.smallest_normal)) * (float(limits.eps) / 2)
+
+
+def share_of(reference: Reference, bound: Bound) -> float:
+    """Give how far one of a reference's sums may stray, as a share of its size."""
+    rounds_products = any(mode.rounds_products for mode in reference.modes)
+    return bound.share(reference.contraction.terms, rounds_products)
+
+
+def bounds_of(
+    sums: Sums,
+    reference: Reference,
+    bound: Bound,
+    dtype: np.dtype,
+    wider_sizes: AnyArray | None = None,
+) -> Bounds:
+    """Work out the right values for some of a reference's sums. `dtype` is the result's.
+
+    `wider_sizes` comes from a second look, and counts wherever it is above the usual size.
+    """
     xp = array_module(sums.sizes)
     terms = reference.contraction.terms
     share = 0.0
     flushed = 0.0
     if bound.slack:
-        rounds_products = any(mode.rounds_products for mode in reference.modes)
         # A small slack must not fail a result for the reference's own error.
-        share = max(bound.share(terms, rounds_products), sums.own_error)
+        share = max(share_of(reference, bound), sums.own_error)
         # The device may flush each subnormal product to zero.
         flushed = terms * SMALLEST_NORMAL
 
     with np.errstate(all="ignore"):
         # In float16, the sizes are not finite only where the sum is not, which needs no allowance.
-        spread = share * xp.where(xp.isfinite(sums.sizes), sums.sizes, 0)
+        sizes = xp.where(xp.isfinite(sums.sizes), sums.sizes, 0)
+        spread = share * sizes
+        widened_shares = xp.zeros(sizes.shape, np.float32)
+        if wider_sizes is not None:
+            is_wider = xp.isfinite(wider_sizes) & (wider_sizes > sizes)
+            spread = xp.where(is_wider, share * wider_sizes, spread)
+            widened_shares = xp.where(is_wider, spread / sizes, 0).astype(np.float32)
+
         ranges = []
         for values in sums.readings:
             low = sums.unscaled(values - spread) - flushed
@@ -127,6 +178,7 @@ def bounds_of(sums: Sums, reference: Reference, bound: Bound, dtype: np.dtype) -
         return Bounds(
             values=sums.unscaled(sums.readings[0]),
             allowed=sums.unscaled(spread) + flushed,
+            widened_shares=widened_shares,
             ranges=tuple(ranges),
             standard=bound.described(terms),
             saturate=reference.saturate,
@@ -151,20 +203,22 @@ def _roundings(sums: Sums, reference: Reference) -> Iterator[Callable[[AnyArray]
 
 def _special_results(sums: Sums, share: float) -> Iterator[tuple[float, AnyArray]]:
     """Give pairs of a value that is not finite, and the outputs for which it is right too."""
-    if sums.may_overflow:
+    if sums.magnitudes is not None:
         for values in sums.readings:
-            yield from _overflows(values, sums, share)
+            yield from _overflows(values, sums.magnitudes, sums, share)
     if sums.nan_allowed is not None:
         yield np.nan, sums.nan_allowed
 
 
-def _overflows(values: AnyArray, sums: Sums, share: float) -> Iterator[tuple[float, AnyArray]]:
+def _overflows(
+    values: AnyArray, magnitudes: AnyArray, sums: Sums, share: float
+) -> Iterator[tuple[float, AnyArray]]:
     """Allow for sums whose terms of one sign pass float32's limit. The order then decides."""
     xp = array_module(values)
     is_finite = xp.isfinite(values)
     # Where the sum is not finite, all of the finite terms could have either sign.
-    positive_terms = (sums.sizes + xp.where(is_finite, values, sums.sizes)) / 2
-    negative_terms = (sums.sizes - xp.where(is_finite, values, -sums.sizes)) / 2
+    positive_terms = (magnitudes + xp.where(is_finite, values, magnitudes)) / 2
+    negative_terms = (magnitudes - xp.where(is_finite, values, -magnitudes)) / 2
     may_rise = sums.unscaled(positive_terms * (1 + share)) > _LARGEST
     may_fall = sums.unscaled(negative_terms * (1 + share)) > _LARGEST
     yield np.inf, may_rise & (values > -np.inf)

@@ -24,7 +24,6 @@ from ascendjax.cube.mode import saturated
 from ascendjax.cube.reference import Reference
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.verification.bound import bounds_of
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.error_map import ErrorMap
 from ascendjax.verification.driver import Piece, judge, judge_at_once
@@ -32,6 +31,7 @@ from ascendjax.verification.golden import Golden
 from ascendjax.verification.measurement import Expectation, Figures, Outcome, count_nonzero
 from ascendjax.verification.result import Evidence, Verification, outcome_of
 from ascendjax.verification.rules import Bound, Rule, Standard
+from ascendjax.verification.second_look import bounds_after_second_look, traced_bounds
 
 PIECE = 2**20
 """The elements in one piece of a result that is judged against a stored golden."""
@@ -110,7 +110,7 @@ def against_inputs(
         tiled = against_golden(actual, TensorView(np.asarray(tiled_golden)), rule)
         if tiled.passed:
             return dataclasses.replace(tiled, reference=reference)
-    chosen = judge_in_pieces(actual, lambda: _expectations(reference, rule, actual.dtype))
+    chosen = judge_in_pieces(actual, lambda: _expectations(actual, reference, rule))
     if tiled is not None and not _fits_better(chosen.outcome, tiled.outcome):
         chosen = tiled
     return dataclasses.replace(chosen, reference=reference)
@@ -120,10 +120,14 @@ def verify_against_inputs(
     actual: TensorView, reference: Reference, rule: Rule, tiled_golden: AnyArray | None = None
 ) -> Verification:
     """Judge a contraction's result by its inputs, whole. It works under `jit` and `vmap`."""
-    if is_traced((actual, reference)) or jax.default_backend() != "cpu":
+    # A CPU has float64, which is quicker than short runs in float32, and needs no compiling.
+    is_for_the_host = not is_traced((actual, reference)) and jax.default_backend() == "cpu"
+    if not is_for_the_host:
         result = _verify_in_jax(actual, reference, rule, tiled_golden)
-    else:
-        # A CPU has float64, which is quicker than short runs in float32, and needs no compiling.
+        # Only the host can take the whole second look at what an accelerator has rejected.
+        is_known_to_fail = not is_traced(result) and not result.passed
+        is_for_the_host = is_known_to_fail and isinstance(rule, Bound)
+    if is_for_the_host:
         result = _verify_on_the_host(actual, reference, rule, tiled_golden)
     evidence = dataclasses.replace(result.evidence, reference=reference)
     return dataclasses.replace(result, evidence=evidence)
@@ -135,12 +139,12 @@ def _fits_better(exact: Outcome, tiled: Outcome) -> AnyArray:
 
 
 def _expectations(
-    reference: Reference, rule: Rule, dtype: np.dtype
+    actual: TensorView, reference: Reference, rule: Rule
 ) -> Iterator[tuple[Box, Expectation]]:
-    """Give what each piece of a result of this type should be, from the host's sums."""
+    """Give what each piece of a result should be, from the host's sums."""
     if isinstance(rule, Bound):
         for box, sums in reference.pieces():
-            yield box, bounds_of(sums, reference, rule, dtype)
+            yield box, bounds_after_second_look(actual[box], sums, box, reference, rule)
     else:
         for box, values in reference.golden():
             yield box, Golden(values, rule)
@@ -156,9 +160,10 @@ def _verify_on_the_host(
         tiled = _judge_whole_compiled(evidence)
         if tiled.passed:
             return tiled
-    pieces = _expectations(jax.tree.map(np.asarray, reference), rule, actual.dtype)
+    actual, reference = jax.tree.map(np.asarray, (actual, reference))
+    pieces = _expectations(actual, reference, rule)
     expected = _joined(pieces, reference.shape)
-    result = judge_whole(Evidence(np.asarray(actual.stored), actual.storage, expected))
+    result = judge_whole(Evidence(actual.stored, actual.storage, expected))
     if tiled is not None and not _fits_better(outcome_of(result), outcome_of(tiled)):
         return tiled
     # Callers get JAX arrays, whichever path was taken.
@@ -188,7 +193,7 @@ def _verify_in_jax(
         return judge_whole(Evidence(actual.stored, actual.storage, expected))
 
     if isinstance(rule, Bound):
-        return verify(bounds_of(reference.traced_sums(), reference, rule, actual.dtype))
+        return verify(traced_bounds(actual.whole(), reference, rule))
     if tiled_golden is None:
         return verify(Golden(reference.traced_golden(), rule))
     tiled = outcome_of(verify(Golden(tiled_golden, rule)))

@@ -21,6 +21,13 @@ jax.tree_util.register_static(Bound)
 NOTHING_FINITE = "no finite value was compared"
 ZEROS_PASS = "a result of all zeros would also have passed"
 
+NOTABLE_SHARE = 0.002
+"""If the bound allows an error of this share of the result, a pass carries the next warning."""
+WIDE_ALLOWANCE = (
+    f"the bound allowed errors of over {NOTABLE_SHARE:.1%} of the result, so a small fault could "
+    "have passed; small whole numbers as inputs, judged with slack=0, would decide it"
+)
+
 Figures: TypeAlias = dict[str, AnyArray]
 """Single numbers by name. For a conclusion, each is an array with an entry for every piece."""
 
@@ -42,10 +49,15 @@ class Outcome(NamedTuple):
     @property
     def warning_flags(self) -> dict[str, AnyArray]:
         """Each way in which a pass can mean little, with whether it applies."""
-        return {
+        zeros_pass = self.figures["zeros_pass"]
+        flags = {
             NOTHING_FINITE: self.passed & (self.figures["finite_compared"] == 0),
-            ZEROS_PASS: self.passed & self.figures["zeros_pass"],
+            ZEROS_PASS: self.passed & zeros_pass,
         }
+        if "allowance_share" in self.figures:
+            is_wide = self.figures["allowance_share"] > NOTABLE_SHARE
+            flags[WIDE_ALLOWANCE] = self.passed & is_wide & ~zeros_pass
+        return flags
 
     @property
     def warnings(self) -> list[str]:

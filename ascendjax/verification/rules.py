@@ -89,29 +89,31 @@ class Standard:
 class Bound:
     """The rule that each output is the rounding of a value near its true sum.
 
-    The rounding errors of a float32 sum have either sign, so they grow as the root of their number,
-    far below the worst case. `slack` scales that allowance. It is 0 for sums that are exact in any
-    order of addition.
+    Each addition errs by up to a roundoff of the running sum. Those errors have either sign, so
+    they grow as the root of their number, far below the worst case. `slack` scales that allowance.
+    It is 0 for sums that are exact in any order of addition.
     """
 
     slack: float = DEFAULT_SLACK
 
     def share(self, terms: int, rounds_products: bool = False) -> float:
-        """Give how far a sum may stray, as a share of the sum of its terms' absolute values."""
+        """Give how far a sum may stray, as a share of the size of its running sums."""
         roundoffs = self.slack * terms**0.5
         if rounds_products:
-            # Each product errs by a roundoff of its own size, so all of them by one of their sum.
+            # Each product errs by up to a roundoff of its own size, and so all by one of the norm.
             roundoffs += 1
         return roundoffs * UNIT_ROUNDOFF
 
     def widened(self, share: float, terms: int) -> "Bound":
-        """Give the bound that allows a sum of so many terms to stray by `share` more."""
-        return Bound(self.slack + share / Bound(1).share(terms))
+        """Give the bound for an operand whose values may each be off by `share` of their size."""
+        # Such errors have either sign too, so they seldom add up to more than a few of them.
+        all_errors = share * min(terms**0.5, DEFAULT_SLACK)
+        return Bound(self.slack + all_errors / Bound(1).share(terms))
 
     @classmethod
     def worst_case(cls, terms: int) -> "Bound":
         """Give the bound that holds even if every addition rounds in the same direction."""
-        return cls(1).widened(terms * UNIT_ROUNDOFF, terms)
+        return cls(DEFAULT_SLACK + terms**0.5)
 
     def described(self, terms: int) -> Standard:
         """Give the name and thresholds under which reports show it. K leaves out the bias."""

@@ -24,25 +24,34 @@ from ascendjax.core.float32 import UNIT_ROUNDOFF
 from ascendjax.core.fusion import gather_pieces, unfused
 from ascendjax.cube.contraction import Contraction, Region, count
 from ascendjax.cube.mode import saturated
-from ascendjax.cube.reference import Reference, Sums
+from ascendjax.cube.reference import Reference
 from ascendjax.cube.reference.gathering import traced_slab
-from ascendjax.cube.reference.traced import compensated_sums, error_of_compensated_sums
+from ascendjax.cube.reference.sums import usual_sizes
+from ascendjax.cube.reference.traced import compensated_sums, with_bias
 from ascendjax.layout.view import TensorView
-from ascendjax.verification.bound import bounds_of, ranks, rounded_range
+from ascendjax.verification.bound import Bounds, ranks, rounded_range
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.error_map import ErrorMap
+from ascendjax.verification.driver import judge_at_once
 from ascendjax.verification.golden import Golden
 from ascendjax.verification.judge import PIECE, judge_whole, padding_figures
-from ascendjax.verification.measurement import Outcome, stacked
+from ascendjax.verification.measurement import NOTABLE_SHARE, Outcome, stacked
 from ascendjax.verification.result import Evidence, Verification, outcome_of
 from ascendjax.verification.rules import Bound, Standard
+from ascendjax.verification.second_look import bounds_after_second_look
 
 UNSURE = np.int32(-1)
 """A screen gives this, or else the number of values that are not finite in a sure pass."""
 
 _MOST_DEPARTURES = 2**20
+_SAMPLE_SIZE = 8
+"""So many outputs, from all over a result, show how wide its bound is."""
+_NEARLY_NOTABLE = NOTABLE_SHARE / 4
+"""A quick look only estimates that width. From this share on, the full check has to measure it."""
 _MOST_OWN_SHARE = 0.75
-"""The screen's own rounding may use up this much of what the bound allows."""
+"""Even if they all went one way, the screen's roundings would use only so much of the bound."""
+_MARGIN = 0.7
+"""The screen allows this much of the bound. The rest is many times its own usual error."""
 _MOST_SCREENED_ROWS = 2**18
 _BAND_VALUES = 2**19
 """The screen gathers so many values at a time, which fit a CPU's cache."""
@@ -61,7 +70,9 @@ class Departures:
     golden: TensorView
     saturate: bool
     points: np.ndarray
-    """Their indices, and those of each piece's largest value, which tell if zeros would pass."""
+    """Their indices. Each piece's largest value is added, which tells if zeros would pass."""
+    in_sample: np.ndarray
+    """Flags the points that were added at random, to show how wide the bound is."""
     count: int
     """How many differ."""
     finite_elsewhere: int
@@ -74,12 +85,20 @@ class Departures:
     def pass_by_bound(self, reference: Reference, bound: Bound) -> Diagnosis | None:
         """Check only the departures. The largest error that is reported is the largest of theirs.
 
-        Return None, so that the caller runs the full check, if any fails or zeros would pass too.
+        Return None, so that the caller runs the full check, if any fails or a warning may be due.
         """
         result = _verify_points(self._values, self.points, reference, bound)
         if not result.passed or result.figures["zeros_pass"]:
             return None
-        figures = result.figures | padding_figures(self.actual)
+        bounds = result.evidence.expected
+        assert isinstance(bounds, Bounds)
+        # Departures are mostly small sums, beside which the bound is wider than on the whole.
+        sample = jax.tree.map(lambda array: array[self.in_sample], (self._values, bounds))
+        of_sample, _ = judge_at_once(*sample)
+        width = np.maximum(of_sample.figures["allowance_share"], bounds.widened_shares.max())
+        if width > _NEARLY_NOTABLE or not of_sample.figures["finite_compared"]:
+            return None
+        figures = result.figures | padding_figures(self.actual) | {"allowance_share": width}
         figures["finite_compared"] += self.finite_elsewhere
         outcome = Outcome(result.passed, figures)
         return Diagnosis(outcome, result.evidence.standard, ErrorMap(self.actual))
@@ -102,7 +121,9 @@ def find_departures(actual: TensorView, golden: TensorView, saturate: bool) -> D
     without_sign = np.iinfo(bits).max >> 1
     most = min(actual.size // 64 + 64, _MOST_DEPARTURES)
 
+    rng = np.random.default_rng(0)
     points = []
+    in_sample = []
     departures = 0
     finite_elsewhere = 0
     for box in actual.boxes(PIECE):
@@ -119,14 +140,19 @@ def find_departures(actual: TensorView, golden: TensorView, saturate: bool) -> D
         is_finite = sizes < infinity
         # The largest finite value is checked too, since it shows whether zeros would fail.
         is_chosen.flat[np.argmax(sizes * is_finite)] = True
+        sample = rng.integers(got.size, size=ceil_div(_SAMPLE_SIZE * got.size, actual.size))
+        is_chosen.flat[sample] = True
         finite_elsewhere += int(np.count_nonzero(is_finite & ~is_chosen))
-        in_piece = np.unravel_index(np.flatnonzero(is_chosen), is_chosen.shape)
+        chosen = np.flatnonzero(is_chosen)
+        in_sample.append(np.isin(chosen, sample))
+        in_piece = np.unravel_index(chosen, is_chosen.shape)
         points.append(np.transpose(in_piece) + [part.start for part in box])
     return Departures(
         actual=actual,
         golden=golden,
         saturate=saturate,
         points=np.concatenate(points),
+        in_sample=np.concatenate(in_sample),
         count=departures,
         finite_elsewhere=finite_elsewhere,
     )
@@ -136,7 +162,7 @@ def _verify_points(
     values: np.ndarray, points: np.ndarray, reference: Reference, bound: Bound
 ) -> Verification:
     """Judge the values that a result has at some points, as if they were all of it."""
-    bounds = bounds_of(reference.at(points), reference, bound, values.dtype)
+    bounds = bounds_after_second_look(values, reference.at(points), points, reference, bound)
     return judge_whole(Evidence(values, None, bounds))
 
 
@@ -185,8 +211,8 @@ def screened_verdict(result: Verification) -> jax.Array:
 def screen_sums(actual: AnyArray, reference: Reference, bound: Bound) -> jax.Array:
     """Give 0 if a result in logical order surely passes the bound with no warning, else `UNSURE`.
 
-    The sums that this computes err by less than the bound allows. A result passes if it is within
-    the rest of the allowance from them.
+    The sums that this computes are float32 sums in a good order, and err by far less than the
+    bound allows. A result passes if it is within most of that allowance from them.
     """
     c = reference.contraction
     a, b = map(jnp.float32, reference.traced_operands())
@@ -194,34 +220,32 @@ def screen_sums(actual: AnyArray, reference: Reference, bound: Bound) -> jax.Arr
     share = bound.share(c.terms)
     runs = _plain_runs(c, most_error=_MOST_OWN_SHARE * share)
     if runs is None:
-        sums = _careful_sums(c, a, b, start)
+        sums = with_bias(c, compensated_sums(c, a, b), c.along_columns(start))
+        (values,) = sums.readings
+        sizes = sums.sizes
+        has_margin = share > sums.own_error
     else:
-        sums = _plain_sums(c, a, b, start, runs)
+        values, sizes = _plain_sums(c, a, b, start, runs)
+        has_margin = True
         # These sums come as (M, N), so the result is put in that order too.
-        actual = c.out.split(actual, c.whole, c.groups + c.m + c.n).reshape(sums.sizes.shape)
-    (values,) = sums.readings
-    margin = sums.sizes * (share - sums.own_error)
+        actual = c.out.split(actual, c.whole, c.groups + c.m + c.n).reshape(values.shape)
+    margin = sizes * (share * _MARGIN)
     right = rounded_range(values - margin, values + margin, actual.dtype, saturate=False)
     all_are_right = right.holds(ranks(actual)).all()
 
-    # Overflows, and results that zeros would match, are left to the full check.
+    # Overflows, and results that may deserve a warning, are left to the full check.
     limits = ml_dtypes.finfo(actual.dtype)
     largest_sum = jnp.abs(values).max()
-    largest_size = c.terms * jnp.abs(a).max() * jnp.abs(b).max() + jnp.abs(start).max()
+    largest_a = jnp.abs(a).max()
+    largest_b = jnp.abs(b).max()
+    largest_size = c.terms * largest_a * largest_b + jnp.abs(start).max()
     largest_error = largest_size * (2 * share)
-    stays_finite = (largest_size < 2.0**120) & (largest_sum + largest_error < float(limits.max))
+    squares_fit = jnp.stack([largest_a, largest_b, largest_size]).max() < 2.0**60
+    stays_finite = squares_fit & (largest_sum + largest_error < float(limits.max))
     zeros_fail = largest_sum - largest_error > float(limits.smallest_normal) * c.terms
-    has_margin = share > sums.own_error
-    return jnp.where(all_are_right & stays_finite & zeros_fail & has_margin, np.int32(0), UNSURE)
-
-
-def _careful_sums(c: Contraction, a: jax.Array, b: jax.Array, start: jax.Array) -> Sums:
-    """Sum as a verdict under `jit` does. This is slower, but serves any contraction."""
-    sums, sizes = compensated_sums(c, a, b)
-    bias = c.along_columns(start)
-    # The margin is rounded once more.
-    own_error = error_of_compensated_sums(c) + UNIT_ROUNDOFF
-    return Sums((sums + bias,), sizes + jnp.abs(bias), own_error)
+    is_narrow = share * sizes.sum() < _NEARLY_NOTABLE * jnp.abs(values).sum()
+    is_sure = all_are_right & stays_finite & zeros_fail & is_narrow & has_margin
+    return jnp.where(is_sure, np.int32(0), UNSURE)
 
 
 class _PlainRuns(NamedTuple):
@@ -230,8 +254,6 @@ class _PlainRuns(NamedTuple):
     region: Region
     """The whole contraction, with zero lanes added so that they divide into vectors."""
     length: int
-    error: float
-    """The most by which a sum may then be off, as a share of its terms' absolute values."""
 
 
 def _plain_runs(c: Contraction, most_error: float) -> _PlainRuns | None:
@@ -253,17 +275,17 @@ def _plain_runs(c: Contraction, most_error: float) -> _PlainRuns | None:
         # A term is rounded within its run, among the runs, and a few times for bias and margin.
         roundings = length + count(region, c.k) // length + 3
         if roundings * UNIT_ROUNDOFF <= most_error:
-            return _PlainRuns(region, length, roundings * UNIT_ROUNDOFF)
+            return _PlainRuns(region, length)
     return None
 
 
 def _plain_sums(
     c: Contraction, a: jax.Array, b: jax.Array, start: jax.Array, runs: _PlainRuns
-) -> Sums:
-    """Give the sums as (M, N), with one matrix product for each run.
+) -> tuple[jax.Array, jax.Array]:
+    """Give the sums and their sizes as (M, N), with one matrix product for each run.
 
-    The true sizes would take a second convolution. In their place stand the sums of the runs'
-    absolute values, which are never larger.
+    The true norms would take a second convolution. In their place stand those of the middle third
+    of the runs, which are never larger, and which padding leaves whole for longest.
     """
     depth = c.lanes_last(c.k)
     slab = traced_slab(a, c.a, runs.region, fastest=c.lanes)
@@ -277,17 +299,22 @@ def _plain_sums(
 
     matrices = unfused(with_zero_lanes, b).reshape(-1, runs.length, start.size)
 
+    third = len(run_starts) // 3
+    middle = slice(third, len(run_starts) - third)
+    squared_matrices = jnp.square(matrices[middle])
+
     def one_band(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         starts = jnp.ravel(run_starts[:, None] + rows[None])
         pieces = gather_pieces(jnp.asarray(slab.values), starts, runs.length)
         by_run = pieces.reshape(len(run_starts), -1, runs.length)
         parts = [start[None], *jnp.matmul(by_run, matrices, precision="highest")]
-        return functools.reduce(jnp.add, parts), functools.reduce(jnp.add, map(jnp.abs, parts))
+        squares = jnp.matmul(jnp.square(by_run[middle]), squared_matrices, precision="highest")
+        return functools.reduce(jnp.add, parts), functools.reduce(jnp.add, squares)
 
     rows = row_starts.size
     bands = min(ceil_div(rows * count(runs.region, c.k), _BAND_VALUES), rows)
     # The last band is filled up with rows from the start, which are then cut off again.
-    sums, sizes = lax.map(one_band, np.resize(row_starts, (bands, ceil_div(rows, bands))))
+    sums, squares = lax.map(one_band, np.resize(row_starts, (bands, ceil_div(rows, bands))))
     sums = sums.reshape(-1, start.size)[:rows]
-    sizes = sizes.reshape(-1, start.size)[:rows]
-    return Sums((sums,), sizes, runs.error)
+    squares = squares.reshape(-1, start.size)[:rows]
+    return sums, usual_sizes(sums, jnp.sqrt(squares + jnp.square(start)))

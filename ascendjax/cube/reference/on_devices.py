@@ -8,6 +8,7 @@ serve many cases.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -22,10 +23,17 @@ from ascendjax.core.float32 import UNIT_ROUNDOFF
 from ascendjax.cube.contraction import Contraction, Names, Placement, Region
 from ascendjax.cube.reference.bulk import GatheredSums, Limits
 from ascendjax.cube.reference.gathering import Widening, host_slab
+from ascendjax.cube.reference.sums import error_of_float64_sums
 from ascendjax.cube.reference.traced import two_sum
 from ascendjax.layout.view import TensorView
 
 DEVICE_LIMITS = Limits(a=2**24, b=2**23, out=2**21, k=2**15)
+
+_TOP_EXPONENT = 50
+"""For float32, a slab is scaled to stay under 2**50, so that no sum of products overflows."""
+WIDEST_SPREAD = 2.0**55
+"""If an operand's largest value is within this factor of its smallest, even the products of
+squares then stay normal in float32."""
 
 TILE_ROWS = 128
 TILE_COLUMNS = 32
@@ -94,9 +102,9 @@ class Launcher:
         return self.devices[0].platform
 
     def own_error(self, terms: int) -> float:
-        """Give the most by which a sum may be off, as a share of its terms' absolute values."""
+        """Give the share of a sum's size that covers its error."""
         if self.dtype == np.float64:
-            return terms * 2.0**-53
+            return error_of_float64_sums(terms)
         return (min(terms, _RUN_LENGTHS[self.dtype]) + 2) * UNIT_ROUNDOFF
 
     def __call__(self, work: Sequence[MatrixProduct]) -> list[np.ndarray]:
@@ -174,7 +182,20 @@ class DeviceSums(GatheredSums):
 
         a = indexed(self.a, c.a, c.lanes_last(c.m))
         b = indexed(self.b, c.b, c.n)
-        return self._devices.compute(MatrixProduct(a, b))
+        if self._devices.launcher.dtype == np.float64:
+            return self._devices.compute(MatrixProduct(a, b))
+        a_scale = _scale_for_float32(a.values)
+        b_scale = _scale_for_float32(b.values)
+        a = a._replace(values=a.values * a_scale)
+        b = b._replace(values=b.values * b_scale)
+        return self._devices.compute(MatrixProduct(a, b)) / (a_scale * b_scale)
+
+
+def _scale_for_float32(values: np.ndarray) -> float:
+    """Give the power of two that brings the largest finite value just under the top exponent."""
+    largest = np.abs(values).max(where=np.isfinite(values), initial=0)
+    _, exponent = math.frexp(largest)
+    return 2.0 ** (_TOP_EXPONENT - exponent)
 
 
 class _Pool:

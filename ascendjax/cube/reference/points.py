@@ -4,12 +4,13 @@ A *point* is one element of the result, given by its logical indices.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ascendjax.core.arith import round_up
-from ascendjax.cube.contraction import Contraction, Coordinates, Region, cut, grid
+from ascendjax.cube.contraction import Contraction, Coordinates, Region, cut, grid, lengths
 from ascendjax.cube.reference.gathering import Widening, values_at
 from ascendjax.layout.view import TensorView
 
@@ -46,6 +47,14 @@ class PointSums:
             with np.errstate(invalid="ignore"):
                 sums.append(sum(np.vecdot(widen(a), widen(b)) for a, b in parts))
         return np.concatenate(sums)
+
+    def products(self, widen: Widening) -> Iterator[np.ndarray]:
+        """Give the products of a few points at a time, with a dimension for each axis of K."""
+        c = self._contraction
+        for points in self._chunks:
+            parts = (self._factors(points, part) for part in self._parts_of_k)
+            products = np.concatenate([widen(a) * widen(b) for a, b in parts], axis=1)
+            yield products.reshape(len(points), *lengths(c.whole, c.k))
 
     def _factors(self, points: np.ndarray, part: Region) -> Factors:
         # Gathering is the slow part. If everything fits at once, each widening shares it.

@@ -21,16 +21,20 @@ from ascendjax.cube.contraction import Contraction, Region
 from ascendjax.cube.mode import CubeMode, saturated
 from ascendjax.cube.reference.bulk import GatheredSums, ScatteredSums
 from ascendjax.cube.reference.gathering import Widening
-from ascendjax.cube.reference.on_devices import Devices, DeviceSums
+from ascendjax.cube.reference.on_devices import WIDEST_SPREAD, Devices, DeviceSums
 from ascendjax.cube.reference.points import PointSums
-from ascendjax.cube.reference.sums import Sums, flagged_columns, spread_over_merged_groups
+from ascendjax.cube.reference.sums import (
+    Sums,
+    error_of_float64_sums,
+    flagged_columns,
+    spread_over_merged_groups,
+    usual_sizes,
+)
 from ascendjax.cube.reference.traced import compensated_sums, traced_sums
 from ascendjax.cube.reference.traced_golden import traced_golden
 from ascendjax.layout.view import TensorView
 
 _SCANNED_AT_ONCE = 2**22
-_MODERATE = 2.0**45
-"""With operands within this factor of 1, no product or sum leaves float32's normal range."""
 _FEWEST_PRODUCTS_FOR_THREADS = 2**27
 
 _Piece = TypeVar("_Piece")
@@ -142,6 +146,14 @@ class Reference:
         sum_products = PointSums(c, self.a, self.b, points).sums
         return self._host_sums(sum_products, strays, lambda values: values[columns])
 
+    def products_at(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        """Give the finite products behind some points in float64, a few points at a time.
+
+        Each array has a dimension for its points, and then one for each axis of K.
+        """
+        c = self.contraction
+        return PointSums(c, self.a, self.b, points).products(_Reading(c.mode, _finite))
+
     def traced_operands(self) -> tuple[jax.Array, jax.Array]:
         """Give `a` and `b` in logical order, as the cube multiplies them."""
         mode = self.contraction.mode
@@ -204,8 +216,12 @@ class Reference:
         start = np.asarray(for_outputs(self.start))
         with np.errstate(invalid="ignore"):
             readings = tuple(sum_products(each) + each.widen(start) for each in self._readings)
-            sizes = sum_products(_Reading(c.mode, _finite_sizes)) + _finite_sizes(start)
-        sums = Sums(readings, sizes, c.terms * 2.0**-53, may_overflow=self._may_overflow)
+            squares = sum_products(_Reading(c.mode, _finite_squares)) + _finite_squares(start)
+            sizes = usual_sizes(readings[0], np.sqrt(squares))
+        sums = Sums(readings, sizes, error_of_float64_sums(c.terms))
+        if self._may_overflow:
+            of_products = sum_products(_Reading(c.mode, _finite_magnitudes))
+            sums = sums._replace(magnitudes=of_products + _finite_magnitudes(start))
         columns = None
         if self._stray_nan_columns is not None:
             columns = for_outputs(self._stray_nan_columns)
@@ -276,9 +292,9 @@ class Reference:
             return None
         if self.devices.launcher.dtype == np.float64:
             return self.devices
-        # The others add in float32, which would overflow or flush where the host does not.
-        is_moderate = of_a.is_moderate and of_b.is_moderate
-        return self.devices if is_moderate else None
+        # The others add in float32, which would flush the smallest products to zero.
+        is_too_wide = max(of_a.spread, of_b.spread) > WIDEST_SPREAD
+        return None if is_too_wide else self.devices
 
     @functools.cached_property
     def _stray_nan_operands(self) -> tuple[TensorView, TensorView] | None:
@@ -348,11 +364,19 @@ def _flushed(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) < SMALLEST_NORMAL, 0, values)
 
 
-def _finite_sizes(values: np.ndarray) -> np.ndarray:
-    """Give the absolute values in float64, with zeros in place of NaN and the infinities."""
-    sizes = np.abs(_exactly(values))
-    sizes[~np.isfinite(sizes)] = 0
-    return sizes
+def _finite(values: np.ndarray) -> np.ndarray:
+    """Widen to float64, with zeros in place of NaN and the infinities."""
+    values = _exactly(values)
+    values[~np.isfinite(values)] = 0
+    return values
+
+
+def _finite_magnitudes(values: np.ndarray) -> np.ndarray:
+    return np.abs(_finite(values))
+
+
+def _finite_squares(values: np.ndarray) -> np.ndarray:
+    return np.square(_finite(values))
 
 
 def _nonfinite_flags(tensor: TensorView, mode: CubeMode) -> np.ndarray | None:
@@ -376,8 +400,8 @@ class _Extremes(NamedTuple):
     has_nonfinite: bool
 
     @property
-    def is_moderate(self) -> bool:
-        return self.smallest >= 1 / _MODERATE and self.largest <= _MODERATE
+    def spread(self) -> float:
+        return self.largest / self.smallest
 
 
 def _extremes(tensor: TensorView) -> _Extremes:

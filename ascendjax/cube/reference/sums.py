@@ -8,7 +8,10 @@ operand's NaNs and infinities, in NumPy or in JAX.
 
 from typing import NamedTuple
 
-from ascendjax.core.arith import AnyArray, array_module, round_up
+import jax
+import numpy as np
+
+from ascendjax.core.arith import AnyArray, absolute, array_module, round_up
 from ascendjax.cube.contraction import Contraction
 
 
@@ -21,13 +24,15 @@ class Sums(NamedTuple):
     It may flush subnormal operands to zero, for example, or shorten them to HF32.
     """
     sizes: AnyArray
-    """The sums of the finite terms' absolute values, with which any rounding error grows."""
+    """How large each running sum gets if the terms' signs have no pattern. See `usual_sizes`."""
     own_error: float
-    """The most by which a reading may be off, as a share of its size."""
-    may_overflow: bool = False
-    """False if it is known that no partial sum can leave float32's range."""
+    """The share of its size that covers a reading's own error."""
+    swings: AnyArray | None = None
+    """The distance from the lowest running sum to the highest, if one order has shown it."""
+    magnitudes: AnyArray | None = None
+    """The sums of the finite terms' absolute values. It is None if no sum can overflow float32."""
     scale: AnyArray | None = None
-    """To stay within float32, each reading and size may have been divided by this, twice."""
+    """To stay within float32, all of the arrays above may have been divided by this, twice."""
     nan_allowed: AnyArray | None = None
     """Where NaN is right too, although the true sum may be finite."""
     late_bias: AnyArray | None = None
@@ -38,6 +43,31 @@ class Sums(NamedTuple):
         if self.scale is None:
             return values
         return values * self.scale * self.scale
+
+    def select(self, index: tuple[np.ndarray, ...]) -> "Sums":
+        """Give the sums of some outputs, in NumPy. `index` has an array for each dimension."""
+
+        def pick(field: np.ndarray | float) -> np.ndarray | float:
+            if isinstance(field, float):
+                return field
+            return np.broadcast_to(field, self.sizes.shape)[index]
+
+        return jax.tree.map(pick, self)
+
+
+def usual_sizes(sums: AnyArray, norms: AnyArray) -> AnyArray:
+    """Give the larger of each sum and its norm, which is the root of its terms' summed squares.
+
+    Terms of one sign climb straight to their sum. Terms of random signs wander as far as the norm.
+    """
+    xp = array_module(sums, norms)
+    return xp.where(xp.isfinite(sums), xp.maximum(absolute(sums), norms), norms)
+
+
+def error_of_float64_sums(terms: int) -> float:
+    """Give the most by which a sum in float64 may be off, as a share of its size."""
+    # No running sum is larger than the root of the number of terms, times the norm.
+    return terms**1.5 * 2.0**-53
 
 
 def spread_over_merged_groups(c: Contraction, flags_of_a: AnyArray) -> AnyArray:

@@ -5,6 +5,7 @@ taken in runs of about sqrt(K) products, and the runs are added without loss. Op
 to float32 first, because an accelerator's 16-bit products truncate as they add.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -17,10 +18,16 @@ from jax import lax
 from ascendjax.core.arith import AnyArray, Truth, arange32, ceil_div, round_up, varying_zeros
 from ascendjax.core.batches import any_in_batch
 from ascendjax.core.bits import float32_pattern
-from ascendjax.core.float32 import INFINITY_BITS, SIGN_BIT, SMALLEST_NORMAL_BITS, UNIT_ROUNDOFF
+from ascendjax.core.float32 import (
+    INFINITY_BITS,
+    MANTISSA_BITS,
+    SIGN_BIT,
+    SMALLEST_NORMAL_BITS,
+    UNIT_ROUNDOFF,
+)
 from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.reference.gathering import traced_slab
-from ascendjax.cube.reference.sums import Sums
+from ascendjax.cube.reference.sums import Sums, usual_sizes
 
 _State = TypeVar("_State")
 
@@ -30,23 +37,25 @@ _SHRINK = 2.0**-76
 """With both operands scaled by this, 2**23 of the largest products fit float32."""
 _LIFT = 2.0**64
 """This factor makes a subnormal normal, and still leaves any product with it in range."""
+_SQUARED_EXPONENT = 24
+"""With operands scaled to stay under 2**24, the squares of 2**31 products fit float32."""
+_WIDEST_SPREAD = 2.0**54
+"""Operands within this factor of their largest then give no square that is subnormal."""
 _PADDING_MARK = 2.0
 """Stands for padding among values that are otherwise 0, 1, -1, infinite or NaN."""
 
 
 def traced_sums(c: Contraction, a: AnyArray, b: AnyArray, start: AnyArray) -> Sums:
     """Give every sum, for operands that the mode has rounded. `start` is the bias, or zeros."""
-    own_error = error_of_compensated_sums(c)
     start = c.along_columns(jnp.float32(start))
     if c.mode.spans_float32:
-        return _over_the_whole_range(c, _Operand(a), _Operand(b), start, own_error)
+        return _over_the_whole_range(c, _Operand(a), _Operand(b), start)
     if not c.skips_padding:
-        sums, sizes = compensated_sums(c, jnp.float32(a), jnp.float32(b))
-        return Sums((sums + start,), sizes + jnp.abs(start), own_error)
+        return with_bias(c, compensated_sums(c, jnp.float32(a), jnp.float32(b)), start)
     # An infinity in `b` must not meet the padding, so it is kept out of the matrix products.
-    sums, sizes = compensated_sums(c, _Operand(a).normal(), _Operand(b).normal())
-    sums += nonfinite_sums(c, a, b)
-    return Sums((sums + start,), sizes + jnp.abs(start), own_error)
+    totals = compensated_sums(c, _Operand(a).normal(), _Operand(b).normal())
+    totals = totals._replace(sums=totals.sums + nonfinite_sums(c, a, b))
+    return with_bias(c, totals, start)
 
 
 def over_runs(
@@ -100,34 +109,86 @@ def _run_length(c: Contraction) -> int:
     return min(round_up(math.isqrt(products), 8), products)
 
 
-def error_of_compensated_sums(c: Contraction) -> float:
-    """Give the most by which such a sum may be off, as a share of its terms' absolute values."""
-    # Beside the additions in a run, a product, the last addition and the bias may each round.
-    return (_run_length(c) + 2) * UNIT_ROUNDOFF
-
-
-class SumsAndSizes(NamedTuple):
-    """The sums of some products, and the sums of their absolute values."""
+class Totals(NamedTuple):
+    """What one pass over K finds out about the products of each output."""
 
     sums: jax.Array
-    sizes: jax.Array
+    norms: jax.Array
+    """The root of the sum of their squares."""
+    swings: jax.Array
+    """The distance from the lowest running sum to the highest, among those that end a run."""
 
 
-def compensated_sums(c: Contraction, a: jax.Array, b: jax.Array) -> SumsAndSizes:
+def with_bias(c: Contraction, totals: Totals, start: AnyArray) -> Sums:
+    """Take the bias as one more term of each sum. `start` broadcasts against the result."""
+    bias_size = jnp.where(jnp.isfinite(start), jnp.abs(start), 0)
+    sums = totals.sums + start
+    return Sums(
+        readings=(sums,),
+        sizes=usual_sizes(sums, jnp.hypot(totals.norms, bias_size)),
+        # Beside the additions in a run, a product, the last addition and the bias may each round.
+        own_error=(_run_length(c) + 2) * UNIT_ROUNDOFF,
+        swings=totals.swings + bias_size,
+    )
+
+
+class _Running(NamedTuple):
+    """The state of a pass over K, as (group, N, M)."""
+
+    sums: jax.Array
+    lost: jax.Array
+    squares: jax.Array
+    lowest: jax.Array
+    highest: jax.Array
+
+
+def compensated_sums(c: Contraction, a: jax.Array, b: jax.Array) -> Totals:
     """Sum float32 operands in runs, and add back what the additions between the runs lose."""
+    a_shift = _shift_for_squares(c, a)
+    b_shift = _shift_for_squares(c, b)
+    a_scale = _times_power_of_two(jnp.float32(1), a_shift)
+    b_scale = _times_power_of_two(jnp.float32(1), b_shift)
 
-    def add_run(
-        totals: tuple[jax.Array, ...], b_part: jax.Array, a_part: jax.Array
-    ) -> tuple[jax.Array, ...]:
-        sums, lost, sizes = totals
-        sums, rounding = two_sum(sums, jnp.matmul(b_part, a_part, precision="highest"))
-        sizes += jnp.matmul(jnp.abs(b_part), jnp.abs(a_part), precision="highest")
-        return sums, lost + rounding, sizes
+    def add_run(state: _Running, b_part: jax.Array, a_part: jax.Array) -> _Running:
+        sums, rounding = two_sum(state.sums, jnp.matmul(b_part, a_part, precision="highest"))
+        a_squares = jnp.square(a_part * a_scale)
+        b_squares = jnp.square(b_part * b_scale)
+        return _Running(
+            sums=sums,
+            lost=state.lost + rounding,
+            squares=state.squares + jnp.matmul(b_squares, a_squares, precision="highest"),
+            lowest=jnp.minimum(state.lowest, sums),
+            highest=jnp.maximum(state.highest, sums),
+        )
 
-    totals: tuple[jax.Array, ...] = (zero_matrices(c, (a, b), np.float32),) * 3
-    sums, lost, sizes = over_runs(c, a, b, _run_length(c), add_run, totals)
-    sums = jnp.where(jnp.isfinite(sums), sums + lost, sums)
-    return SumsAndSizes(as_result(c, sums), as_result(c, sizes))
+    zeros = zero_matrices(c, (a, b), np.float32)
+    start = _Running._make(zeros for _ in _Running._fields)
+    end = over_runs(c, a, b, _run_length(c), add_run, start)
+    sums = jnp.where(jnp.isfinite(end.sums), end.sums + end.lost, end.sums)
+    norms = _times_power_of_two(jnp.sqrt(end.squares), -(a_shift + b_shift))
+    swings = end.highest - end.lowest
+    return Totals(as_result(c, sums), as_result(c, norms), as_result(c, swings))
+
+
+def _shift_for_squares(c: Contraction, operand: jax.Array) -> jax.Array:
+    """Give the power of two by which an operand is scaled before it is squared."""
+    if not c.mode.spans_float32:
+        return jnp.int32(0)
+    _, exponent = jnp.frexp(jnp.abs(operand).max())
+    # The factor itself must be a normal float32.
+    return jnp.minimum(_SQUARED_EXPONENT - exponent, 126)
+
+
+def _times_power_of_two(values: jax.Array, shift: jax.Array) -> jax.Array:
+    """Multiply values that are not negative by `2**shift`, which float32 need not hold.
+
+    This is `jnp.ldexp` without its slow call to `pow`. A result that is subnormal becomes 0.
+    """
+    bits = values.view(np.int32)
+    exponent = (bits >> MANTISSA_BITS) + shift
+    shifted = (bits + (shift << MANTISSA_BITS)).view(np.float32)
+    shifted = jnp.where(exponent >= INFINITY_BITS >> MANTISSA_BITS, np.inf, shifted)
+    return jnp.where((exponent > 0) & (values > 0), shifted, 0)
 
 
 def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -191,43 +252,61 @@ class _Operand:
         return jnp.where(self._is_finite, signs, self.values)
 
 
-def _over_the_whole_range(
-    c: Contraction, a: _Operand, b: _Operand, start: AnyArray, own_error: float
-) -> Sums:
+def _over_the_whole_range(c: Contraction, a: _Operand, b: _Operand, start: AnyArray) -> Sums:
     """Give the sums for types whose products can overflow float32, or be subnormal in it.
 
     The first reading keeps subnormal operands, and the second flushes them to zero.
     """
     bias_size = jnp.where(jnp.isfinite(start), jnp.abs(start), 0)
-    largest_product = jnp.abs(a.normal()).max() * jnp.abs(b.normal()).max()
-    may_be_large = largest_product * (c.terms - 1) + bias_size.max() > _LARGE / 2
-    normal, shrunk, subnormal_a, subnormal_b = _needed_sums(
+    a_sizes = jnp.abs(a.normal())
+    b_sizes = jnp.abs(b.normal())
+    may_be_large = a_sizes.max() * b_sizes.max() * (c.terms - 1) + bias_size.max() > _LARGE / 2
+    needs_magnitudes = may_be_large | _is_widely_spread(a_sizes) | _is_widely_spread(b_sizes)
+    normal, absolute, shrunk, absolute_shrunk, subnormal_a, subnormal_b = _needed_sums(
         c,
         (jnp.bool(True), lambda: (a.normal(), b.normal())),
+        (needs_magnitudes, lambda: (a_sizes, b_sizes)),
         (may_be_large, lambda: (a.normal() * _SHRINK, b.normal() * _SHRINK)),
+        (may_be_large, lambda: (a_sizes * _SHRINK, b_sizes * _SHRINK)),
         (a.is_subnormal.any(), lambda: (a.lifted_subnormals(), b.normal())),
         (b.is_subnormal.any(), lambda: (a.normal(), b.lifted_subnormals())),
     )
 
     # Large sums stay shrunk. Subnormal operands are too small to matter to them.
-    is_large = normal.sizes + bias_size > _LARGE
+    is_large = absolute.sums + bias_size > _LARGE
     shrink = jnp.where(is_large, np.float32(_SHRINK), np.float32(1))
-    without_subnormals = jnp.where(is_large, shrunk.sums, normal.sums) + start * shrink * shrink
+    totals = jax.tree.map(functools.partial(jnp.where, is_large), shrunk, normal)
+    magnitudes = jnp.where(is_large, absolute_shrunk.sums, absolute.sums)
     of_subnormals = jnp.where(is_large, 0, (subnormal_a.sums + subnormal_b.sums) / _LIFT)
-    small_sizes = normal.sizes + (subnormal_a.sizes + subnormal_b.sizes) / _LIFT
-    sizes = jnp.where(is_large, shrunk.sizes, small_sizes) + bias_size * shrink * shrink
+    subnormal_norms = jnp.where(is_large, 0, (subnormal_a.norms + subnormal_b.norms) / _LIFT)
+
+    # Squares far below the largest are lost. But a norm is never less than this.
+    least_norms = magnitudes / math.sqrt(c.terms)
+    norms = jnp.maximum(totals.norms, least_norms) + subnormal_norms
+    sums = with_bias(c, totals._replace(norms=norms), start * shrink * shrink)
+    (without_subnormals,) = sums.readings
+    with_subnormals = without_subnormals + of_subnormals
 
     # A loop compiles the body once for both ways of reading subnormals.
     kept, flushed = lax.map(
         lambda flush: nonfinite_sums(c, a.values, b.values, flush), jnp.array([False, True])
     )
-    readings = (without_subnormals + of_subnormals + kept, without_subnormals + flushed)
-    return Sums(readings, sizes, own_error, may_overflow=True, scale=1 / shrink)
+    return sums._replace(
+        readings=(with_subnormals + kept, without_subnormals + flushed),
+        sizes=usual_sizes(with_subnormals, sums.sizes),
+        magnitudes=magnitudes + bias_size * shrink * shrink,
+        scale=1 / shrink,
+    )
+
+
+def _is_widely_spread(sizes: jax.Array) -> jax.Array:
+    """Tell whether the squares of an operand's smallest values could be lost beside its largest."""
+    return ((sizes > 0) & (sizes < sizes.max() / _WIDEST_SPREAD)).any()
 
 
 def _needed_sums(
     c: Contraction, *parts: tuple[jax.Array, Callable[[], tuple[jax.Array, jax.Array]]]
-) -> list[SumsAndSizes]:
+) -> list[Totals]:
     """Sum each pair of operands whose flag is set, and give zeros for the others.
 
     Ordinary data needs only one of the pairs. One loop over them compiles the sums only once.
@@ -236,12 +315,12 @@ def _needed_sums(
     operands = [make_operands for _, make_operands in parts]
     zeros = varying_zeros(operands[0](), c.out.shape, np.float32)
 
-    def one_part(index: jax.Array) -> SumsAndSizes:
+    def one_part(index: jax.Array) -> Totals:
         return lax.cond(
             are_needed[index],
             lambda: compensated_sums(c, *lax.switch(index, operands)),
-            lambda: SumsAndSizes(zeros, zeros),
+            lambda: Totals(zeros, zeros, zeros),
         )
 
     stacked = lax.map(one_part, arange32(len(parts)))
-    return list(map(SumsAndSizes, stacked.sums, stacked.sizes))
+    return list(map(Totals, stacked.sums, stacked.norms, stacked.swings))

@@ -22,6 +22,7 @@ from ascendjax.verification.diagnosis.hypotheses import (
 )
 from ascendjax.verification.diagnosis.hypotheses.trials import Hypothesis, Trials, can_recompute
 from ascendjax.verification.diagnosis.misplaced_rows import misplaced
+from ascendjax.verification.diagnosis.summation import summation_error
 from ascendjax.verification.diagnosis.tile_map import TileMap
 from ascendjax.verification.rules import BITWISE, BOUND, Standard
 
@@ -71,7 +72,12 @@ def find_causes(
     The other arguments are the fields of `Diagnosis` that have the same names.
     """
     with np.errstate(all="ignore"):
-        # First come the patterns that are plain to see in the values.
+        # A result that may be right must not be given a fault's name.
+        cause = None if reference is None else summation_error(errors, reference)
+        if cause is not None:
+            return [cause]
+
+        # Then come the patterns that are plain to see in the values.
         found = value_causes.wrong_layout(errors)
         if reference is not None and reference.bias is not None:
             found += value_causes.wrong_bias(errors, np.asarray(reference.start))

@@ -23,6 +23,7 @@ from ascendjax.layout.view import TensorView
 from ascendjax.verification.diagnosis.cause import Cause
 from ascendjax.verification.diagnosis.tile_map import tile_around
 from ascendjax.verification.rules import Bound
+from ascendjax.verification.second_look import widest_swings
 
 MARGIN_BITS = 10
 """A fit counts only if chance would give it once in 2**10 tries, among all that were tried."""
@@ -180,7 +181,9 @@ class Probe:
         """How far the order of addition may move each sum, according to the bound."""
         if self.mode.adds_exactly:
             return np.zeros(len(self.points))
-        sizes = sum_products(np.abs(self.inputs), np.abs(self.weights)) + np.abs(self.bias)
+        squares = sum_products(np.square(self.inputs), np.square(self.weights))
+        swings = widest_swings(self.inputs * self.weights) + np.abs(self.bias)
+        sizes = np.maximum(np.sqrt(squares), swings)
         share = Bound().share(self.reference.contraction.terms, rounds_products=True)
         # Whatever the fault added went through the accumulator too.
         return share * np.maximum(sizes, np.abs(self.residual))
