@@ -34,7 +34,7 @@ _MOST_AT_ONCE = 2**14
 
 
 class RunningSums(NamedTuple):
-    """What float32 would meet on the way to some outputs, in the worst order of K's axes."""
+    """What float32 would meet on the way to some outputs, in the worst order that was tried."""
 
     swings: np.ndarray
     """The distance from the lowest running sum to the highest."""
@@ -104,17 +104,23 @@ def _excusing_sizes(
     def accepts(sizes: np.ndarray) -> np.ndarray:
         return np.asarray(bounds_of(sums, reference, bound, actual.dtype, sizes).accepts(actual))
 
-    is_in_reach = accepts(worst_running_sums(sums, terms).sizes(terms))
-    if not is_in_reach.any():
-        return np.zeros(len(points))
-    running = running_sums(reference, points[is_in_reach])
-    if terms - 1 > LONGEST_DRIFT:
-        # The drift of a sum that swings back mostly cancels, and is small beside its allowance.
-        swings_back = np.abs(sums.readings[0][is_in_reach]) < _TURNED_BACK * running.swings
-        running = running._replace(drifts=np.where(swings_back, running.drifts, 0))
-    sizes = np.zeros(len(points))
-    sizes[is_in_reach] = running.sizes(terms)
-    return np.where(accepts(sizes), sizes, 0)
+    excusing = np.zeros(len(points))
+    is_open = accepts(worst_running_sums(sums, terms).sizes(terms))
+    # The cube's own order excuses most, at a small part of the cost of all orders.
+    for every_order in (False, True):
+        if not is_open.any():
+            break
+        running = running_sums(reference, points[is_open], every_order)
+        if terms - 1 > LONGEST_DRIFT:
+            # The drift of a sum that swings back mostly cancels, and is small beside its allowance.
+            swings_back = np.abs(sums.readings[0][is_open]) < _TURNED_BACK * running.swings
+            running = running._replace(drifts=np.where(swings_back, running.drifts, 0))
+        sizes = np.zeros(len(points))
+        sizes[is_open] = running.sizes(terms)
+        is_excused = is_open & accepts(sizes)
+        excusing[is_excused] = sizes[is_excused]
+        is_open &= ~is_excused
+    return excusing
 
 
 def worst_running_sums(sums: Sums, terms: int) -> RunningSums:
@@ -124,14 +130,16 @@ def worst_running_sums(sums: Sums, terms: int) -> RunningSums:
     return RunningSums(swings, drifts=swings * min(terms * UNIT_ROUNDOFF, 1))
 
 
-def running_sums(reference: Reference, points: np.ndarray) -> RunningSums:
-    """Follow the sums at the rows of `points`, term by term."""
+def running_sums(reference: Reference, points: np.ndarray, every_order: bool) -> RunningSums:
+    """Follow the sums at the rows of `points`, in the cube's order or in each order of K's axes."""
     biases = np.asarray(reference.start, float)[points[:, reference.contraction.column_dimension]]
     bias_sizes = np.where(np.isfinite(biases), np.abs(biases), 0)
     swings = []
     drifts = []
     done = 0
     for products in reference.products_at(points):
+        if not every_order:
+            products = products.reshape(len(products), -1)
         # The bias may be in the accumulator from the start.
         swing = widest_swings(products) + bias_sizes[done : done + len(products)]
         swings.append(swing)

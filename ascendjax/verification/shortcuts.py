@@ -317,4 +317,4 @@ def _plain_sums(
     sums, squares = lax.map(one_band, np.resize(row_starts, (bands, ceil_div(rows, bands))))
     sums = sums.reshape(-1, start.size)[:rows]
     squares = squares.reshape(-1, start.size)[:rows]
-    return sums, usual_sizes(sums, jnp.sqrt(squares + jnp.square(start)))
+    return sums, usual_sizes(sums, jnp.sqrt(squares + jnp.square(start[None])))

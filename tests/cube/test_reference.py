@@ -84,7 +84,8 @@ def test_under_jit(seed, result):
         lambda r: ((s := r.traced_sums()).readings[0], s.sizes, r.traced_golden())
     )(reference)
     np.testing.assert_array_equal(sums, expected)
-    np.testing.assert_array_equal(sizes, in_bulk(reference, lambda sums: sums.sizes))
+    # A size may be a square root, which float32 rounds.
+    np.testing.assert_allclose(sizes, in_bulk(reference, lambda sums: sums.sizes), rtol=2.0**-22)
     assert_same_bits(golden, (expected + 0.0).astype(reference.dtype))
 
 

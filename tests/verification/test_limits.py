@@ -28,10 +28,10 @@ def cancelling(depth, dtype):
     return ones, signs
 
 
-def allowance(depth, dtype, hf32=False, slack=4, bias=0):
-    """The bound as the manual states it."""
+def allowance(depth, dtype, hf32=False, slack=4):
+    """The bound as the manual states it. The norm of so many ones is the root of their number."""
     rounds_products = dtype == "float32" and not hf32
-    return (slack * math.sqrt(depth + 1) + rounds_products) * ROUNDOFF * (depth + abs(bias))
+    return (slack * math.sqrt(depth + 1) + rounds_products) * ROUNDOFF * math.sqrt(depth)
 
 
 @pytest.mark.parametrize("is_traced", [False, True])
@@ -69,6 +69,7 @@ def test_the_bias_is_one_more_term_of_the_bound(is_traced):
         return aj.verify_conv3d(actual, x, weight, problem, bias, data_format="NCDHW").passed
 
     judge = jax.jit(passes) if is_traced else passes
+    # The products swing by 102, and the bias adds as much.
     allowed = (4 * math.sqrt(3) + 1) * ROUNDOFF * 204
     assert judge(np.full((1,) * 5, 0.98 * allowed, "float32"))
     assert not judge(np.full((1,) * 5, 1.02 * allowed, "float32"))

@@ -37,7 +37,7 @@ def summation_error(errors: ErrorMap, reference: Reference) -> Cause | None:
     terms = reference.contraction.terms
     count = np.clip(_MOST_PRODUCTS // terms, _FEWEST_OUTPUTS, _MOST_OUTPUTS)
     worst = sample.select(np.argsort(-excess)[:count])
-    sizes = running_sums(reference, worst.points).sizes(terms)
+    sizes = running_sums(reference, worst.points, every_order=True).sizes(terms)
     widest = bounds_of(reference.at(worst.points), reference, Bound(), worst.actual.dtype, sizes)
     if not widest.accepts(worst.actual).all():
         return None
