@@ -240,11 +240,8 @@ def test_a_users_function_is_not_fused(chunk):
 
 
 def test_a_failure_is_explained_by_the_evaluation_that_failed():
-    calls = []
-
-    def wrong_only_at_first(x):
-        calls.append(None)
-        return x + (len(calls) == 1)
-
+    offsets = [1]
     x = np.ones((3, 4), "float32")
-    assert "Case 0: FAILED" in aj.validate_batch(wrong_only_at_first, x, x).explain()
+    result = aj.validate_batch(lambda x: x + offsets[0], x, x)
+    offsets[0] = 0
+    assert "Case 0: FAILED" in result.explain()

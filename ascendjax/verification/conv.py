@@ -50,9 +50,10 @@ def verify_conv3d(
 ) -> Verification:
     """Pass just if every output is the rounding of a value near its sum, as float32 would add it.
 
-    Near is within `slack * sqrt(K) * 2**-24 * sum(|x| |w|)`, with the bias as one more term. In
-    float32, the products' rounding adds 1 to `slack * sqrt(K)`. NaN must meet NaN. It works under
-    `jit` and `vmap`.
+    Near is within `slack * sqrt(K) * 2**-24` times the size of the running sum, with the bias as
+    one more term. That size is the sum itself or the root of its summed squares, or what a second
+    look at the terms shows. NaN must meet NaN. It works under `jit` and `vmap`, where the second
+    look knows only the cube's own order of addition.
 
     Args:
         actual: the output to judge.
