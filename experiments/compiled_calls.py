@@ -100,6 +100,7 @@ def _large_layers() -> dict[str, Call]:
 
     return {
         "conv3d": (lambda x, weight: aj.conv3d(x, weight, tiling), *operands),
+        "conv3d library": (lambda *a: aj.conv3d(*a, tiling, engine="library"), *operands),
         "simulate_conv3d": (lambda *a: aj.simulate_conv3d(*a, tiling).output, *operands),
         "verify_conv3d": (lambda *a: aj.verify_conv3d(*a, tiling).passed, result, *operands),
         "conv3d_ncdhw depthwise": (padded(aj.conv3d_ncdhw, groups=64), x, depthwise),

@@ -25,6 +25,7 @@ def _convolutions(dtype):
     calls = {
         "conv3d": (lambda x, w, b: aj.conv3d(x, w, tiling, b, saturate=True), *device),
         "conv3d_ncdhw": (call(aj.conv3d_ncdhw, padding=1), x, weight, bias),
+        "conv3d library": (lambda x, w, b: aj.conv3d(x, w, tiling, b, engine="library"), *device),
         "simulate_conv3d": (simulate, *device),
         "verify_conv3d": (
             lambda y, x, w, b: aj.verify_conv3d(y, x, w, tiling, b).passed,

@@ -7,6 +7,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from ascendjax.conv.engines.choice import Engine, engine_named
 from ascendjax.conv.forward import BLOCKED, FRACTAL, PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import Operands, checked_operands, operands_of
 from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis, mode_of
@@ -29,13 +30,14 @@ def conv3d(
     hf32: bool = False,
     strict: bool = False,
     soc: SocLike = "A2",
+    engine: str = "tiled",
 ) -> jax.Array:
     """Convolve tensors in the device's layouts, as the tiling directs.
 
-    Sums are float32, and are rounded once, to nearest even. On a CPU they start from the bias and
-    take K in blocks of `kAL1`, in order; a GPU or TPU has an order of its own. The result is
-    bit-exact wherever those sums are. Channel pad lanes are ignored, and zero in the result. As on
-    the cube, an input that is not finite spoils the other groups that are merged with its own.
+    Sums are float32, and are rounded once, to nearest even. They start from the bias and take K in
+    blocks of `kAL1`, in order. The result is bit-exact wherever those sums are. Channel pad lanes
+    are ignored, and zero in the result. As on the cube, an input that is not finite spoils the
+    other groups that are merged with its own.
 
     Args:
         x: the input in NDC1HWC0, as float16, bfloat16 or float32.
@@ -46,6 +48,8 @@ def conv3d(
         hf32: round float32 operands first, as PyTorch on an NPU does: on A2, to 11 mantissa bits.
         strict: refuse float32 and groups, which the operator takes and the API does not.
         soc: the chip, which decides the width of HF32.
+        engine: "tiled" walks the tiling, on any backend. "library" is one of XLA's own
+            convolutions, which adds in its own order, and is quicker on a GPU or TPU.
 
     Returns:
         The output in NDC1HWC0, of the type of `x`.
@@ -54,7 +58,8 @@ def conv3d(
     mode = cube_mode("Conv3D", soc, x.dtype, as_flag(hf32, "Conv3D: hf32"))
     tiling = runnable("conv3d", tiling, mode, strict)
     operands = checked_operands("conv3d", x, weight, bias, tiling, hf32)
-    return _conv3d(operands, tiling, mode, bool(saturate))
+    chosen = engine_named("conv3d", engine, has_tiling=True)
+    return _conv3d(operands, tiling, mode, bool(saturate), chosen)
 
 
 def conv3d_ncdhw(
@@ -70,6 +75,7 @@ def conv3d_ncdhw(
     soc: SocLike = "A2",
     groups: int = 1,
     hf32: bool = False,
+    engine: str | None = None,
 ) -> jax.Array:
     """Run `conv3d` on tensors in PyTorch's layouts.
 
@@ -85,6 +91,8 @@ def conv3d_ncdhw(
         soc: the chip, which decides the default tiling and the width of HF32.
         groups: into how many independent parts the channels are split.
         hf32: round float32 operands first: on A2, to 11 mantissa bits.
+        engine: "tiled" or "library", as for `conv3d`. By default it is "tiled" if a tiling is
+            given, and else the quickest way on this backend, in an order of addition of its own.
 
     Returns:
         The output as (N, Cout, Do, Ho, Wo), of the type of `x`.
@@ -109,19 +117,21 @@ def conv3d_ncdhw(
         hf32=hf32,
     )
     operands = operands_of(api, x, weight, bias, problem)
+    chosen = engine_named(api, engine, has_tiling=tiling is not None)
     tiling = tiling_for(api, problem, tiling, soc)
-    return _conv3d_ncdhw(operands, tiling, mode_of(problem, soc), bool(saturate))
+    return _conv3d_ncdhw(operands, tiling, mode_of(problem, soc), bool(saturate), chosen)
 
 
-@functools.partial(jax.jit, static_argnames="saturate")
+@functools.partial(jax.jit, static_argnames=("saturate", "engine"))
 def _conv3d(
-    operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool
+    operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool, engine: Engine
 ) -> jax.Array:
     """Convolve checked operands that are in the device's layouts."""
     plan = ConvPlan(
         problem=operands.problem,
         mode=mode,
         tiling=tiling,
+        engine=engine,
         data_format=BLOCKED,
         weight_format=FRACTAL,
     )
@@ -130,13 +140,18 @@ def _conv3d(
     return saturated(out) if saturate else out
 
 
-@functools.partial(jax.jit, static_argnames="saturate")
+@functools.partial(jax.jit, static_argnames=("saturate", "engine"))
 def _conv3d_ncdhw(
-    operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool
+    operands: Operands, tiling: TConv3DApiTiling, mode: CubeMode, saturate: bool, engine: Engine
 ) -> jax.Array:
     """Convolve checked operands that are in PyTorch's layouts."""
     plan = ConvPlan(
-        problem=operands.problem, mode=mode, tiling=tiling, data_format=PLAIN, weight_format=PLAIN
+        problem=operands.problem,
+        mode=mode,
+        tiling=tiling,
+        engine=engine,
+        data_format=PLAIN,
+        weight_format=PLAIN,
     )
     out = convolve(plan, jnp.asarray(operands.x), jnp.asarray(operands.weight), operands.start())
     return saturated(out) if saturate else out

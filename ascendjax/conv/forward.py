@@ -21,9 +21,12 @@ from jaxtyping import Array
 
 from ascendjax.conv.bilinear import BilinearPlan, Role, as_multiplied, bilinear
 from ascendjax.conv.engines import library
+from ascendjax.conv.engines.choice import Engine
+from ascendjax.conv.engines.processors import processor_for
 from ascendjax.conv.engines.tiled.executor import tiled_conv
 from ascendjax.conv.primitives import register_computation, varying_alike
 from ascendjax.conv.problem import Conv3DProblem, storage_of
+from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import call_keeping_rule, narrowed
 from ascendjax.core.chips import Soc
@@ -54,15 +57,19 @@ class ConvPlan:
     problem: Conv3DProblem
     mode: CubeMode
     tiling: Tiling
+    engine: Engine
     data_format: DataFormat
     """The format of the input and of the output."""
     weight_format: DataFormat
     soc: Soc | None = None
     """The chip of the layer that runs it, if a layer does. It matters only for the price."""
-    has_own_tiling: bool = True
-    """Whether a price must use `tiling`, or may use the default for another batch or chip."""
     vmaps: tuple[Vmap, ...] = ()
     """The `vmap`s around the call, from the innermost out. Each adds a first axis to the result."""
+
+    @property
+    def has_own_tiling(self) -> bool:
+        """Whether a price must use `tiling`, or may use the default for another batch or chip."""
+        return self.soc is None or self.engine is not Engine.QUICKEST
 
     @property
     def cases(self) -> int:
@@ -92,13 +99,12 @@ def _result_type(
 
 
 def _compute(x: Array, weight: Array, bias: Array, *, plan: ConvPlan, platform: str) -> Array:
-    """Run the convolution with the engine that suits the platform."""
+    """Run the convolution with the plan's engine."""
     mode = plan.mode
-    engine: Callable[..., Array]
-    if platform == "cpu":
-        engine = functools.partial(_run_tiled, plan)
-    else:
-        engine = functools.partial(_run_library, plan, platform)
+    if plan.engine is Engine.QUICKEST:
+        plan = _quickest(plan, platform)
+    run = _run_tiled if plan.engine is Engine.TILED else _run_library
+    engine: Callable[..., Array] = functools.partial(run, plan, platform)
     for each in plan.vmaps:
         engine = jax.vmap(engine, each.in_axes)
     start = narrowed(bias, mode.bias_dtype).astype(mode.accumulator_dtype)
@@ -106,11 +112,21 @@ def _compute(x: Array, weight: Array, bias: Array, *, plan: ConvPlan, platform: 
     return out if x.dtype == mode.operand_dtype else out.astype(x.dtype)
 
 
-def _run_tiled(plan: ConvPlan, x: Array, weight: Array, start: Array) -> Array:
+def _quickest(plan: ConvPlan, platform: str) -> ConvPlan:
+    """Choose how to run a convolution for which no tiling was given."""
+    if platform != "cpu":
+        return dataclasses.replace(plan, engine=Engine.LIBRARY)
+    # The tiled engine reads only `kAL1` of the sizes along K.
+    whole_k = geometry.k_total(plan.tiling, plan.mode)
+    tiling = dataclasses.replace(plan.tiling, kAL1=whole_k)
+    return dataclasses.replace(plan, engine=Engine.TILED, tiling=tiling)
+
+
+def _run_tiled(plan: ConvPlan, platform: str, x: Array, weight: Array, start: Array) -> Array:
     """Run the tiled engine, which works in the device's formats."""
     x = _convert(x, _conversion(plan, Role.INPUT, BLOCKED))
     weight = _convert(weight, _conversion(plan, Role.WEIGHT, FRACTAL))
-    out = tiled_conv(x, weight, start, plan.tiling, plan.mode)
+    out = tiled_conv(x, weight, start, plan.tiling, plan.mode, processor_for(platform))
     return _convert(out, _conversion(plan, Role.OUTPUT, BLOCKED))
 
 

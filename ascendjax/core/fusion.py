@@ -17,7 +17,7 @@ _PIECES = lax.GatherDimensionNumbers(
 
 
 def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) -> jax.Array:
-    """Return `function(*arguments)`, computed in a loop of its own.
+    """Return `function(*arguments)`, which a CPU computes in a loop of its own.
 
     A copy that is merged with a reshape finds each element by division, and is then not
     vectorised: up to ten times slower. XLA merges through a barrier, but never through a branch.
@@ -28,20 +28,24 @@ def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) ->
     def untaken_branch(*arguments: jax.Array) -> jax.Array:
         return varying_zeros(jax.tree.leaves(arguments), result.shape, result.dtype)
 
-    # The barrier hides that the condition is constant, so that the branch is not optimised away.
-    always = lax.optimization_barrier(jnp.bool(True))
-    return lax.cond(always, function, untaken_branch, *arguments)
+    def in_a_branch(*arguments: jax.Array | None) -> jax.Array:
+        # The barrier hides that the condition is constant, so that the branch is kept.
+        always = lax.optimization_barrier(jnp.bool(True))
+        return lax.cond(always, function, untaken_branch, *arguments)
+
+    # A GPU would wait for the host at every branch.
+    return lax.platform_dependent(*arguments, cpu=in_a_branch, default=function)
 
 
 def gather_pieces(source: jax.Array, starts: jax.Array, length: int) -> jax.Array:
-    """Read `length` values of a flat array from each start, as the rows of a float32 matrix.
+    """Read `length` values of a flat array from each start, as the rows of a matrix.
 
     A negative start gives a row of zeros.
     """
 
     def gather(source: jax.Array, starts: jax.Array) -> jax.Array:
         pieces = lax.gather(source, starts, _PIECES, (length,), mode="clip")
-        return jnp.where(starts >= 0, pieces.astype(jnp.float32), 0)
+        return jnp.where(starts >= 0, pieces, 0)
 
     return unfused(gather, source, starts[:, None])
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ascendjax.conv.engines.choice import Engine
 from ascendjax.conv.forward import BLOCKED, PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import require_indexable
 from ascendjax.conv.problem import Conv3DProblem, PerAxis, mode_of
@@ -190,10 +191,10 @@ class Conv3d(eqx.Module):
             problem=problem,
             mode=mode,
             tiling=tiling,
+            engine=Engine.QUICKEST if self.tiling is None else Engine.TILED,
             data_format=self.data_format,
             weight_format=PLAIN,
             soc=self.soc,
-            has_own_tiling=self.tiling is not None,
         )
         if self.bias is None:
             bias = jnp.zeros(self.out_channels, mode.accumulator_dtype)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from ascendjax.conv.bilinear import input_gradient
+from ascendjax.conv.engines.choice import Engine
 from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import require_indexable
 from ascendjax.conv.problem import Conv3DProblem, transposed_problem
@@ -151,10 +152,10 @@ def _plan(problem: Conv3DProblem, mode: CubeMode, soc: Soc) -> ConvPlan:
         problem=problem,
         mode=mode,
         tiling=plain_tiling(problem) if has_no_tiling else get_tiling(problem, soc=soc),
+        engine=Engine.QUICKEST,
         data_format=PLAIN,
         weight_format=PLAIN,
         soc=soc,
-        has_own_tiling=False,
     )
 
 

@@ -11,6 +11,7 @@ import jax
 
 from ascendjax.conv import gradient_api
 from ascendjax.conv.api import conv3d, conv3d_ncdhw
+from ascendjax.conv.engines.choice import engine_named
 from ascendjax.conv.gradient_api import FilterGradientCall, InputGradientCall
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.heuristic import tiling_for
@@ -24,7 +25,7 @@ from ascendjax.ops.conv_rows import framework, kernel
 from ascendjax.ops.conv_rows.generate import generate_covering_row, generate_row
 from ascendjax.ops.record import Arguments, Operation, Rule, TableOperation
 from ascendjax.ops.reference_spec import ReferenceSpec
-from ascendjax.verification.conv import checked_call, verify_conv3d
+from ascendjax.verification.conv import CheckedCall, checked_call
 from ascendjax.verification.judge import verify_against_inputs
 from ascendjax.verification.result import Verification
 from ascendjax.verification.rules import BOUND, is_bound, rule_for_sums
@@ -36,18 +37,20 @@ def _judge_forward(
     operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
 ) -> list[Verification]:
     (actual,) = actuals
-    return [verify_conv3d(actual, **_verify_keywords(operation, arguments, rule))]
+    return [_checked(operation, actual, arguments, rule).verify()]
 
 
 def _screen_forward(
     operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
 ) -> jax.Array | None:
     (actual,) = actuals
-    return checked_call(actual, **_verify_keywords(operation, arguments, rule)).screen()
+    return _checked(operation, actual, arguments, rule).screen()
 
 
-def _verify_keywords(operation: Operation, arguments: Arguments, rule: Rule) -> Arguments:
-    """Turn the arguments of `conv3d` or of `conv3d_ncdhw` into those of `verify_conv3d`."""
+def _checked(
+    operation: Operation, actual: AnyArray, arguments: Arguments, rule: Rule
+) -> CheckedCall:
+    """Turn the arguments of `conv3d` or of `conv3d_ncdhw` into a call of `verify_conv3d`."""
     keywords = dict(arguments)
     if operation.function is conv3d_ncdhw:
         keywords = _from_ncdhw_call(operation.name, arguments, rule)
@@ -57,7 +60,9 @@ def _verify_keywords(operation: Operation, arguments: Arguments, rule: Rule) -> 
             keywords[name] = value
     keywords.pop("strict", None)
     keywords["standard"] = rule.standard
-    return keywords
+    has_tiling = arguments["tiling"] is not None
+    engine = engine_named(operation.name, keywords.pop("engine"), has_tiling)
+    return checked_call(actual, **keywords)._replace(engine=engine)
 
 
 def _from_ncdhw_call(api: str, arguments: Arguments, rule: Rule) -> Arguments:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ascendjax.conv.contractions import ForwardContraction, forward_contraction
+from ascendjax.conv.engines.choice import Engine
 from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import operands_of
 from ascendjax.conv.problem import Conv3DProblem, mode_of, storage_of
@@ -100,10 +101,12 @@ class CheckedCall(NamedTuple):
     rule: Rule
     tiling: Tiling | None
     soc: SocLike
+    engine: Engine = Engine.TILED
+    """The engine whose own result a named rule admits too, if there is a tiling."""
 
     def verify(self) -> Verification:
         """Run the full check."""
-        golden = tiled_golden(self.reference, self.tiling, self.rule)
+        golden = tiled_golden(self.reference, self.tiling, self.rule, self.engine)
         result = verify_against_inputs(self.actual, self.reference, self.rule, golden)
         if self.tiling is None:
             return result
@@ -121,7 +124,7 @@ class CheckedCall(NamedTuple):
                 # One case at a time fits a CPU's cache.
                 return jax.custom_batching.sequential_vmap(screen)(self.actual, self.reference)
             return screen(self.actual, self.reference)
-        golden = tiled_golden(self.reference, self.tiling, rule)
+        golden = tiled_golden(self.reference, self.tiling, rule, self.engine)
         if golden is None:
             return None
         evidence = Evidence(self.actual.stored, self.actual.storage, Golden(golden, rule))
@@ -195,7 +198,9 @@ def sets_the_order(tiling: Tiling, problem: Conv3DProblem) -> bool:
     return all(rule.holds for rule in structure_rules(tiling, problem.precision))
 
 
-def tiled_golden(reference: Reference, tiling: Tiling | None, rule: Rule) -> jax.Array | None:
+def tiled_golden(
+    reference: Reference, tiling: Tiling | None, rule: Rule, engine: Engine = Engine.TILED
+) -> jax.Array | None:
     """Give `conv3d`'s own result in NCDHW, if there is a tiling to run and the rule has use for it.
 
     The bound has none, since it admits every order of addition.
@@ -209,6 +214,7 @@ def tiled_golden(reference: Reference, tiling: Tiling | None, rule: Rule) -> jax
         problem=contraction.problem,
         mode=contraction.mode,
         tiling=tiling,
+        engine=engine,
         data_format=PLAIN,
         weight_format=PLAIN,
     )

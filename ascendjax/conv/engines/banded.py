@@ -213,7 +213,7 @@ class Bands:
     def _patches(self, source: Array, first: Array) -> Array:
         """Gather the patches of the band that starts at `first`, as (positions, K)."""
         pieces = gather_pieces(source, self._piece_starts(first), self._piece_length)
-        return pieces.reshape(self._band_size, -1)
+        return pieces.reshape(self._band_size, -1).astype(jnp.float32)
 
     def _flat_padded_input(self, x: Array) -> Array:
         """Put the input's channels last, pad it, and flatten it."""

@@ -1,4 +1,4 @@
-"""The forward pass on a CPU, which adds up K in the order that the tiling gives.
+"""The forward pass on any backend, which adds up K in the order that the tiling gives.
 
 - `executor` is the entry. It deals with `vmap` and with groups.
 - `walk` plans, in Python, how tiles are merged into output blocks, and K is cut into steps.

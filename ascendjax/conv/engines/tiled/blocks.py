@@ -11,8 +11,9 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.axis import over_arrays
+from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled.step import Step
-from ascendjax.conv.engines.tiled.walk import CPU_LIMITS, Limits, Walk, plan_walk
+from ascendjax.conv.engines.tiled.walk import Walk, plan_walk
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import arange32, ceil_div, varying_zeros
@@ -27,13 +28,13 @@ def run_walk(
     start: Array,
     tiling: Tiling,
     mode: CubeMode,
-    limits: Limits = CPU_LIMITS,
+    processor: Processor,
 ) -> Array:
-    """Convolve a layer of one group, as `tiled_conv` describes, in blocks that keep to `limits`."""
+    """Convolve a layer of one group, as `tiled_conv` describes, in blocks that suit `processor`."""
     batch = x.shape[0]
     lanes = weight.shape[4] * GRANULE
     operands = (x, weight, start)
-    walk = plan_walk(tiling, mode, batch, limits)
+    walk = plan_walk(tiling, mode, batch, processor)
 
     starts = varying_zeros(operands, (lanes,), mode.accumulator_dtype)
     starts = starts.at[: tiling.orgCo].set(start)
@@ -44,7 +45,11 @@ def run_walk(
 
     if 2 * tiling.orgCi <= mode.c0:
         x, tiling = _drop_pad_lanes(x, tiling)
-    steps = [Step(tiling, mode, walk, run, lanes=x.shape[-1]) for run in walk.k_runs]
+    keeps_bits = processor.multiplies(mode.operand_dtype)
+    if keeps_bits:
+        x = to_bits(x)
+        weight = to_bits(weight)
+    steps = [Step(tiling, mode, walk, run, x.shape[-1], keeps_bits) for run in walk.k_runs]
 
     def write_block(out: Array, origin: Array) -> tuple[Array, None]:
         plane, position, granule = origin
@@ -191,7 +196,7 @@ class _OutputBlock:
 
         def skip_padding() -> Array:
             zeros = varying_zeros((self.x,), (), self.mode.accumulator_dtype)
-            is_finite = jnp.isfinite(weights).all(axis=1)
+            is_finite = jnp.isfinite(step.values_of(weights)).all(axis=1)
             return self._at_every_position(zeros + _times_zero(is_finite, self.mode))
 
         has_depth_padding = tiling.padHead > 0 or tiling.padTail > 0

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Num
 
 from ascendjax.conv.engines import depthwise
+from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled.blocks import run_walk
 from ascendjax.conv.operands import MAX_ELEMENTS
 from ascendjax.conv.tiling import geometry
@@ -31,6 +32,7 @@ def tiled_conv(
     start: Num[Array, " co"],
     tiling: Tiling,
     mode: CubeMode,
+    processor: Processor,
 ) -> Num[Array, "n do co1 ho wo output_c0"]:
     """Convolve tensors in the device's layouts. Pad lanes are ignored, and zero in the result.
 
@@ -40,7 +42,7 @@ def tiled_conv(
     engine = run_walk if tiling.groups == 1 else _grouped_conv
 
     def convolve(x: Array, weight: Array, start: Array) -> Array:
-        return engine(x, weight, start, tiling, mode)
+        return engine(x, weight, start, tiling, mode, processor)
 
     return _with_vmap_rule(convolve)(x, weight, start)
 
@@ -67,7 +69,9 @@ def _with_vmap_rule(convolve: Callable[..., Array]) -> Callable[..., Array]:
     return with_rule
 
 
-def _grouped_conv(x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode) -> Array:
+def _grouped_conv(
+    x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode, processor: Processor
+) -> Array:
     """Convolve a layer that has several groups."""
     kernel = (tiling.kernelD, tiling.kernelH, tiling.kernelW)
     shape = (tiling.orgCo, tiling.orgCi // tiling.groups, *kernel)
@@ -79,7 +83,7 @@ def _grouped_conv(x: Array, weight: Array, start: Array, tiling: Tiling, mode: C
     def merged() -> Array:
         # Stored anew, so that whatever lay between the groups is ignored, as pad lanes are.
         clean_weight = conversion(src=_PLAIN, dst=_FRACTAL)(plain_weight)
-        return _by_merged_groups(x, clean_weight, start, tiling, mode)
+        return _by_merged_groups(x, clean_weight, start, tiling, mode, processor)
 
     def lane_by_lane() -> Array:
         return _lane_by_lane(x, plain_weight, start, tiling, mode)
@@ -94,7 +98,7 @@ def _grouped_conv(x: Array, weight: Array, start: Array, tiling: Tiling, mode: C
 
 
 def _by_merged_groups(
-    x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode
+    x: Array, weight: Array, start: Array, tiling: Tiling, mode: CubeMode, processor: Processor
 ) -> Array:
     """Run each merged group as an ordinary convolution, and join their results."""
     merging = geometry.merging(tiling, mode)
@@ -111,7 +115,7 @@ def _by_merged_groups(
 
     def convolve(group: Array) -> Array:
         group_x = lax.dynamic_slice_in_dim(x, group * group_blocks, group_blocks, axis=2)
-        return run_walk(group_x, weights[group], starts[group], group_tiling, mode)
+        return run_walk(group_x, weights[group], starts[group], group_tiling, mode, processor)
 
     by_group = lax.map(convolve, arange32(merging.count))
     # Each group's channel blocks follow those of the group before it.

@@ -1,7 +1,8 @@
 """One step of K for one output block, as a core takes it: load rows, img2col, multiply.
 
-K keeps the device's order, (kd, c1, kh, kw, lane). Operands are loaded as float32, which holds the
-values of every mode exactly, and are multiplied in the accumulator's type.
+K keeps the device's order, (kd, c1, kh, kw, lane). If the processor multiplies the operands' own
+type, they travel as bits, since XLA would widen bfloat16 to move it. Otherwise they are loaded as
+float32, which holds the values of every mode exactly.
 """
 
 import dataclasses
@@ -30,6 +31,8 @@ class Step:
     run: KRun
     lanes: int
     """The lanes in each of the input's channel blocks: C0, unless the pad lanes were dropped."""
+    keeps_bits: bool
+    """Whether the operands come as unsigned integers, and stay so until the product."""
 
     def load_weights(self, weight: Array, kd: Array, c1: Array, granule: Array) -> Array:
         """Return the step's weights as (channels, K).
@@ -40,15 +43,15 @@ class Step:
         channels = self.walk.channels
         c0 = self.mode.c0
 
-        def cut_and_widen(fractals: Array, first_row: Array, granule: Array) -> Array:
+        def cut_and_load(fractals: Array, first_row: Array, granule: Array) -> Array:
             corner = (first_row, granule * GRANULE * c0)
             shape = (self._blocks * taps, channels * c0)
-            return lax.dynamic_slice(fractals, corner, shape).astype(jnp.float32)
+            return self._loaded(lax.dynamic_slice(fractals, corner, shape))
 
         # Each row holds one (kd, c1, kh, kw): a block of lanes for every output channel.
         fractals = weight.reshape(-1, weight.shape[4] * GRANULE * c0)
         first_row = (kd * weight.shape[1] + c1) * taps
-        rows = unfused(cut_and_widen, fractals, first_row, granule)
+        rows = unfused(cut_and_load, fractals, first_row, granule)
         if self._has_pad_lanes:
             block = arange32(len(rows))[:, None] // taps % self.run.c1
             rows = unfused(self._keep_lanes, rows, self._real_lanes(c1 + block))
@@ -71,7 +74,7 @@ class Step:
         kept_lanes = jnp.where(is_data, self._real_lanes(block), 0)
 
         def load(all_rows: Array, index: Array, kept_lanes: Array) -> Array:
-            rows = jnp.take(all_rows, index, axis=0, mode="clip").astype(jnp.float32)
+            rows = self._loaded(jnp.take(all_rows, index, axis=0, mode="clip"))
             return self._keep_lanes(rows, kept_lanes[:, None])
 
         all_rows = x.reshape(-1, x.shape[4] * self.lanes)
@@ -107,11 +110,22 @@ class Step:
     def multiply(self, rows: Array, piece_starts: Array, weights: Array) -> Array:
         """Gather the patches from the loaded rows, and multiply them by the weights."""
         pieces = gather_pieces(rows.ravel(), piece_starts, self._taps_per_piece * self.lanes)
-        patches = pieces.reshape(self.walk.outputs, -1).astype(self.mode.accumulator_dtype)
-        weights = weights.astype(self.mode.accumulator_dtype)
+        patches = self.values_of(pieces.reshape(self.walk.outputs, -1))
+        weights = self.values_of(weights)
+        dtype = self.mode.accumulator_dtype
         if self.walk.channels_first:
-            return jnp.einsum("nk,mk->nm", weights, patches, precision="highest")
-        return jnp.einsum("mk,nk->mn", patches, weights, precision="highest")
+            return dot_rows(weights, patches, dtype)
+        return dot_rows(patches, weights, dtype)
+
+    def values_of(self, loaded: Array) -> Array:
+        """Give loaded operands the type in which they are multiplied."""
+        if self.keeps_bits:
+            return lax.bitcast_convert_type(loaded, self.mode.operand_dtype)
+        return loaded.astype(self.mode.accumulator_dtype)
+
+    def _loaded(self, operand: Array) -> Array:
+        """Give a part of an operand the type in which it travels."""
+        return operand if self.keeps_bits else operand.astype(jnp.float32)
 
     @property
     def _blocks(self) -> int:
@@ -146,3 +160,8 @@ class Step:
         # C0 is a power of two, so the mask gives the remainder without a division.
         lane = lax.broadcasted_iota(jnp.int32, rows.shape, 1) & (self.mode.c0 - 1)
         return jnp.where(lane < kept_lanes, rows, 0)
+
+
+def dot_rows(left: Array, right: Array, dtype: np.dtype) -> Array:
+    """Multiply each row of `left` by each row of `right`, with every digit, adding in `dtype`."""
+    return jnp.einsum("ik,jk->ij", left, right, precision="highest", preferred_element_type=dtype)

@@ -1,4 +1,4 @@
-"""How the tiled engine merges a tiling's tiles into blocks that suit a host processor."""
+"""How the tiled engine merges a tiling's tiles into blocks that suit the processor."""
 
 import dataclasses
 import itertools
@@ -7,27 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ascendjax.conv.axis import live_taps
+from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
 from ascendjax.cube.mode import GRANULE, CubeMode
 
-_MAX_BLOCK_CHANNELS = 1024
 _MAX_SIZES_TRIED = 8
 """Of the window sizes that end on a tile's edge, about so many are tried."""
-
-
-class Limits(NamedTuple):
-    """The sizes that suit a CPU's caches."""
-
-    working_set: int = 6 * 2**20
-    """The bytes for a block's patches and sums, unless one tile takes more."""
-    step_depth: int = 2048
-    """The products for each output in one step, unless one channel block has more."""
-
-
-CPU_LIMITS = Limits()
 
 
 class KRun(NamedTuple):
@@ -95,16 +83,17 @@ class Walk:
         return np.stack(grids, -1).reshape(-1, 3).astype(np.int32)
 
 
-def plan_walk(tiling: Tiling, mode: CubeMode, batch: int, limits: Limits) -> Walk:
+def plan_walk(tiling: Tiling, mode: CubeMode, batch: int, processor: Processor) -> Walk:
     """Merge neighbouring tiles until a block fills the working set."""
     taps = live_taps(geometry.axes(tiling)[0])
-    k_runs = _k_runs(tiling, mode, taps, limits.step_depth)
-    granules = _cover(n_edges(tiling, mode), GRANULE, _MAX_BLOCK_CHANNELS // GRANULE)
+    k_runs = _k_runs(tiling, mode, taps, processor.step_depth)
+    granules = _cover(n_edges(tiling, mode), GRANULE, processor.block_channels // GRANULE)
 
     # Each position needs room for its patch, the block's sums and one step's sums.
     depths = [_step_depth(tiling, mode, run.planes, run.c1) for run in k_runs]
     values_per_position = max(depths, default=0) + 2 * GRANULE * granules.size
-    max_positions = limits.working_set // (mode.accumulator_dtype.itemsize * values_per_position)
+    bytes_per_position = mode.accumulator_dtype.itemsize * values_per_position
+    max_positions = processor.working_set // bytes_per_position
 
     positions = _cover(m_edges(tiling), 1, max_positions)
     last_first_column = int((positions.starts % tiling.orgWo).max())

@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ascendjax as aj
+from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled import walk
 from ascendjax.conv.engines.tiled.blocks import run_walk
 from tests.conv.cases import blocked, exact, golden, integer_data, tiled_problems
-from tests.support import BF16, assert_same_bits, only_on_a_cpu, refused
+from tests.support import BF16, assert_same_bits, refused
 
 SMALL = aj.Conv3DProblem((2, 20, 3, 6, 5), (18, 20, 2, 3, 3), (1, 2, 1), 1, (2, 1, 1), bias=True)
 GEOMETRY = {"stride": SMALL.stride, "padding": SMALL.padding, "dilation": SMALL.dilation}
@@ -45,7 +46,7 @@ def test_small_blocks_are_exact_too(case, room, depth):
     problem, tiling = case
     x, weight, bias = integer_data(problem)
     start = np.zeros(weight.shape[0], "float32") if bias is None else bias.astype("float32")
-    limits = walk.Limits(working_set=room, step_depth=depth)
+    limits = Processor(working_set=room, step_depth=depth)
     result = jax.jit(run_walk, static_argnums=5)(
         *blocked(x, weight, np.nan), start, tiling, problem.precision, limits
     )
@@ -83,7 +84,7 @@ def test_unusual_layers(problem):
 @given(tiled_problems, st.sampled_from([1, 20_000, 200_000]))
 def test_every_tile_lies_whole_in_one_block(case, room):
     problem, t = case
-    windows = walk.plan_walk(t, problem.precision, problem.batch, walk.Limits(room, 4000)).positions
+    windows = walk.plan_walk(t, problem.precision, problem.batch, Processor(room, 4000)).positions
     m = t.orgHo * t.orgWo
     for core in range(0, m, t.singleCoreM):
         end = min(core + t.singleCoreM, m)
@@ -92,7 +93,6 @@ def test_every_tile_lies_whole_in_one_block(case, room):
             assert any(at <= first and last <= at + windows.size for at in windows.starts)
 
 
-@only_on_a_cpu
 def test_kal1_drives_the_sum():
     # From 2**24, float32 loses a 1 added alone, but keeps a 2.
     values, weights = np.zeros((2, 96))
@@ -100,7 +100,6 @@ def test_kal1_drives_the_sum():
     assert (dot(values, weights, k_block=16), dot(values, weights, k_block=32)) == (0, 2)
 
 
-@only_on_a_cpu
 def test_the_bias_is_the_starting_value():
     values, weights = np.zeros((2, 32))
     values[[0, 16]], weights[[0, 16]] = [4096, -4096], [4096, 4096]

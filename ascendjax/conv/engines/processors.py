@@ -1,0 +1,49 @@
+"""What the engines must know of the processor that runs them. It changes no order of K blocks."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+_CPU_DESCRIPTION = Path("/proc/cpuinfo")
+_BFLOAT16_FLAGS = frozenset(["avx512_bf16", "amx_bf16"])
+
+
+class Processor(NamedTuple):
+    """The sizes and types that suit a processor. The defaults suit a CPU's caches."""
+
+    working_set: int = 6 * 2**20
+    """The bytes for a block's patches and sums, unless one tile takes more."""
+    step_depth: int = 2048
+    """The products for each output in one step, unless one channel block has more."""
+    block_channels: int = 1024
+    """The output channels in a block, unless one tile has more."""
+    narrow_types: tuple[str, ...] = ()
+    """The operand types that it multiplies as they are. Others are widened as they are loaded."""
+
+    def multiplies(self, dtype: np.dtype) -> bool:
+        """Tell whether operands of a type go into its matrix product without being widened."""
+        return dtype.name in self.narrow_types
+
+
+ACCELERATOR = Processor(
+    working_set=2**30, step_depth=2**14, block_channels=2**13, narrow_types=("bfloat16", "float16")
+)
+"""Small steps would leave a GPU or TPU idle, so it gets few, large ones."""
+
+
+def processor_for(platform: str) -> Processor:
+    """Describe the processor of a platform, as `register_computation` names it."""
+    if platform != "cpu":
+        return ACCELERATOR
+    # Without such instructions, XLA's bfloat16 product has two thirds of the speed of float32.
+    return Processor(narrow_types=("bfloat16",) if has_bfloat16_instructions() else ())
+
+
+@functools.cache
+def has_bfloat16_instructions() -> bool:
+    """Tell whether this CPU multiplies bfloat16. Only Linux on x86 is asked."""
+    if not _CPU_DESCRIPTION.exists():
+        return False
+    return not _BFLOAT16_FLAGS.isdisjoint(_CPU_DESCRIPTION.read_text().split())
