@@ -24,6 +24,7 @@ from .core.chips import get_soc as get_soc
 from .core.chips import list_socs as list_socs
 from .core.errors import AscendError as AscendError
 from .core.words import Words64 as Words64
+from .io.reports.difference import RunDiff as RunDiff
 from .io.reports.record import CaseRecord as CaseRecord
 from .io.tilings.file import read_tilings as read_tilings
 from .io.tilings.file import write_tiling as write_tiling
@@ -39,6 +40,7 @@ from .runs.tables.api import write_goldens as write_goldens
 from .runs.tables.explain_case import ExplainedCase as ExplainedCase
 from .runs.tables.explain_case import explain_case as explain_case
 from .runs.tables.result import RunResult as RunResult
+from .runs.tables.second_run import diff_results as diff_results
 from .search.api import SearchResult as SearchResult
 from .search.api import search_tiling as search_tiling
 from .search.api import search_tilings as search_tilings

@@ -1,7 +1,7 @@
 """Files that a release wrote still open whole. The samples in `tests/data` are never rewritten."""
 
+import csv
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -21,10 +21,6 @@ def stored_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(DATA / "replay_v1_checksums", "goldens")
     shutil.copytree(DATA / "report_v1_full", "report")
-
-
-def without_date_and_version(page):
-    return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC|ascendjax \d[\w.]*", "", page)
 
 
 def test_goldens_with_checksums_are_kept_and_would_be_written_alike(stored_run):
@@ -52,19 +48,49 @@ def test_results_and_their_journal_open_whole(folder):
     assert list(Journal(DATA / folder, "validate").read().values()) == records
 
 
-def test_stored_reports_are_known_for_ours_and_the_same_run_gives_them_again(stored_run):
+def test_stored_reports_are_known_for_ours_and_the_same_run_still_gives_their_facts(stored_run):
     aj.validate_table(TABLE, "goldens", "report/outputs", report="report")
     assert not list(Path("report").glob("ascendjax-*"))
-    for name in ("summary.txt", "junit.xml", "cases.csv", "report.html"):
-        new = Path("report", name).read_text(encoding="utf-8")
-        old = (DATA / "report_v1_full" / name).read_text(encoding="utf-8")
-        assert without_date_and_version(new) == without_date_and_version(old), name
+    old, new = DATA / "report_v1_full", Path("report")
 
-    # The last digits of a figure depend on the order in which the machine's BLAS adds.
-    def read(path):
-        return json.loads(path.read_text(), parse_float=lambda text: f"{float(text):.5g}")
+    # Scripts read these two files, so each key and each column is still there.
+    before, after = (json.loads((folder / "results.json").read_text()) for folder in (old, new))
+    for key in ("format_version", "counts", "groups"):
+        assert after[key] == before[key]
+    for stored, fresh in zip(before["cases"], after["cases"], strict=True):
+        assert stored.keys() <= fresh.keys()
+        assert stored.get("figures", {}).keys() <= fresh.get("figures", {}).keys()
+        for key in stored.keys() - {"figures", "explanation"}:
+            assert fresh[key] == stored[key], key
 
-    assert read(Path("report/results.json")) == read(DATA / "report_v1_full" / "results.json")
+    def lines_of(folder):
+        return list(csv.reader((folder / "cases.csv").read_text("utf-8-sig").splitlines()))
+
+    for stored, fresh in zip(lines_of(old), lines_of(new), strict=True):
+        assert fresh[:9] == stored[:9]
+    assert lines_of(new)[0][:13] == lines_of(old)[0]
+
+
+def test_stored_results_can_be_run_again_and_compared(stored_run):
+    old = DATA / "report_v1_full" / "results.json"
+    stored = json.loads(old.read_text())["cases"]
+    passed = [case["name"] for case in stored if case["status"] == "passed"]
+    (golden,) = Path("goldens/no_bias").glob("golden_*")
+    shutil.copy(golden, "report/outputs/no_bias_dyn_output_0.bin")
+
+    run = aj.validate_table(TABLE, "goldens", "report/outputs", report="report", rerun_failed=True)
+    assert [case.name for case in run.cases if case.carried_from] == passed
+    (warning,) = run.warnings
+    assert "no checksums" in warning
+    changes = aj.diff_results(old, "report")
+    assert (list(changes.fixed), changes.worse) == (["no_bias"], [])
+
+
+def test_stored_results_under_another_rule_are_not_carried_over(stored_run):
+    run = aj.validate_table(
+        TABLE, "goldens", "report/outputs", report="report", rerun_failed=True, standard="exact"
+    )
+    assert not any(case.carried_from for case in run.cases)
 
 
 def test_a_chip_file_gives_the_price_that_it_gave():

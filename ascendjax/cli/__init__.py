@@ -10,6 +10,7 @@ from ascendjax.cli import (
     compare,
     conv3d,
     convert,
+    diff,
     explain,
     pack,
     tables,
@@ -38,6 +39,7 @@ _add_commands(
     tables.golden,
     tables.validate,
     explain.explain,
+    diff.diff,
 )
 
 tiling_app = typer.Typer(no_args_is_help=True, help="Check, find, compare and plot Conv3D tilings.")

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from datetime import timedelta
 from typing import TypeVar
 
 import typer
@@ -16,6 +18,10 @@ from ascendjax.core.errors import AscendError, printable, reason_of
 Item = TypeVar("Item")
 Row = tuple[str, str | Text]
 """A row is a label and its text. An empty label continues the row above."""
+
+_FIRST_LINE_SECONDS = 5
+_MAX_LINE_SECONDS = 60
+"""In a pipe, the wait for the next line on progress doubles from the first figure up to this."""
 
 
 def show(as_json: bool, figures: Mapping[str, object], rows: Iterable[Row]) -> None:
@@ -71,16 +77,46 @@ def working() -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def arange32(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Show a progress bar during the block. Yield a function that takes the work done and due."""
+    """Show progress during the block. Yield a function that takes the work done and due.
+
+    A terminal gets a bar. A pipe, such as a CI server's log, gets a line now and then.
+    """
     with _progress_display() as display:
+        if display.disable:
+            yield _ProgressLines(label)
+            return
         task = display.add_task(label, total=None)
         yield lambda done, total: display.update(task, completed=done, total=total)
 
 
+class _ProgressLines:
+    """Prints a line on progress to stderr whenever enough time has passed since the last."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._start = time.monotonic()
+        self._wait = _FIRST_LINE_SECONDS
+        self._next_line = self._start + self._wait
+
+    def __call__(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if now < self._next_line:
+            return
+        elapsed = timedelta(seconds=round(now - self._start))
+        note(f"{self._label}: {done} of {total} after {elapsed}")
+        self._wait = min(2 * self._wait, _MAX_LINE_SECONDS)
+        self._next_line = now + self._wait
+
+
 def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
-    """Yield `items` under a progress bar. Give `total` if they have no length."""
-    with _progress_display() as display:
-        yield from display.track(items, total, description=label)
+    """Yield `items`, and show the progress through them. Give `total` if they have no length."""
+    if total is None:
+        assert isinstance(items, Sized)
+        total = len(items)
+    with arange32(label) as advance:
+        for done, item in enumerate(items, start=1):
+            yield item
+            advance(done, total)
 
 
 def exit_on_bad_input(command: Callable[..., None]) -> Callable[..., None]:

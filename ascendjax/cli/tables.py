@@ -54,16 +54,21 @@ def cases(
     operator: Annotated[
         bool, typer.Option("--operator", help="Give conv3d rows float32, HF32 and groups too.")
     ] = False,
+    cover: Annotated[
+        bool, typer.Option("--cover", help="Layers large enough to reach every loop and tail.")
+    ] = False,
 ) -> None:
     """Write a table of seeded random legal cases, rich in tails and edges."""
     from ascendjax.core.chips import get_soc
+    from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tables.rows import write_table
     from ascendjax.ops.record import GeneratorOptions
     from ascendjax.runs.tables.generate import generate_rows, generated_columns
 
+    require_not_an_input("--out", out, soc)
     names = [name.strip() for name in ops.split(",")]
     wanted = GeneratorOptions(
-        data=data, soc=get_soc(soc), device_layout=device_layout, operator=operator
+        data=data, soc=get_soc(soc), device_layout=device_layout, operator=operator, cover=cover
     )
     rows = generate_rows(count, seed, names, wanted)
     write_table(out, generated_columns(wanted), report.progress(rows, "Cases", count), force)
@@ -116,6 +121,7 @@ def golden(
 
 
 def validate(
+    context: typer.Context,
     table: _Table,
     goldens: Annotated[Path, typer.Argument(metavar="DIR", help="What `golden` wrote.")],
     outputs: Annotated[Path, typer.Option(help="The folder of the kit's dumps.")],
@@ -136,17 +142,31 @@ def validate(
     as_json: options.AsJson = False,
     only: _Only = None,
     device: _Device = "cpu",
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also fail for any row not judged, and any warning.")
+    ] = False,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="For the reports to record, as in commit=3fa1."),
+    ] = None,
+    rerun_failed: Annotated[
+        bool,
+        typer.Option("--rerun-failed", help="Keep the last run's passes, and judge the rest."),
+    ] = False,
 ) -> None:
     """Judge the device's output for every case, and say where and why any is wrong."""
-    from ascendjax.runs.tables.api import withdraw_earlier_reports
+    from ascendjax.runs.tables.api import ASSUMED_SOC, withdraw_earlier_reports
 
     _set_jax_environment(device)
     try:
         thresholds = options.parse_pairs(threshold, "--threshold")
+        labels = _parse_labels(label or [])
     except AscendError:
         # `validate_table` would have done this first. No earlier pass may outlive a refused run.
         withdraw_earlier_reports(report_folder)
         raise
+    source = context.get_parameter_source("soc")
+    soc_was_given = source is not None and source.name != "DEFAULT"
     with report.arange32("Judging") as progress:
         result = aj.validate_table(
             table,
@@ -156,7 +176,7 @@ def validate(
             standard=standard,
             thresholds=thresholds,
             saturate=saturate,
-            soc=soc,
+            soc=soc if soc_was_given else ASSUMED_SOC,
             workers=workers,
             distributed=distributed,
             coordinator=coordinator,
@@ -165,8 +185,23 @@ def validate(
             progress=progress,
             only=only or None,
             device=device,
+            strict=strict,
+            labels=labels,
+            rerun_failed=rerun_failed,
         )
     _report_and_exit(result, as_json, report_folder)
+
+
+def _parse_labels(texts: list[str]) -> dict[str, str]:
+    """Read each `KEY=VALUE`. A value is free text, so it may hold commas and equals signs."""
+    labels: dict[str, str] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            raise AscendError(f"--label {text!r} must be KEY=VALUE, as in commit=3fa1.")
+        if labels.setdefault(key, value) != value:
+            raise AscendError(f"--label gives {key} as both {labels[key]} and {value}.")
+    return labels
 
 
 def _set_jax_environment(device: str) -> None:
@@ -184,17 +219,21 @@ def _set_jax_environment(device: str) -> None:
 
 def _report_and_exit(result: "aj.RunResult", as_json: bool, folder: Path) -> None:
     """Print a run's summary. Exit with 1 for a failure, or with 2 for unusable rows."""
-    from ascendjax.io.reports.folder import results_document
+    from ascendjax.io.reports.results_file import results_document
+    from ascendjax.runs.tables.result import facts_of
 
     # Process 0 has every case, and reports for all.
     if result.process_index != 0:
         return
     counts = result.counts
+    facts = facts_of(result)
     lines = [*result.summary(most=5).splitlines(), f"Saved in {folder}"]
-    report.show_lines(as_json, results_document(result.cases, counts), lines)
+    report.show_lines(as_json, results_document(result.cases, counts, facts), lines)
     if counts.get("failed"):
         raise typer.Exit(1)
     if counts["error"]:
         raise AscendError(f"{counts['error']} row(s) could not be used.")
-    if not result.passed:
+    if counts["skipped"] == len(result.cases):
         raise AscendError("every row was skipped.")
+    if not result.passed:
+        raise typer.Exit(1)  # only --strict has an objection

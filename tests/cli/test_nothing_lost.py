@@ -100,7 +100,7 @@ def test_a_folder_without_checksums_is_checked_by_drawing_again(run, error, name
     assert "--changed adopt" in error(GOLDEN)
 
 
-@pytest.mark.parametrize("flags", ["--standard nothing", "--threshold x", "--only other"])
+@pytest.mark.parametrize("flags", ["--standard nothing", "--threshold x", "--label commit"])
 def test_no_report_outlives_a_run_that_stopped(run, error, written, flags):
     run(VALIDATE)
     error(f"{VALIDATE} {flags}")

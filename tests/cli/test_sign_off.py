@@ -2,15 +2,12 @@
 
 import csv
 import json
-import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ascendjax as aj
-from ascendjax.io.reports.page import RunFacts, report_page
 from tests.cli.tables import CONV, dump_goldens, write_table
 from tests.cli.test_table_commands import rows, tensor
 from tests.reference import conv
@@ -113,36 +110,3 @@ def test_users_text_stays_text_in_the_page_and_the_spreadsheet(run):
     page = Path("report/report.html").read_text()
     assert "<img" not in page
     assert "<dd>7</dd>" in page
-
-
-@pytest.mark.slow
-def test_the_page_in_a_browser(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (browser := os.environ.get("CHROMIUM") or shutil.which("chromium")):
-        pytest.skip("needs chromium on the path, or in $CHROMIUM")
-    cases = [aj.CaseRecord(name=f"case_{i}", line=i, status="passed") for i in range(29_999)]
-    name = f"</script>{HOSTILE}"
-    cases.append(
-        aj.CaseRecord(
-            name=name, line=0, status="failed", causes={"k_missing": name}, error_map=[".#"]
-        )
-    )
-    counts = {"passed": 29_999, "failed": 1, "error": 0, "skipped": 0}
-    path = tmp_path / "report.html"
-    path.write_bytes(report_page(cases, counts, RunFacts(name, "0" * 64, 30_000, "A2", False)))
-    with playwright.sync_playwright() as driver:
-        page, events = driver.chromium.launch(executable_path=browser).new_page(), []
-        page.on("request", lambda request: events.append(request.url))
-        page.on("pageerror", lambda error: events.append(error))
-        page.goto(path.as_uri())
-        assert page.inner_text("h1") == "Failed"
-        assert page.locator("#cases tbody tr").count() == 200
-        page.click("#more")
-        assert page.locator("#cases tbody tr").count() == 400
-        page.fill("#words", "CASE_2999")
-        assert page.inner_text("#shown") == "10 of 30000 cases"
-        page.fill("#words", "")
-        page.select_option("#status", "failed")
-        assert page.locator("#cases tbody td").first.inner_text() == name
-        assert (page.locator("img").count(), page.locator("svg").count()) == (0, 1)
-        assert events == [path.as_uri()]

@@ -295,7 +295,9 @@ def test_workers_write_and_judge_the_same(run):
     os.truncate(sorted(Path("out").iterdir())[3], 1)
     for workers in (1, 2):
         run(f"validate t.csv g --outputs out --report r{workers} --workers {workers}", status=1)
-    assert Path("r1/results.json").read_text() == Path("r2/results.json").read_text()
+    alone, shared = (json.loads(Path(name, "results.json").read_text()) for name in ("r1", "r2"))
+    shared["run"]["date"] = alone["run"]["date"]
+    assert shared == alone
 
 
 @pytest.mark.slow

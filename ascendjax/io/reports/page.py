@@ -1,68 +1,83 @@
 """A run as one HTML page that needs no other file and no network."""
 
 import collections
-import datetime
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import jinja2
 
-from ascendjax import __version__
 from ascendjax.core.errors import printable
+from ascendjax.io.reports.facts import RunFacts, fact_rows
+from ascendjax.io.reports.map_axes import map_side
+from ascendjax.io.reports.path_coverage import path_coverage
 from ascendjax.io.reports.record import (
     CaseRecord,
     cause_label,
     finite_compared,
     likeliest_cause,
+    shapes_label,
     verdict_labels,
 )
-from ascendjax.io.reports.summary import cases_by_warning, count_rules, failure_groups
+from ascendjax.io.reports.rule_texts import RULE_TEXTS
+from ascendjax.io.reports.summary import (
+    cases_by_message,
+    cases_by_warning,
+    count_rules,
+    failure_groups,
+    list_names,
+)
+from ascendjax.io.reports.verdict import RunVerdict, conclude
 
-_MAX_RULES_LISTED = 12
+GENERATOR_TAG = '<meta name="generator" content="ascendjax">'
+"""This tells our page from a user's file of the same name."""
+
+_MAX_LISTED = 12
+"""A list of rules or of reasons shows so many, and counts the rest."""
 _BOUND = "bound"
 """Records hold the verdict of the error bound under this name."""
-
-
-class RunFacts(NamedTuple):
-    """These are the facts that a sign-off must record besides the cases."""
-
-    table: str
-    """The name of the table's file."""
-    checksum: str
-    """The SHA-256 of that file."""
-    rows: int
-    """The number of rows in the whole table, of which a run may take only a part."""
-    soc: str
-    saturate: bool
+_FIGURES = ("wrong", "max_abs_error", "max_share_of_bound", "allowance_share")
+"""The list of cases has a column for each of these."""
+_WORST_FIRST = ("failed", "error", "warned", "skipped", "passed")
 
 
 def report_page(cases: Sequence[CaseRecord], counts: Mapping[str, int], facts: RunFacts) -> bytes:
     """Return the bytes of report.html. `counts` has the number of cases with each status."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ascendjax.io.reports", ""),
+        loader=jinja2.PackageLoader("ascendjax.io.reports", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_spell_out_controls,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    rules = count_rules(cases)
+    verdict = conclude(cases, facts)
+    warnings = cases_by_warning(cases)
+    # Thousands of cases may share a long warning, so a row holds only its number.
+    warning_numbers = {text: number for number, text in enumerate(warnings)}
+    worst_first = sorted(cases, key=_rank)
     page = environment.get_template("report.html").render(
-        verdict=_headline(counts),
+        generator_tag=GENERATOR_TAG,
+        verdict=verdict,
+        tone=_tone(verdict, counts),
         counts=counts,
-        total=len(cases),
         facts=facts,
+        fact_rows=fact_rows(facts),
         seeds=sorted({case.seed for case in cases if case.seed is not None}),
-        rules=rules.most_common(_MAX_RULES_LISTED),
-        more_rules=max(len(rules) - _MAX_RULES_LISTED, 0),
+        rules=count_rules(cases).most_common(),
+        rule_texts=_rules_in_use(cases),
         finite=sum(map(finite_compared, cases)),
-        warnings=cases_by_warning(cases),
-        version=__version__,
-        date=datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        warnings=warnings,
+        unjudged={status: cases_by_message(cases, status) for status in ("error", "skipped")},
         coverage=sorted(_count_coverage(cases).items()),
+        paths=path_coverage(cases),
         agreement=_count_agreement(cases),
         groups=failure_groups(cases),
-        rows=[_table_row(case) for case in cases],
+        case_list={
+            "warnings": [printable(text) for text in warnings],
+            "rows": [_table_row(case, warning_numbers) for case in worst_first],
+        },
+        max_listed=_MAX_LISTED,
+        list_names=list_names,
+        map_side=map_side,
     )
     return page.encode()
 
@@ -73,13 +88,26 @@ def _spell_out_controls(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _headline(counts: Mapping[str, int]) -> str:
-    """Return the one word at the top of the page, which is also a class in its style sheet."""
-    if counts["failed"]:
-        return "Failed"
-    if counts["passed"] and not counts["error"]:
-        return "Passed"
-    return "Incomplete"
+def _tone(verdict: RunVerdict, counts: Mapping[str, int]) -> str:
+    """Return the class that colours the headline. Only a run with nothing to add is green."""
+    if counts["failed"] or verdict.objections:
+        return "failed"
+    return "passed" if verdict.is_clean else "warning"
+
+
+def _rank(case: CaseRecord) -> int:
+    """Return a case's place in the order from failures to plain passes."""
+    is_warned_pass = case.status == "passed" and case.warnings
+    return _WORST_FIRST.index("warned" if is_warned_pass else case.status)
+
+
+def _rules_in_use(cases: Sequence[CaseRecord]) -> dict[str, str]:
+    """Return the definition of each rule that gave a verdict, under its name."""
+    used = set()
+    for case in cases:
+        used.add(case.standard)
+        used.update(case.verdicts)
+    return {name: text for name, text in RULE_TEXTS.items() if name in used}
 
 
 def _count_coverage(cases: Sequence[CaseRecord]) -> dict[tuple[str, str], collections.Counter]:
@@ -103,17 +131,24 @@ def _count_agreement(cases: Sequence[CaseRecord]) -> dict[str, collections.Count
     return agreement
 
 
-def _table_row(case: CaseRecord) -> list[str]:
-    """Return a case's cells, in the order of the headings of the template's table of cases."""
-    verdicts = ", ".join(verdict_labels(case))
-    remark = likeliest_cause(case) or case.message or "; ".join(case.warnings)
-    cells = [
-        case.name,
-        case.status,
-        case.operation,
-        case.dtype,
-        verdicts,
-        cause_label(case),
-        remark,
-    ]
-    return [printable(cell) for cell in cells]
+def _table_row(case: CaseRecord, warning_numbers: Mapping[str, int]) -> dict[str, object]:
+    """Return what is known of a case, under the keys that the page's headings and script name."""
+    texts = {
+        "name": case.name,
+        "status": case.status,
+        "operation": case.operation,
+        "dtype": case.dtype,
+        "inputs": shapes_label(case.input_shapes),
+        "outputs": shapes_label(case.output_shapes),
+        "verdicts": ", ".join(verdict_labels(case)),
+        "cause": cause_label(case),
+        "remark": likeliest_cause(case) or case.message,
+        "carried_from": case.carried_from,
+    }
+    row: dict[str, object] = {key: printable(text) for key, text in texts.items() if text}
+    row |= {name: case.figures[name] for name in _FIGURES if name in case.figures}
+    row["rank"] = _rank(case)
+    row["elements"] = case.elements
+    if case.warnings:
+        row["warnings"] = [warning_numbers[text] for text in case.warnings]
+    return row

@@ -1,10 +1,13 @@
 """The record of one case of a table, and the labels that every report takes from it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ascendjax.core.errors import printable
 from ascendjax.io.text import Json
+
+GOLDEN_STATUSES = ("written", "kept", "error", "skipped")
+VALIDATION_STATUSES = ("passed", "failed", "error", "skipped")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -35,6 +38,17 @@ class CaseRecord:
             a `TileSchedule` that place it, and the number of elements that are `wrong`.
         error_map: a coarse picture of the errors, as rows of text with # for an error.
         backend: what computed its golden or its bound: "cpu", "gpu" or "tpu".
+        input_shapes: the shape of each input that is present, as its file holds it.
+        output_shapes: the same for each output.
+        error_map_axes: under "down" and "across", the sizes of the result's axes that run that way
+            in `error_map`, by name.
+        row_sha256: a checksum of its row's cells.
+        replay_sha256: one checksum for the inputs and goldens in its folder.
+        output_sha256: the checksum of each of its dumps, by its path within the outputs' folder.
+        paths: the codes of the paths through a kernel that its tiling takes, such as "m_tiles".
+        paths_from: whose tiling that is: "dump" or "get_tiling". It is empty if none is known.
+        tiling_problem: why a tiling that was dumped for it could not be used.
+        carried_from: the date of the earlier run that judged it, if this run did not.
     """
 
     name: str
@@ -58,6 +72,16 @@ class CaseRecord:
     tiles: list[dict[str, int]] = dataclasses.field(default_factory=list)
     error_map: list[str] = dataclasses.field(default_factory=list)
     backend: str = ""
+    input_shapes: list[list[int]] = dataclasses.field(default_factory=list)
+    output_shapes: list[list[int]] = dataclasses.field(default_factory=list)
+    error_map_axes: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+    row_sha256: str = ""
+    replay_sha256: str = ""
+    output_sha256: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    paths: list[str] = dataclasses.field(default_factory=list)
+    paths_from: str = ""
+    tiling_problem: str = ""
+    carried_from: str = ""
 
     def __repr__(self) -> str:
         reason = f": {self.message}" if self.message else ""
@@ -109,6 +133,19 @@ def rule_label(case: CaseRecord) -> str:
     if not limits:
         return case.standard
     return f"{case.standard} ({', '.join(limits)})"
+
+
+def figures_label(case: CaseRecord) -> str:
+    """Put all of a case's figures on one line, as in "wrong=0, max_abs_error=0.001"."""
+    texts = []
+    for name, value in case.figures.items():
+        texts.append(f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}")
+    return ", ".join(texts)
+
+
+def shapes_label(shapes: Sequence[Sequence[int]]) -> str:
+    """Put shapes on one line, as in "1x16x4x6x6, 8x16x3x3x3"."""
+    return ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
 
 
 def verdict_labels(case: CaseRecord) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ascendjax.core.errors import listed, printable
+from ascendjax.io.reports.facts import RunFacts, chip_text, labels_text
+from ascendjax.io.reports.path_coverage import path_coverage
 from ascendjax.io.reports.record import (
     CaseRecord,
     cause_label,
@@ -13,6 +15,7 @@ from ascendjax.io.reports.record import (
     likeliest_cause,
     rule_label,
 )
+from ascendjax.io.reports.verdict import conclude
 
 _MAX_COMMON_TRAITS = 3
 _MAX_CHANCE = 0.01
@@ -82,6 +85,15 @@ def cases_by_warning(cases: Sequence[CaseRecord]) -> dict[str, list[CaseRecord]]
     return groups
 
 
+def cases_by_message(cases: Sequence[CaseRecord], status: str) -> dict[str, list[CaseRecord]]:
+    """Return the cases that have a status, under each reason that is given for it."""
+    groups = collections.defaultdict(list)
+    for case in cases:
+        if case.status == status:
+            groups[case.message].append(case)
+    return groups
+
+
 def count_rules(cases: Sequence[CaseRecord]) -> collections.Counter[str]:
     """Return the number of cases that each rule judged, under the rule's label."""
     return collections.Counter(rule_label(case) for case in cases if case.standard)
@@ -93,14 +105,18 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def summary_lines(
-    cases: Sequence[CaseRecord], counts: Mapping[str, int], most: int | None = None
+    cases: Sequence[CaseRecord],
+    counts: Mapping[str, int],
+    most: int | None = None,
+    facts: RunFacts | None = None,
 ) -> list[str]:
     """Put a run in words.
 
     Args:
         cases: the record of each case.
         counts: the number of cases with each status.
-        most: how many items each list may show, or None for all of them.
+        most: how many items each list may show, or None for all of them. No warning is left out.
+        facts: what the run looked at. With them, the lines have its scope and its headline.
 
     Returns:
         Lines on skipped cases, errors, failures, the rules and the warnings, and last the counts.
@@ -115,24 +131,34 @@ def summary_lines(
     if rules:
         lines.append(f"{sum(map(finite_compared, cases))} finite values compared")
 
-    dirty = [case for case in cases if case.figures.get("nonzero_pad_lanes")]
-    if dirty:
-        lines.append(f"{len(dirty)} with pad lanes that are not zero: {_list_names(dirty, most)}")
     for warning, warned in cases_by_warning(cases).items():
-        lines.append(f"warning: in {len(warned)}, {warning}: {_list_names(warned, most)}")
+        lines.append(f"warning: in {len(warned)}, {warning}: {list_names(warned, most)}")
 
+    if facts is not None:
+        lines += _scope_lines(cases, facts)
     lines.append(tally(counts))
     return [printable(line) for line in lines]
 
 
+def _scope_lines(cases: Sequence[CaseRecord], facts: RunFacts) -> list[str]:
+    """Say what the run assumed and what it left out, and end with its headline."""
+    coverage = path_coverage(cases)
+    lines = [] if coverage is None else coverage.lines()
+    if facts.unread_columns:
+        lines.append(f"Columns not read: {', '.join(facts.unread_columns)}")
+    if facts.soc_assumed:
+        lines.append(f"Chip: {chip_text(facts)}")
+    if facts.labels:
+        lines.append(f"Labels: {labels_text(facts.labels)}")
+    verdict = conclude(cases, facts)
+    return [*lines, *verdict.notes, verdict.headline]
+
+
 def _skipped_lines(cases: Sequence[CaseRecord], most: int | None) -> list[str]:
     """Return a line for each reason for which cases were skipped."""
-    by_reason = collections.defaultdict(list)
-    for case in cases:
-        if case.status == "skipped":
-            by_reason[case.message].append(case)
+    by_reason = cases_by_message(cases, "skipped")
     lines = [
-        f"skipped {_list_names(skipped, most)}: {reason}" for reason, skipped in by_reason.items()
+        f"skipped {list_names(skipped, most)}: {reason}" for reason, skipped in by_reason.items()
     ]
     return _truncate(lines, most, "reasons to skip")
 
@@ -161,7 +187,7 @@ def _group_lines(group: FailureGroup, most: int | None, in_full: bool) -> list[s
         lines.append(f"  failed {case.name}: {case.message}")
         lines += [f"    {line}" for line in _detail_lines(case, in_full)]
     if others:
-        lines.append(f"  also {_list_names(others, most)}")
+        lines.append(f"  also {list_names(others, most)}")
     return lines
 
 
@@ -181,7 +207,7 @@ def _truncate(lines: list[str], most: int | None, noun: str) -> list[str]:
     return [*lines[:most], f"... and {len(lines) - most} more {noun}"]
 
 
-def _list_names(cases: Sequence[CaseRecord], most: int | None) -> str:
+def list_names(cases: Sequence[CaseRecord], most: int | None) -> str:
     """Join the names of up to `most` cases, with "..." for the rest."""
     names = [case.name for case in cases[:most]]
     if len(names) < len(cases):

@@ -7,6 +7,9 @@ From the outside in:
 3. `row_runner.py` takes rows through their work inside one process, and turns errors into records.
 4. `shared_launches.py` lets many small rows share each launch on an accelerator.
 
+At each of the last three levels, a row may run out of memory. `lack_of_memory.py` makes that the
+error of this row alone.
+
 A process that only hands out rows starts much sooner without JAX. So the first three import it,
 and whatever needs it, only inside the functions that use it.
 """

@@ -11,6 +11,7 @@ from ascendjax.io.atomic import CannotWrite
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.tables.description import Unmodelled
 from ascendjax.io.tables.rows import Row
+from ascendjax.runs.pool.lack_of_memory import is_lack_of_memory, out_of_memory
 
 if TYPE_CHECKING:
     import jax
@@ -126,6 +127,10 @@ class RowRunner:
         except (AscendError, OSError) as error:
             message = reason_of(error)
             return CaseRecord(name=row.name, line=row.line, status="error", message=message)
+        except (MemoryError, RuntimeError) as error:
+            if not is_lack_of_memory(error):
+                raise
+            return out_of_memory(row, str(error))
 
     def _parse_ahead(self, row: Row) -> ParsedRow | None:
         """Parse a row before its turn, and cache it: that is a fifth of a small case's time.
@@ -134,7 +139,7 @@ class RowRunner:
         """
         try:
             parsed = self._take_parsed(row)
-        except (AscendError, OSError):
+        except (AscendError, OSError, MemoryError):
             return None
         if len(self._parsed_by_line) < _MAX_CACHED_ROWS:
             self._parsed_by_line[row.line] = parsed

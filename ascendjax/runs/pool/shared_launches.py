@@ -10,6 +10,7 @@ import numpy as np
 
 from ascendjax.core.errors import AscendError
 from ascendjax.cube.reference.on_devices import Devices, Launcher, MatrixProduct
+from ascendjax.runs.pool.lack_of_memory import is_lack_of_memory
 
 _Result = TypeVar("_Result")
 
@@ -88,6 +89,17 @@ def run_with_shared_launches(
 def _answer_in_one_launch(launcher: Launcher, requests: Sequence[_Request]) -> None:
     if not requests:
         return
-    results = launcher([request.work for request in requests])
+    try:
+        results = launcher([request.work for request in requests])
+    except (MemoryError, RuntimeError) as error:
+        if not is_lack_of_memory(error):
+            raise
+        if len(requests) == 1:
+            requests[0].answer.set_exception(error)
+            return
+        # Each gets a launch of its own, so that only a case that is too large becomes an error.
+        for request in requests:
+            _answer_in_one_launch(launcher, [request])
+        return
     for request, sums in zip(requests, results, strict=True):
         request.answer.set_result(sums)

@@ -47,55 +47,113 @@ class WorkerProcesses(contextlib.AbstractContextManager):
         count = _worker_count(count, row_count, runner)
         runner.require_device()
         self._runner = runner
+        self._threads = max(_usable_cores() // max(count, 1), 1)
         # Each worker has its own executor, so that a row goes to the one that has parsed it before.
-        self._executors: list[ProcessPoolExecutor] = []
+        self._workers: list[_Worker] = []
         if count > 1:
-            threads = max(_usable_cores() // count, 1)
-            self._executors = [_spawn_worker(runner, threads) for _ in range(count)]
+            self._workers = [_Worker(runner, self._threads) for _ in range(count)]
 
     def __exit__(self, *exception: object) -> None:
-        for executor in self._executors:
-            executor.shutdown(cancel_futures=True)
+        for worker in self._workers:
+            worker.stop()
 
-    def map(self, task: _Task[_Result], rows: Sequence[Row]) -> Iterator[_Result]:
-        """Run the task on the rows, a chunk at a time, and yield each row's result in order."""
+    def map(
+        self, task: _Task[_Result], rows: Sequence[Row], if_killed: Callable[[Row], _Result]
+    ) -> Iterator[_Result]:
+        """Run the task on the rows, a chunk at a time, and yield each row's result in order.
+
+        `if_killed` gives the result for a row that ends its worker, as lack of memory does.
+        """
         size = self._chunk_size(len(rows))
         chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-        if self._executors:
-            yield from self._map_in_workers(task, chunks)
-        else:
+        if not self._workers:
             for chunk in chunks:
                 yield from task(self._runner, chunk)
+            return
+        for chunk, future in self._submit_ahead(task, chunks):
+            try:
+                yield from future.result()
+            except BrokenExecutor:
+                yield from self._retry_one_by_one(task, chunk, if_killed)
 
     @property
     def _max_pending_chunks(self) -> int:
         """A limit on the chunks that are under way, so that memory does not grow with the table."""
-        return _PENDING_CHUNKS_PER_WORKER * len(self._executors)
+        return _PENDING_CHUNKS_PER_WORKER * len(self._workers)
 
     def _chunk_size(self, row_count: int) -> int:
         if not self._runner.is_on_the_host:
             return _CHUNK_ROWS_ON_ACCELERATORS
-        if not self._executors:
+        if not self._workers:
             return 1
         # A short table gets small chunks, so that every worker has some.
         return min(row_count // self._max_pending_chunks + 1, _MAX_CHUNK_ROWS_ON_THE_HOST)
 
-    def _map_in_workers(
+    def _submit_ahead(
         self, task: _Task[_Result], chunks: Iterable[Sequence[Row]]
+    ) -> Iterator[tuple[Sequence[Row], Future[list[_Result]]]]:
+        """Yield each chunk with the promise of its results, once a few more are under way."""
+        pending: collections.deque[tuple[Sequence[Row], Future]] = collections.deque()
+        for worker, chunk in zip(itertools.cycle(self._workers), chunks):
+            pending.append((chunk, worker.submit(task, chunk)))
+            if len(pending) > self._max_pending_chunks:
+                yield pending.popleft()
+        yield from pending
+
+    def _retry_one_by_one(
+        self, task: _Task[_Result], rows: Sequence[Row], if_killed: Callable[[Row], _Result]
     ) -> Iterator[_Result]:
-        pending: collections.deque[Future[list[_Result]]] = collections.deque()
+        """Run the rows of a worker that was killed in a spare one, to find which is to blame."""
+        spare = _Worker(self._runner, self._threads)
         try:
-            for executor, chunk in zip(itertools.cycle(self._executors), chunks):
-                pending.append(executor.submit(_run_in_worker, task, chunk))
-                if len(pending) > self._max_pending_chunks:
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
+            for row in rows:
+                try:
+                    yield from spare.submit(task, [row]).result()
+                except BrokenExecutor:
+                    spare.require_that_it_started()
+                    yield if_killed(row)
+        finally:
+            spare.stop()
+
+
+class _Worker:
+    """One worker process. If it is killed, another takes its place for the next task."""
+
+    def __init__(self, runner: RowRunner, threads: int) -> None:
+        self._runner = runner
+        self._threads = threads
+        self._start()
+
+    def _start(self) -> None:
+        """Start the process, and return without waiting for it."""
+        self._executor = ProcessPoolExecutor(
+            max_workers=1,
+            mp_context=multiprocessing.get_context("spawn"),
+            initializer=_set_up_worker,
+            initargs=(self._runner, self._threads),
+        )
+        # The process starts only with its first task, so it gets an idle one now.
+        self._idle_task = self._executor.submit(os.getpid)
+
+    def submit(self, task: _Task[_Result], rows: Sequence[Row]) -> Future[list[_Result]]:
+        try:
+            return self._executor.submit(_run_in_worker, task, rows)
         except BrokenExecutor:
+            self.require_that_it_started()
+        self.stop()
+        self._start()
+        return self._executor.submit(_run_in_worker, task, rows)
+
+    def require_that_it_started(self) -> None:
+        """End the run if the process died before it had a row, since no row is to blame."""
+        if self._idle_task.exception() is not None:
             raise AscendError(
                 "a worker was killed, perhaps for lack of memory; run again with fewer --workers "
                 'to resume. A script that uses workers needs an `if __name__ == "__main__":` guard.'
             ) from None
+
+    def stop(self) -> None:
+        self._executor.shutdown(cancel_futures=True)
 
 
 def _worker_count(requested: int | None, row_count: int, runner: RowRunner) -> int:
@@ -115,19 +173,6 @@ def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def _spawn_worker(runner: RowRunner, threads: int) -> ProcessPoolExecutor:
-    """Start one worker process, and return without waiting for it."""
-    executor = ProcessPoolExecutor(
-        max_workers=1,
-        mp_context=multiprocessing.get_context("spawn"),
-        initializer=_set_up_worker,
-        initargs=(runner, threads),
-    )
-    # The process starts only with its first task, so it gets an idle one now.
-    executor.submit(os.getpid)
-    return executor
 
 
 def _set_up_worker(runner: RowRunner, threads: int) -> None:

@@ -12,6 +12,8 @@ A row's path, from top to bottom:
    and merges the journals of all processes into a `RunResult` (`result.py`).
 
 Apart from that path, `generate.py` writes random tables, and `explain_case.py` follows one failure
-into the simulator. `api.py`, `settings.py` and `result.py` must not import JAX, since a process
-that only hands out rows starts much sooner without it.
+into the simulator. `case_paths.py` finds the paths through a kernel that a case took, and
+`second_run.py` sets a run beside the one before. `api.py`, `settings.py`, `result.py` and
+`second_run.py` must not import JAX, since a process that only hands out rows starts much sooner
+without it.
 """

@@ -3,37 +3,53 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import datetime
 import functools
+import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
+from ascendjax import __version__
 from ascendjax.core.args import as_int
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import writing
-from ascendjax.io.reports.folder import withdraw_reports, write_reports
-from ascendjax.io.reports.page import RunFacts
-from ascendjax.io.reports.record import CaseRecord
+from ascendjax.io.paths import require_not_an_input
+from ascendjax.io.reports.facts import RunFacts, checked_labels, outputs_checksum
+from ascendjax.io.reports.folder import last_results, withdraw_reports, write_reports
+from ascendjax.io.reports.record import GOLDEN_STATUSES, VALIDATION_STATUSES, CaseRecord
+from ascendjax.io.reports.results_file import StoredRun
 from ascendjax.io.runs.journal import Journal, locked
 from ascendjax.io.runs.replay_folder import checksum
+from ascendjax.io.tables.description import Unmodelled
+from ascendjax.io.tables.dialects import find_dialect
+from ascendjax.io.tables.near_misses import column_warnings, nearest_name, unread_columns
 from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.runs.pool.cluster import Cluster, Share
+from ascendjax.runs.pool.lack_of_memory import out_of_memory
 from ascendjax.runs.pool.row_runner import DeviceChoice, RowRunner, Work
 from ascendjax.runs.pool.worker_processes import WorkerProcesses
-from ascendjax.runs.tables.result import RunResult
+from ascendjax.runs.tables.result import RunResult, facts_of
+from ascendjax.runs.tables.second_run import RunPlan, plan_rerun
 from ascendjax.runs.tables.settings import JudgeSettings, standard_name
+from ascendjax.verification.rules import BOUND
 
 if TYPE_CHECKING:
     from ascendjax.cube.reference.on_devices import Devices
     from ascendjax.runs.tables.case_files import CaseFiles
 
-_GOLDEN_STATUSES = ("written", "kept", "error", "skipped")
-_VALIDATION_STATUSES = ("passed", "failed", "error", "skipped")
+
+class _AssumedSoc(str):
+    """This is a chip's name that nobody gave. It works as any other, and reports mark it."""
+
+
+ASSUMED_SOC = _AssumedSoc("A2")
 
 
 def write_goldens(
@@ -82,9 +98,13 @@ def write_goldens(
     """
     if changed not in (None, "adopt", "redraw"):
         raise AscendError(f"changed={changed!r} is unknown; use adopt or redraw.")
-    rows = only_rows(read_table(Path(table)), only)
     root = Path(out)
+    require_not_an_input("--out", root, table, soc)
+    all_rows = read_table(Path(table))
+    patterns = _as_patterns(only)
+    rows = only_rows(all_rows, patterns)
     chip = get_soc(soc)
+    facts = _table_facts(Path(table), all_rows, rows, patterns, chip)
     seed = as_int(seed, "write_goldens: seed", 0)
     cluster = Cluster(distributed, coordinator, processes, process_index)
     runner = _row_runner(root, chip, device, cluster)
@@ -96,18 +116,18 @@ def write_goldens(
         with _join_and_lock(cluster, lock_holder, locked(root, "golden")) as share:
             own_rows = share.own_rows(rows)
             with WorkerProcesses(workers, len(own_rows), runner) as pool:
-                own_bytes = sum(pool.map(RowRunner.bytes_to_write, own_rows))
+                own_bytes = sum(pool.map(RowRunner.bytes_to_write, own_rows, lambda row: 0))
                 _require_disk_space(root, own_bytes * share.processes, announce)
                 records = _run_rows(pool, write, own_rows, progress)
                 entries = ((str(record.line), record) for record in records)
                 journal.write(share.process_index, entries, fresh=True)
             if not share.is_first:
                 own_cases = journal.merge([str(row.line) for row in own_rows])
-                return RunResult(tuple(own_cases), _GOLDEN_STATUSES, share.process_index)
+                return RunResult(tuple(own_cases), GOLDEN_STATUSES, share.process_index)
         # All processes have finished by now.
         cases = journal.merge([str(row.line) for row in rows], share.processes)
         journal.clear()
-    return RunResult(tuple(cases), _GOLDEN_STATUSES)
+    return RunResult(tuple(cases), GOLDEN_STATUSES, _facts=facts)
 
 
 def validate_table(
@@ -119,7 +139,7 @@ def validate_table(
     standard: str | None = None,
     thresholds: Mapping[str, float | str] | None = None,
     saturate: bool = False,
-    soc: SocLike = "A2",
+    soc: SocLike = ASSUMED_SOC,
     workers: int | None = 1,
     distributed: bool = False,
     coordinator: str | None = None,
@@ -128,6 +148,9 @@ def validate_table(
     progress: Callable[[int, int], None] | None = None,
     only: str | Iterable[str] | None = None,
     device: DeviceChoice = "cpu",
+    strict: bool = False,
+    labels: Mapping[str, object] | None = None,
+    rerun_failed: bool = False,
 ) -> RunResult:
     """Judge the device's outputs for every case, and say where and why any is wrong.
 
@@ -142,7 +165,8 @@ def validate_table(
         thresholds: overrides for that rule's own, or the bound's `slack`.
         saturate: whether the device turns a convolution's infinities into the finite limits, and
             NaN into 0.
-        soc: the chip, as for `write_goldens`, and for its number of cores.
+        soc: the chip, as for `write_goldens`, and for its number of cores. If it is not given,
+            the reports say that it was assumed.
         workers: processes to use on this machine; None for one per 500 rows, up to 8. With more
             than one, a script needs an `if __name__ == "__main__":` guard.
         distributed: share the rows with processes on other machines, found as under Slurm.
@@ -152,23 +176,26 @@ def validate_table(
         progress: called after each case, with the number done and the number to do.
         only: run just the cases whose names match these patterns, such as "conv3d_001*".
         device: what computes the convolutions: "cpu", "gpu", "tpu", or a list of JAX devices.
+        strict: also fail the run for a row that was skipped or left out, and for any warning, such
+            as a disagreement between the bound and the vendor's rule.
+        labels: what the reports should record besides, such as {"commit": "3fa1"}.
+        rerun_failed: keep the passes of the last run in `report`, and judge only the other rows. A
+            case whose row, goldens or dump has changed is judged again too.
 
     Returns:
-        Whether the run `.passed`, and a record for each of its `.cases`.
+        Whether the run `.passed`, its `.headline`, and a record for each of its `.cases`.
     """
     cluster = Cluster(distributed, coordinator, processes, process_index)
     folder = None if report is None else Path(report)
     if folder is None and not cluster.is_alone:
         raise AscendError("validate_table: processes merge their results in `report`; give it.")
+    require_not_an_input("--report", folder, table, soc)
+    last_run = _require_last_run(folder) if rerun_failed else None
     may_be_first = cluster.known_index in (0, None)
-    if folder is not None and may_be_first:
-        withdraw_earlier_reports(folder)
+    patterns = _as_patterns(only)
+    all_rows, rows = _start_run(Path(table), patterns, folder if may_be_first else None)
 
-    table = Path(table)
-    all_rows = read_table(table)
     chip = get_soc(soc)
-    facts = RunFacts(table.name, checksum(table), len(all_rows), chip.name, saturate)
-    rows = only_rows(all_rows, only)
     runner = _row_runner(Path(goldens), chip, device, cluster)
     settings = JudgeSettings(
         goldens=Path(goldens),
@@ -177,44 +204,136 @@ def validate_table(
         thresholds=dict(thresholds or {}),
         saturate=saturate,
         soc=chip,
-        by_both_rules=folder is not None,
+        by_both_rules=folder is not None or bool(strict),
     )
+    facts = dataclasses.replace(
+        _table_facts(Path(table), all_rows, rows, patterns, chip),
+        soc_assumed=soc is ASSUMED_SOC,
+        saturate=bool(saturate),
+        standard=settings.standard or BOUND,
+        thresholds={name: _threshold_text(value) for name, value in settings.thresholds.items()},
+        strict=bool(strict),
+        labels=checked_labels(labels),
+    )
+    if last_run is None:
+        plan = RunPlan(to_judge=rows, carried={}, facts=facts)
+    else:
+        plan = plan_rerun(last_run, all_rows, rows, settings, facts)
+
     judge = functools.partial(_judge_case, settings=settings)
     if folder is None:
         with WorkerProcesses(workers, len(rows), runner) as pool:
-            return RunResult(tuple(_run_rows(pool, judge, rows, progress)), _VALIDATION_STATUSES)
+            return _whole_result(plan, _run_rows(pool, judge, rows, progress))
 
-    # A record is filed under its row's fingerprint, so it counts only while nothing has changed.
+    # A record is filed under its row's key, so it counts only while nothing has changed.
     journal = Journal(folder, "validate")
     with contextlib.ExitStack() as lock_holder:
         with _join_and_lock(cluster, lock_holder, locked(folder, "validate")) as share:
-            own_rows = share.own_rows(rows)
+            own_rows = share.own_rows(plan.to_judge)
             finished = journal.read().keys()
             with WorkerProcesses(workers, len(own_rows), runner) as pool:
                 # The workers start up while the fingerprints are taken.
-                keys = {row.line: settings.fingerprint(row) for row in own_rows}
+                keys = {row.line: _journal_key(row, settings) for row in own_rows}
                 unfinished = [row for row in own_rows if keys[row.line] not in finished]
                 records = _run_rows(pool, judge, unfinished, progress)
                 entries = ((keys[record.line], record) for record in records)
                 journal.write(share.process_index, entries)
             if not share.is_first:
-                own_cases = journal.merge(list(keys.values()))
-                return RunResult(tuple(own_cases), _VALIDATION_STATUSES, share.process_index)
+                own_cases = tuple(journal.merge(list(keys.values())))
+                own_facts = dataclasses.replace(facts, rows=len(own_cases), left_out=0)
+                return RunResult(own_cases, VALIDATION_STATUSES, share.process_index, own_facts)
         # All processes have finished by now.
-        all_keys = [keys.get(row.line) or settings.fingerprint(row) for row in rows]
-        result = RunResult(tuple(journal.merge(all_keys)), _VALIDATION_STATUSES)
-        write_reports(folder, result.cases, result.counts, facts)
+        all_keys = [keys.get(row.line) or _journal_key(row, settings) for row in plan.to_judge]
+        result = _whole_result(plan, journal.merge(all_keys))
+        write_reports(folder, result.cases, result.counts, facts_of(result))
         journal.clear()
     return result
 
 
-def withdraw_earlier_reports(folder: Path) -> None:
-    """Remove the reports of an earlier run from the folder.
+def _as_patterns(only: str | Iterable[str] | None) -> list[str] | None:
+    if only is None:
+        return None
+    return [only] if isinstance(only, str) else list(only)
+
+
+def _require_last_run(folder: Path | None) -> StoredRun:
+    """Return the last run that finished in a report folder, or refuse to run its failures."""
+    if folder is None:
+        raise AscendError("validate_table: rerun_failed finds the last run in `report`; give it.")
+    last_run = last_results(folder)
+    if last_run is None:
+        raise AscendError(
+            f"--rerun-failed: {folder} holds no results.json of an earlier run; give that run's "
+            "--report, or leave the option out."
+        )
+    return last_run
+
+
+def _start_run(
+    table: Path, patterns: list[str] | None, folder: Path | None
+) -> tuple[list[Row], list[Row]]:
+    """Return all rows and the chosen ones, and withdraw the earlier reports in `folder`.
+
+    A choice that picks no row is refused, and leaves those reports as they are. That is a slip of
+    the keyboard, which says nothing against them.
+    """
+    try:
+        all_rows = read_table(table)
+    except (AscendError, OSError):
+        withdraw_earlier_reports(folder)
+        raise
+    rows = only_rows(all_rows, patterns)
+    if folder is not None and not rows:
+        raise AscendError("validate_table: `only` is empty, so there is nothing to report on.")
+    withdraw_earlier_reports(folder)
+    return all_rows, rows
+
+
+def _table_facts(
+    table: Path, all_rows: list[Row], rows: list[Row], patterns: list[str] | None, soc: Soc
+) -> RunFacts:
+    """Return the facts that both kinds of run record. `rows` are those that `patterns` chose."""
+    return RunFacts(
+        table=table.name,
+        table_sha256=checksum(table),
+        rows=len(all_rows),
+        soc=soc.name,
+        soc_sha256=hashlib.sha256(ascii(soc).encode()).hexdigest(),
+        date=datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        version=__version__,
+        only=patterns or [],
+        left_out=len(all_rows) - len(rows),
+        unread_columns=unread_columns(all_rows),
+    )
+
+
+def _threshold_text(value: float | str) -> str:
+    """Spell a threshold in one way, so that "1e-3" and 0.001 count as the same setting."""
+    try:
+        return str(float(value))
+    except (TypeError, ValueError):
+        return str(value)
+
+
+def _journal_key(row: Row, settings: JudgeSettings) -> str:
+    # Another version may judge differently, so a run never resumes from its records.
+    return f"{__version__}/{settings.fingerprint(row)}"
+
+
+def _whole_result(plan: RunPlan, judged: Iterable[CaseRecord]) -> RunResult:
+    """Put the records that were made and those that were carried over in the table's order."""
+    cases = sorted([*judged, *plan.carried.values()], key=lambda case: case.line)
+    facts = dataclasses.replace(plan.facts, outputs_sha256=outputs_checksum(cases))
+    return RunResult(tuple(cases), VALIDATION_STATUSES, _facts=facts)
+
+
+def withdraw_earlier_reports(folder: Path | None) -> None:
+    """Set aside the reports of an earlier run in the folder, if one is given.
 
     This comes before anything can go wrong, so that no report claims a pass that this run did not
     find.
     """
-    if folder.is_dir():
+    if folder is not None and folder.is_dir():
         with locked(folder, "validate"):
             withdraw_reports(folder)
 
@@ -253,9 +372,10 @@ def _run_rows(
     pool: WorkerProcesses, work: Work, rows: list[Row], progress: Callable[[int, int], None] | None
 ) -> Iterator[CaseRecord]:
     """Do the work on each row, and yield the records in order as they come."""
-    records = pool.map(functools.partial(RowRunner.run, work=work), rows)
-    for done, record in enumerate(records, start=1):
-        yield record
+    records = pool.map(functools.partial(RowRunner.run, work=work), rows, out_of_memory)
+    for done, (row, record) in enumerate(zip(rows, records, strict=True), start=1):
+        warnings = [*record.warnings, *column_warnings(row)]
+        yield dataclasses.replace(record, row_sha256=row.digest, warnings=warnings)
         if progress is not None:
             progress(done, len(rows))
 
@@ -272,14 +392,28 @@ def _require_disk_space(root: Path, needed: int, announce: Callable[[str], None]
         announce(f"The {facts}.")
 
 
+def _spelling_hint(row: Row, known: Collection[str]) -> str:
+    """Name the operation that a row may have meant, if its own is nearly a known one."""
+    dialect = find_dialect(row)
+    if not row.text(dialect.operator_column):
+        return ""
+    name = dialect.operation_name(row)
+    meant = None if name in known else nearest_name(name, known)
+    return "" if meant is None else f"; did you mean {meant!r}?"
+
+
 # These three are the steps that workers run. Each imports its module, and with it JAX, only when it
 # is called. So a process can send them to its workers without loading JAX itself.
 
 
 def _parse_row(row: Row, root: Path, soc: Soc) -> CaseFiles:
+    from ascendjax.ops import table_operations
     from ascendjax.runs.tables.case_files import CaseFiles
 
-    return CaseFiles(row, root, soc)
+    try:
+        return CaseFiles(row, root, soc)
+    except Unmodelled as reason:
+        raise Unmodelled(f"{reason}{_spelling_hint(row, table_operations())}") from None
 
 
 def _write_case(

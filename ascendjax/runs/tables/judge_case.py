@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.dumps import Dump, find_dumps, usual_path
+from ascendjax.io.runs.checksums import dump_checksums, replay_checksum
+from ascendjax.io.runs.dumps import Dump, find_dumps, usual_mode, usual_path
 from ascendjax.io.runs.replay_folder import ReplayRecord
 from ascendjax.io.tables import cells
 from ascendjax.io.tables.description import Unmodelled
@@ -20,12 +21,12 @@ from ascendjax.layout.view import TensorView
 from ascendjax.ops.record import Output
 from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles
+from ascendjax.runs.tables.case_paths import with_paths
 from ascendjax.runs.tables.judge_output import JudgedOutput, explain_output, judge_output
-from ascendjax.runs.tables.provenance import find_provenance
-from ascendjax.runs.tables.settings import JudgeSettings, dump_names
+from ascendjax.runs.tables.provenance import find_provenance, folder_warnings
+from ascendjax.runs.tables.settings import JudgeSettings
 from ascendjax.verification.diagnosis import Diagnosis
-
-_DEFAULT_COMPILE_MODE = "dyn"
+from ascendjax.verification.diagnosis.error_map import ErrorMap
 
 
 class JudgedCase(NamedTuple):
@@ -65,16 +66,25 @@ def judge_case(
     if not files.outputs:
         raise Unmodelled(NO_OUTPUT)
     stored = _require_intact_folder(files)
-    results = list(_judge_dumps(files, stored, settings, devices))
-    record = _case_record(files, stored, results)
+    dumps = find_dumps(settings.outputs, files.row, list(files.golden_names))
+    results = list(_judge_dumps(files, dumps, stored, settings, devices))
+    record = dataclasses.replace(
+        _case_record(files, stored, results),
+        replay_sha256=replay_checksum(files.folder, files.record),
+        output_sha256=dump_checksums(settings.outputs, dumps),
+    )
 
-    # A record has room for one diagnosis, and that of a failure says the most.
+    # A record has room for one diagnosis, and that of a failure or a warning says the most.
     diagnosed = [(each.judged.diagnosis, each.output) for each in results if each.judged]
     if not diagnosed:
         return JudgedCase(record)
     failed = [(diagnosis, output) for diagnosis, output in diagnosed if not diagnosis.passed]
-    shown, shown_output = (failed or diagnosed)[0]
+    warned = [(diagnosis, output) for diagnosis, output in diagnosed if diagnosis.warnings]
+    shown, shown_output = (failed or warned or diagnosed)[0]
     record = _with_diagnosis(record, shown, [diagnosis for diagnosis, _ in diagnosed])
+    if settings.by_both_rules:
+        tiling_files = list(dict.fromkeys(dump.tiling for dump in dumps if dump.tiling))
+        record = with_paths(record, shown_output.reference_spec, tiling_files, settings.soc)
     return JudgedCase(record, shown, shown_output.reference_spec)
 
 
@@ -110,7 +120,11 @@ def _require_intact_folder(files: CaseFiles) -> ReplayRecord | None:
 
 
 def _judge_dumps(
-    files: CaseFiles, stored: ReplayRecord | None, settings: JudgeSettings, devices: Devices | None
+    files: CaseFiles,
+    dumps: Sequence[Dump],
+    stored: ReplayRecord | None,
+    settings: JudgeSettings,
+    devices: Devices | None,
 ) -> Iterator[_DumpResult]:
     """Judge each dump that the case has, and report each that it lacks.
 
@@ -118,10 +132,8 @@ def _judge_dumps(
 
     The kit may compile a kernel in several modes. A mode that dumped one output must dump them all.
     """
-    names = dump_names(files.row)
     numbers = list(files.golden_names)
-    dumps = find_dumps(settings.outputs, names, numbers)
-    compile_modes = list(dict.fromkeys(dump.mode for dump in dumps)) or [_DEFAULT_COMPILE_MODE]
+    compile_modes = list(dict.fromkeys(dump.mode for dump in dumps)) or [usual_mode(files.row)]
     some_output_has_several_dumps = len(dumps) > len(numbers)
     for mode in compile_modes:
         for number in numbers:
@@ -129,7 +141,7 @@ def _judge_dumps(
             label = _output_label(files, number)
             matching = [dump for dump in dumps if dump.mode == mode and dump.output == number]
             if not matching:
-                path = usual_path(settings.outputs, names[0], mode, number)
+                path = usual_path(settings.outputs, files.row, mode, number)
                 yield _DumpResult(output, label, read_error=f"the output {path} is missing.")
             for dump in matching:
                 if some_output_has_several_dumps:
@@ -173,11 +185,13 @@ def _case_record(
     """Make the record of a case, with its status and with what the row says about it."""
     explanation = []
     verdicts: dict[str, bool] = {}
+    warnings = folder_warnings(files)
     backend = "cpu"
     for result in results:
         explanation += result.failure_lines()
         if result.judged is None:
             continue
+        warnings += result.judged.warnings
         # The case passes a rule only if each of its dumps does.
         for rule, passed in result.judged.verdicts.items():
             verdicts[rule] = passed and verdicts.get(rule, True)
@@ -201,16 +215,18 @@ def _case_record(
         seed=None if stored is None else stored.seed,
         traits=[f"the operation {operation}", f"{dtype} data", *files.case.traits],
         verdicts=verdicts,
+        warnings=list(dict.fromkeys(warnings)),
         backend=backend,
+        input_shapes=[list(tensor.shape) for tensor in files.inputs.values()],
+        output_shapes=[list(output.shape) for output in files.outputs.values()],
     )
 
 
 def _with_diagnosis(
     record: CaseRecord, shown: Diagnosis, diagnoses: Sequence[Diagnosis]
 ) -> CaseRecord:
-    """Add the figures and causes of one dump to a record, and the warnings of all."""
+    """Add the figures and causes of one dump to a record, and count the values of all."""
     finite_compared = sum(int(each.figures["finite_compared"]) for each in diagnoses)
-    warnings = [warning for each in diagnoses for warning in each.warnings]
     has_errors_to_draw = shown.errors.count and not shown.passed
     return dataclasses.replace(
         record,
@@ -219,8 +235,20 @@ def _with_diagnosis(
         figures=shown.figures | {"finite_compared": finite_compared},
         first_wrong=shown.first_wrong,
         causes=shown.causes,
-        warnings=list(dict.fromkeys(warnings)),
         details=shown.details,
         tiles=shown.wrong_tiles,
         error_map=shown.faults.picture() if has_errors_to_draw else [],
+        error_map_axes=_picture_axes(shown.errors) if has_errors_to_draw else {},
     )
+
+
+def _picture_axes(errors: ErrorMap) -> dict[str, dict[str, int]]:
+    """Return the sizes of the axes that `ErrorMap.picture` lays down and across, by name."""
+    sizes = dict(zip(errors.axis_names, map(int, errors.shape), strict=True))
+    names = list(sizes)
+    is_volume = len(names) == 5
+    down = [names[1]] if is_volume else names[:-1]
+    return {
+        "down": {name: sizes[name] for name in down},
+        "across": {name: size for name, size in sizes.items() if name not in down},
+    }

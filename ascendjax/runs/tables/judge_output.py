@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-from ascendjax.core.errors import AscendError, reason_of
+from ascendjax.core.errors import AscendError, listed, reason_of
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.dumps import Dump
 from ascendjax.io.runs.replay_folder import ReplayRecord
@@ -21,6 +21,11 @@ from ascendjax.verification.shortcuts import Departures, find_departures
 _VENDORS_RULE = "mixed"
 """The rule whose verdict a report shows beside that of the bound."""
 
+_DIRTY_PAD_LANES = (
+    "the output has pad lanes that are not zero, and a next layer would multiply any NaN or other "
+    "value in them"
+)
+
 _BACKENDS_WITH_FLOAT64 = ("cpu", "gpu")
 
 
@@ -33,6 +38,20 @@ class JudgedOutput(NamedTuple):
     """For a convolution, whether it passes each rule that was tried, by the rule's name."""
     backend: str
     """What computed any sums: "cpu", "gpu" or "tpu"."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the rule, and what else someone who signs for this dump should know."""
+        warnings = list(self.diagnosis.warnings)
+        passing = [rule for rule, passed in self.verdicts.items() if passed]
+        failing = [rule for rule, passed in self.verdicts.items() if not passed]
+        if passing and failing:
+            warnings.append(
+                f"the rules disagree: {listed(passing)} passes and {listed(failing)} fails"
+            )
+        if self.diagnosis.figures.get("nonzero_pad_lanes"):
+            warnings.append(_DIRTY_PAD_LANES)
+        return warnings
 
 
 def judge_output(

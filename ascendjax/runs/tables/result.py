@@ -3,8 +3,10 @@
 import collections
 import dataclasses
 
+from ascendjax.io.reports.facts import RunFacts
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.reports.summary import summary_lines, tally
+from ascendjax.io.reports.summary import cases_by_warning, summary_lines, tally
+from ascendjax.io.reports.verdict import conclude
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -20,6 +22,7 @@ class RunResult:
     cases: tuple[CaseRecord, ...]
     statuses: tuple[str, ...]
     process_index: int = 0
+    _facts: RunFacts = dataclasses.field(default_factory=RunFacts, compare=False)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -29,11 +32,22 @@ class RunResult:
 
     @property
     def passed(self) -> bool:
-        """Whether no case failed or was in error, and not all were skipped."""
-        statuses = {case.status for case in self.cases}
-        if "failed" in statuses or "error" in statuses:
-            return False
-        return any(status != "skipped" for status in statuses)
+        """Whether no case failed or was in error, and not all were skipped.
+
+        A strict run also needs every row of the table to be judged, with no warning.
+        """
+        return conclude(self.cases, self._facts).passed
+
+    @property
+    def headline(self) -> str:
+        """The verdict and its scope, as in "Passed in part: 1 of 10 rows judged"."""
+        return conclude(self.cases, self._facts).headline
+
+    @property
+    def warnings(self) -> dict[str, list[str]]:
+        """Each warning, with the names of the cases that have it."""
+        warned = cases_by_warning(self.cases)
+        return {text: [case.name for case in cases] for text, cases in warned.items()}
 
     def __bool__(self) -> bool:
         return self.passed
@@ -48,6 +62,12 @@ class RunResult:
             most: how many errors, groups of failures and names to show; None for every case.
 
         Returns:
-            The failures by cause, each with its smallest case, the rules applied, and the counts.
+            The failures by cause, each with its smallest case, the rules applied, every warning,
+            what was covered and left out, and the counts.
         """
-        return "\n".join(summary_lines(self.cases, self.counts, most))
+        return "\n".join(summary_lines(self.cases, self.counts, most, self._facts))
+
+
+def facts_of(result: RunResult) -> RunFacts:
+    """Return what a run recorded besides its cases."""
+    return result._facts

@@ -14,7 +14,7 @@ import numpy as np
 
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError
-from ascendjax.io.runs.dumps import find_dumps
+from ascendjax.io.runs.dumps import Dump, find_dumps
 from ascendjax.io.runs.replay_folder import ReplayFolder
 from ascendjax.io.tables.rows import Row
 from ascendjax.verification import rules
@@ -40,7 +40,10 @@ class JudgeSettings:
     saturate: bool
     soc: Soc
     by_both_rules: bool = False
-    """Whether to record, for a convolution, the verdicts of the bound and of a vendor's rule."""
+    """Whether to record, for a convolution, the verdicts of the bound and of a vendor's rule.
+
+    Only a sign-off needs that. Its records also get the paths that their tilings take.
+    """
     tiling: Tiling | None = None
     """The tiling to assume, in place of any that the device dumped."""
 
@@ -50,6 +53,10 @@ class JudgeSettings:
                 raise AscendError(f"{folder} is not a folder.")
         # An unknown rule or threshold is refused once here, and not again for every row.
         rules.rule_for_sums(self.standard, np.dtype("float16"), self.thresholds)
+
+    def dumps_of(self, row: Row) -> list[Dump]:
+        """Find a row's dumps without parsing it, and so also those that it may not ask for."""
+        return find_dumps(self.outputs, row, range(_MAX_OUTPUTS))
 
     def fingerprint(self, row: Row) -> str:
         """Return a digest that changes with anything that could change the row's outcome."""
@@ -80,18 +87,15 @@ class JudgeSettings:
         paths: list[Path | os.DirEntry[str]] = [folder.record_path]
         with contextlib.suppress(OSError):
             paths += os.scandir(folder.path)
-        for dump in find_dumps(self.outputs, dump_names(row), list(range(_MAX_OUTPUTS))):
-            paths.append(dump.path)
-            if dump.tiling is not None:
-                paths.append(dump.tiling)
+        # A row whose dumps may not be looked for gets its error when it is judged.
+        with contextlib.suppress(AscendError, OSError):
+            for dump in self.dumps_of(row):
+                paths.append(dump.path)
+                if dump.tiling is not None:
+                    paths.append(dump.tiling)
         return paths
 
 
 def standard_name(standard: str | None) -> str | None:
     """Return our own name for a rule that the user named, or None for the error bound."""
     return None if rules.is_bound(standard) else rules.own_name(str(standard))
-
-
-def dump_names(row: Row) -> list[str]:
-    """Return the names under which the kit may have dumped a row's outputs, the usual one first."""
-    return [name for name in (row.text("dump_file_prefix"), row.name) if name]
