@@ -19,7 +19,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 from jaxtyping import Array
 
-from ascendjax.conv.engines import banded, depthwise, library
+from ascendjax.conv.engines import banded, depthwise, library, unrolling
 from ascendjax.conv.primitives import register_computation, varying_alike
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.args import Shape
@@ -95,23 +95,25 @@ def _short_input_gradient(
 ) -> Array:
     """Compute the input's gradient from a `grad_output` that lacks the last outputs of an axis.
 
-    Zeros in their place would give NaN with an infinite weight. So this computes just the positions
-    that the given outputs reach, and then fits those to the input's shape.
+    Zeros in their place would give NaN with an infinite weight. So the layer is cut off where the
+    given outputs stop reaching, and the positions beyond that get zeros.
     """
-    axes = problem.axes
-    reached = [axis.reach(size) for axis, size in zip(axes, grad_output.shape[2:], strict=True)]
-    unpadded = dataclasses.replace(
-        problem, input_shape=(*problem.input_shape[:2], *reached), padding=(0,) * 6
-    )
-    sums = input_gradient(grad_output, weight, unpadded, mode)
+    sizes = []
+    padding = []
+    for axis, outputs in zip(problem.axes, grad_output.shape[2:], strict=True):
+        reached = axis.reach(outputs) - axis.before
+        size = min(reached, axis.size)
+        sizes.append(size)
+        padding += [axis.before, reached - size]
+    if min(sizes) <= 0:
+        # The given outputs reach nothing but the padding in front.
+        return varying_zeros((grad_output, weight), problem.input_shape, grad_output.dtype)
 
-    widths = [(0, 0), (0, 0)]
-    window = [slice(None), slice(None)]
-    for axis, size in zip(axes, reached, strict=True):
-        end = axis.before + axis.size
-        widths.append((0, max(end - size, 0)))
-        window.append(slice(axis.before, end))
-    return jnp.pad(sums, widths)[tuple(window)]
+    cut_shape = (*problem.input_shape[:2], *sizes)
+    cut = dataclasses.replace(problem, input_shape=cut_shape, padding=tuple(padding))
+    sums = input_gradient(grad_output, weight, cut, mode)
+    missing = np.subtract(problem.input_shape, cut_shape).tolist()
+    return jnp.pad(sums, [(0, size) for size in missing])
 
 
 def weight_gradient(x: Array, grad_output: Array, problem: Conv3DProblem, mode: CubeMode) -> Array:
@@ -151,6 +153,27 @@ def compute(*operands: Array, plan: BilinearPlan, platform: str) -> Array:
         precision = library.precision_for(operands[0].dtype, platform)
         forward = functools.partial(library.sums, problem=plan.problem, precision=precision)
         return _by_transposing(forward, plan, tensors)
+    if unrolling.is_worth_unrolling(plan.problem):
+        return _unrolled(plan, tensors)
+    return _on_a_cpu(plan, tensors)
+
+
+def _unrolled(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+    """Compute the result without the padding that is never read."""
+    unroll = functools.partial(unrolling.unrolled_input, problem=plan.problem)
+    unrolled_plan = dataclasses.replace(plan, problem=unrolling.unrolled_problem(plan.problem))
+    if plan.result is not Role.INPUT:
+        return _on_a_cpu(unrolled_plan, {**tensors, Role.INPUT: unroll(tensors[Role.INPUT])})
+
+    # An input position may be listed several times. Its parts are added up before the rounding.
+    parts = _on_a_cpu(dataclasses.replace(unrolled_plan, dtype=_FLOAT32), tensors)
+    like_result = varying_zeros(tensors.values(), plan.shape, _FLOAT32)
+    (sums,) = jax.linear_transpose(unroll, like_result)(parts)
+    return narrowed(sums, plan.dtype)
+
+
+def _on_a_cpu(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+    """Run the one of the CPU's two engines that suits the layer."""
     if depthwise.suits(plan.problem):
         forward = functools.partial(depthwise.plain_sums, problem=plan.problem)
         return _by_transposing(forward, plan, tensors)
