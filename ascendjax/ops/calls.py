@@ -47,7 +47,8 @@ def parse_call(
             if 0 in output.shape:
                 raise AscendError("the call writes nothing")
     keywords = {name: value for name, value in arguments.items() if name not in placeholders}
-    return Case(inputs=inputs, outputs=outputs, keywords=keywords, traits=_traits(attributes))
+    traits = attribute_traits(attributes)
+    return Case(inputs=inputs, outputs=outputs, keywords=keywords, traits=traits)
 
 
 def _named_inputs(
@@ -62,7 +63,7 @@ def _named_inputs(
     ]
 
 
-def _traits(attributes: Mapping[str, object]) -> tuple[str, ...]:
+def attribute_traits(attributes: Mapping[str, object]) -> tuple[str, ...]:
     """Put the attributes in words. Numbers are left out, because few cases would share them."""
     return tuple(
         f"{name}={value}" if isinstance(value, str | bool) else f"a {name}"
@@ -78,6 +79,15 @@ def with_defaults(function: Callable[..., object], arguments: Arguments) -> Argu
         raise AscendError(f"the inputs and keywords do not fit the function: {error}") from None
     bound.apply_defaults()
     return dict(bound.arguments)
+
+
+def outputs_of(result: object) -> list[object]:
+    """Split a function's result into its outputs. A list of plain numbers is a single one."""
+    if isinstance(result, tuple):
+        return list(result)
+    if isinstance(result, list) and any(hasattr(item, "shape") for item in result):
+        return result
+    return [result]
 
 
 def form_of(arguments: Arguments) -> CallForm:

@@ -32,6 +32,14 @@ def test_other_bits_than_those_of_bit_exact_apis_get_a_warning():
     assert len(aj.validate_batch(relu_then_cast, X, truncated, standard="exact").failing) == 5
 
 
+def test_a_bit_exact_api_under_a_tolerance_warns_too():
+    truncated = np.array(aj.cast(X, "float16", "RINT"))
+    truncated[:5] = aj.cast(X, "float16", "TRUNC")[:5]
+    result = aj.validate_batch("cast", X, truncated, dtype="float16", standard="mixed")
+    assert result.passed
+    assert list(result.warnings.values()) == [5]
+
+
 @pytest.mark.parametrize(
     ("function", "warns"),
     [
@@ -64,7 +72,13 @@ def in_float64(x):
     return ((x.astype(np.float64) + 1e6) - 1e6).astype(np.float32)
 
 
-@pytest.mark.parametrize("function", [np.tanh, np.sort, in_place, with_a_branch, in_float64])
+def centred(x):
+    return x - np.mean(x)
+
+
+@pytest.mark.parametrize(
+    "function", [np.tanh, np.sort, in_place, with_a_branch, in_float64, centred, np.cumsum]
+)
 @pytest.mark.parametrize("chunk", [None, 5])
 def test_a_numpy_function(function, chunk):
     x = X.copy()
@@ -75,6 +89,29 @@ def test_a_numpy_function(function, chunk):
     assert "Case 3: FAILED" in result.explain()
     assert result.case(7).passed
     np.testing.assert_array_equal(x, X)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_actual_tells_which_librarys_type_is_meant(dtype):
+    places = X.argmax(axis=1).astype(dtype)
+    places[4] += 1
+    assert aj.validate_batch(lambda x: x.argmax(), X, places).failing.tolist() == [4]
+
+
+def test_methods_of_jax_arrays_stay_in_jax():
+    x = jnp.asarray(X)
+    assert aj.validate_batch(lambda x: x.cumsum(), x, x.cumsum(axis=1), standard="exact").passed
+
+
+def test_plain_arithmetic_is_not_called_for_each_case():
+    calls = []
+
+    def function(x):
+        calls.append(x)
+        return x * x - x
+
+    assert aj.validate_batch(function, X, X * X - X, standard="exact").passed
+    assert len(calls) < len(X)
 
 
 def test_a_numpy_function_gets_numpy_arrays_with_all_their_bits():

@@ -88,9 +88,12 @@ def _validate_function(
     chunk: int | None,
 ) -> BatchResult:
     """Judge a stack for each output against a function of the user's."""
-    if isinstance(actual, tuple | list) and _has_several_outputs(function, inputs):
-        actuals = [_as_stack(stack) for stack in actual]
-    else:
+    if inputs:
+        count_cases(inputs)
+    parts = actual if isinstance(actual, tuple | list) else [actual]
+    actuals = [_as_stack(part) for part in parts]
+    function.recognise_numpy_code(inputs, {stack.dtype for stack in actuals})
+    if isinstance(actual, tuple | list) and not _has_several_outputs(function, inputs):
         actuals = [_as_stack(actual)]
     stacks = actuals + inputs
     count_cases(stacks)
@@ -116,8 +119,6 @@ def _validate_function(
 
 def _has_several_outputs(function: UserFunction, inputs: list[Tensor]) -> bool:
     """Try the function on one case, since a list of arrays could also be a list of cases."""
-    if inputs:
-        count_cases(inputs)
     first_case = [as_tensor(stack[:1], "validate_batch") for stack in inputs]
     return len(function.goldens(first_case, cases=1)) > 1
 
@@ -146,7 +147,8 @@ def _validate_operation(
             screen = Partial(_call_on_case, operation.screen, operation, shared, rule)
         result = judge_one_by_one(judge, stacks, chunk=chunk, screen=screen)
     else:
-        result = judge_in_chunks(judge, stacks, chunk=chunk)
+        should_be_exact = operation.standard == "exact" and rule.standard != "exact"
+        result = judge_in_chunks(judge, stacks, chunk=chunk, should_be_exact=should_be_exact)
 
     def diagnose(diagnosis: Diagnosis, tensors: list[Tensor]) -> Diagnosis:
         case = tensors[len(actuals) :]
