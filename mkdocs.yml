@@ -35,7 +35,7 @@ nav:
   - glossary.md
   - Guides: [guides/sign-off.md, guides/tune.md, guides/check-a-model.md]
   - The APIs: [basics.md, layouts.md, compare.md, vector.md, pack.md, conv3d.md, operator.md]
-  - Validating: [validation.md, diagnosis.md, tables.md, reports.md]
+  - Validating: [validation.md, diagnosis.md, tables.md, own-operations.md, reports.md]
   - Tuning: [search.md, cost-model.md, simulator.md, tiling-files.md]
   - Models: [embedding.md]
   - Reference: [cli.md, accelerators.md, reference.md, performance.md, architecture.md]

@@ -177,12 +177,13 @@ DEPTHS = {
 
 
 def trials(kinds: tuple[str, ...], depths: tuple[int, ...], seed: int) -> Iterator[Trial]:
-    """Give float32 trials of each operator, and float16 ones of the filter gradient."""
+    """Give float32 trials of each operator, and below K = 2^22 float16 filter gradients."""
     for kind, depth in itertools.product(kinds, depths):
         # The longest sums are slow, and only filter gradients have them.
         for operator in OPERATORS if depth <= 2**16 else OPERATORS[-1:]:
             yield draw(seed, operator, depth, kind, "float32")
-        yield draw(seed, OPERATORS[-1], depth, kind, "float16")
+        if depth < 2**22:
+            yield draw(seed, OPERATORS[-1], depth, kind, "float16")
 
 
 def main(seed: int = 0) -> None:

@@ -22,6 +22,7 @@ def explain(
     saturate: options.Saturate = False,
     soc: options.SocName = "A2",
     as_json: options.AsJson = False,
+    operations: options.OperationsFile = None,
 ) -> None:
     """Follow one failed case to its cause, block, tile and K step."""
     from ascendjax.io.paths import require_not_an_input
@@ -29,7 +30,7 @@ def explain(
     from ascendjax.io.tilings.file import read_one
     from ascendjax.runs.tables.explain_case import diagnosis_of, explain_case
 
-    require_not_an_input("--error-map", error_map, table, tiling_file, soc)
+    require_not_an_input("--error-map", error_map, table, tiling_file, soc, operations)
     tiling = None if tiling_file is None else read_one(tiling_file, index, report.note).tiling
     explained = explain_case(
         table,
@@ -41,6 +42,7 @@ def explain(
         thresholds=options.parse_pairs(threshold, "--threshold"),
         saturate=saturate,
         soc=soc,
+        operations=operations,
     )
     diagnosis = diagnosis_of(explained)
     if error_map is not None and diagnosis is not None:

@@ -19,6 +19,10 @@ Index = Annotated[int | None, typer.Option(min=0, help="Which of a file's tiling
 TilingFile = Annotated[
     Path | None, typer.Option("--tiling", help="A tiling as JSON, the binary struct or a log.")
 ]
+OperationsFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.py", help="Each public function of this file is an operation."),
+]
 TensorSource = Annotated[
     Path, typer.Argument(metavar="IN", help="A .npy file, or a headerless dump.")
 ]

@@ -76,7 +76,7 @@ def working() -> Iterator[Callable[[str], None]]:
 
 
 @contextlib.contextmanager
-def arange32(label: str) -> Iterator[Callable[[int, int], None]]:
+def counting(label: str) -> Iterator[Callable[[int, int], None]]:
     """Show progress during the block. Yield a function that takes the work done and due.
 
     A terminal gets a bar. A pipe, such as a CI server's log, gets a line now and then.
@@ -113,7 +113,7 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Ite
     if total is None:
         assert isinstance(items, Sized)
         total = len(items)
-    with arange32(label) as advance:
+    with counting(label) as advance:
         for done, item in enumerate(items, start=1):
             yield item
             advance(done, total)

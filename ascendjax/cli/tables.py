@@ -97,10 +97,11 @@ def golden(
     ] = None,
     soc: options.SocName = "A2",
     device: _Device = "cpu",
+    operations: options.OperationsFile = None,
 ) -> None:
     """Write each case's seeded inputs and golden. Cases that are already there are kept."""
     _set_jax_environment(device)
-    with report.arange32("Goldens") as progress:
+    with report.counting("Goldens") as progress:
         result = aj.write_goldens(
             table,
             out,
@@ -116,6 +117,7 @@ def golden(
             soc=soc,
             announce=report.note,
             device=device,
+            operations=operations,
         )
     _report_and_exit(result, as_json, out)
 
@@ -129,7 +131,7 @@ def validate(
         Path, typer.Option("--report", help="For report.html, cases.csv and the other reports.")
     ] = Path("report"),
     standard: Annotated[
-        str | None, typer.Option(help="A vendor's rule for Conv3D, in place of the error bound.")
+        str | None, typer.Option(help="A vendor's rule, for Conv3D and for your own operations.")
     ] = None,
     threshold: options.Thresholds = None,
     saturate: options.Saturate = False,
@@ -153,6 +155,7 @@ def validate(
         bool,
         typer.Option("--rerun-failed", help="Keep the last run's passes, and judge the rest."),
     ] = False,
+    operations: options.OperationsFile = None,
 ) -> None:
     """Judge the device's output for every case, and say where and why any is wrong."""
     from ascendjax.runs.tables.api import ASSUMED_SOC, withdraw_earlier_reports
@@ -167,7 +170,7 @@ def validate(
         raise
     source = context.get_parameter_source("soc")
     soc_was_given = source is not None and source.name != "DEFAULT"
-    with report.arange32("Judging") as progress:
+    with report.counting("Judging") as progress:
         result = aj.validate_table(
             table,
             goldens,
@@ -188,6 +191,7 @@ def validate(
             strict=strict,
             labels=labels,
             rerun_failed=rerun_failed,
+            operations=operations,
         )
     _report_and_exit(result, as_json, report_folder)
 

@@ -66,7 +66,7 @@ def search(
         if out is not None:
             network.require_network_format(out)
         layer_list = read_layers(layers, dtype, bool(hf32))
-        with report.arange32("Searching") as progress:
+        with report.counting("Searching") as progress:
             tuned = network.search_network(
                 layer_list, soc=chip, pin=pins, preset=preset, progress=progress
             )

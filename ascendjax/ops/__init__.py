@@ -5,6 +5,7 @@ without being registered. `record.py` says what a record holds, and `select.py` 
 
 The other shared parts are `calls.py`, for rows that spell out a function's arguments,
 `random_rows.py`, for generating rows, and `reference_spec.py` and `conv_rows/`, for convolutions.
+`user_defined/` makes records of the functions that a user gives for one run.
 """
 
 import functools

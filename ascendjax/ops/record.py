@@ -201,3 +201,10 @@ class TableOperation(Operation):
     """Gives a true value if a product line has the operation."""
     table_names: tuple[str, ...] = ()
     """Names that tables use for it besides `name`. `cases` writes the first."""
+    function_digest: str = ""
+    """For one of the user's functions, a digest that changes when the function does."""
+
+    @property
+    def is_user_defined(self) -> bool:
+        """Whether it is one of the user's functions, whose outputs only a call can tell."""
+        return bool(self.function_digest)

@@ -317,4 +317,5 @@ def _plain_sums(
     sums, squares = lax.map(one_band, np.resize(row_starts, (bands, ceil_div(rows, bands))))
     sums = sums.reshape(-1, start.size)[:rows]
     squares = squares.reshape(-1, start.size)[:rows]
-    return sums, usual_sizes(sums, jnp.sqrt(squares + jnp.square(start[None])))
+    norms = jnp.sqrt(squares + jnp.square(start[None]))
+    return sums, jnp.asarray(usual_sizes(sums, norms))

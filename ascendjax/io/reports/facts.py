@@ -32,6 +32,7 @@ class RunFacts:
         unread_columns: the table's columns that mean nothing here.
         rerun: if only the failures were to be judged again, a sentence on what was done.
         earlier_runs: the `date` and `labels` of each run from which a verdict was carried over.
+        operations: a digest of each function that the user gave as an operation, under its name.
     """
 
     table: str = ""
@@ -53,6 +54,7 @@ class RunFacts:
     unread_columns: list[str] = dataclasses.field(default_factory=list)
     rerun: str = ""
     earlier_runs: list[dict] = dataclasses.field(default_factory=list)
+    operations: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def checked_labels(labels: Mapping[str, object] | None) -> dict[str, str]:
@@ -96,7 +98,7 @@ def chip_text(facts: RunFacts) -> str:
 
 def fact_rows(facts: RunFacts) -> list[tuple[str, str]]:
     """Return a heading and a text for each fact that tells this run from any other."""
-    return [
+    rows = [
         ("Table", facts.table),
         ("Table's SHA-256", facts.table_sha256),
         ("Outputs' SHA-256", facts.outputs_sha256 or "no output was found"),
@@ -105,3 +107,7 @@ def fact_rows(facts: RunFacts) -> list[tuple[str, str]]:
         ("Date", facts.date),
         ("Made by", f"ascendjax {facts.version}"),
     ]
+    if facts.operations:
+        named = (f"{name} ({digest[:12]})" for name, digest in facts.operations.items())
+        rows.append(("Own operations", ", ".join(named)))
+    return rows

@@ -14,6 +14,9 @@ from typing import NamedTuple
 from ascendjax.io.runs.replay_folder import safe_name
 from ascendjax.io.tables.rows import Row
 
+MAX_OUTPUTS = 16
+"""The most outputs that an operation of the user's may have."""
+
 _NO_MODE = ""
 _KERNEL_MODES = ("dyn", "cst", "bin")
 _E2E_MODES = ("eager", "graph_cst", "graph_dyn", "graph_aclgraph")

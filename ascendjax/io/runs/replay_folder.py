@@ -11,7 +11,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 OWN_FOLDER = ".ascendjax"
 
 _REPLAY_FILE = re.compile(r"(input|golden)_\d+_\w+\.bin")
+_GOLDEN_FILE = re.compile(r"golden_\d+_(?P<dtype>\w+)__shape_(?P<sizes>\d+(x\d+)*)\.bin")
 
 # The kit shortens a long or unsafe name with these sizes, so they are not ours to choose.
 _MAX_NAME_CHARS = 120
@@ -40,6 +41,16 @@ def golden_name(index: int, dtype: np.dtype, shape: Shape) -> str:
     """Return the kit's name for the file with the golden of output number `index`."""
     sizes = "x".join(map(str, shape))
     return f"golden_{index}_{dtype.name}__shape_{sizes}.bin"
+
+
+def goldens_among(names: Iterable[str]) -> list[tuple[str, Shape]]:
+    """Return the type and the shape of each golden that these file names include, in their order.
+
+    >>> goldens_among(["input_0_int8.bin", "golden_0_float16__shape_3x4.bin"])
+    [('float16', (3, 4))]
+    """
+    matches = filter(None, map(_GOLDEN_FILE.fullmatch, names))
+    return [(match["dtype"], tuple(map(int, match["sizes"].split("x")))) for match in matches]
 
 
 def unwanted_golden_name(index: int) -> str:
@@ -88,6 +99,8 @@ class ReplayRecord:
     """The names of the input files that are the user's own."""
     backend: str = ""
     """What computed the goldens: "cpu", "gpu" or "tpu", or "" if that was not recorded."""
+    function: str = ""
+    """For an operation of the user's, a digest of the function that gave the goldens."""
 
 
 class ReplayFolder:
@@ -121,6 +134,7 @@ class ReplayFolder:
                 checksums=dict(stored.get("checksums", {})),
                 adopted=tuple(stored.get("adopted", ())),
                 backend=str(stored.get("backend", "")),
+                function=str(stored.get("function", "")),
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
@@ -139,6 +153,8 @@ class ReplayFolder:
             "adopted": record.adopted,
             "backend": record.backend,
         }
+        if record.function:
+            stored["function"] = record.function
         partial = self.record_path.with_suffix(".tmp")
         partial.write_text(json.dumps(stored))
         partial.replace(self.record_path)

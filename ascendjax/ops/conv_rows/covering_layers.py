@@ -80,7 +80,7 @@ def covering_layer(
     soc = options.soc
     goals = _goals(soc)
     goal = goals[turn % len(goals)]
-    attempts = []
+    attempts: list[tuple[int, Conv3DProblem]] = []
     cost_limit: float = _FIRST_COST_LIMIT
     while len(attempts) < _MAX_ATTEMPTS:
         problem = _draw_layer(rng, soc, goal, cost_limit)

@@ -42,6 +42,7 @@ from ascendjax.verification.rules import BOUND
 
 if TYPE_CHECKING:
     from ascendjax.cube.reference.on_devices import Devices
+    from ascendjax.ops.user_defined.collection import OperationsLike, UserOperations
     from ascendjax.runs.tables.case_files import CaseFiles
 
 
@@ -68,6 +69,7 @@ def write_goldens(
     soc: SocLike = "A2",
     announce: Callable[[str], None] | None = None,
     device: DeviceChoice = "cpu",
+    operations: OperationsLike | None = None,
 ) -> RunResult:
     """Write each case's seeded inputs and its golden, the result that a device should give.
 
@@ -92,6 +94,9 @@ def write_goldens(
         soc: the chip, for rows that name theirs in `soc_series`, and for its HF32.
         announce: called before anything is written, with a sentence on the disk that is needed.
         device: what computes the convolutions: "cpu", "gpu", "tpu", or a list of JAX devices.
+        operations: your own, as NumPy or JAX functions by name, or the Python file that defines
+            them. Each gets a row's inputs as NumPy arrays and its attributes as keywords, and
+            returns an output or a tuple of them.
 
     Returns:
         Whether the run `.passed`, and a record for each of its `.cases`.
@@ -107,7 +112,7 @@ def write_goldens(
     facts = _table_facts(Path(table), all_rows, rows, patterns, chip)
     seed = as_int(seed, "write_goldens: seed", 0)
     cluster = Cluster(distributed, coordinator, processes, process_index)
-    runner = _row_runner(root, chip, device, cluster)
+    runner = _row_runner(root, chip, device, cluster, _load_operations(operations))
     write = functools.partial(_write_case, seed=seed, changed=changed)
 
     # The folders themselves let this job resume, so its journal serves only to merge the records.
@@ -151,6 +156,7 @@ def validate_table(
     strict: bool = False,
     labels: Mapping[str, object] | None = None,
     rerun_failed: bool = False,
+    operations: OperationsLike | None = None,
 ) -> RunResult:
     """Judge the device's outputs for every case, and say where and why any is wrong.
 
@@ -160,8 +166,8 @@ def validate_table(
         outputs: the folder of the device's dumps.
         report: a folder for report.html, cases.csv, summary.txt, results.json and junit.xml. It
             also lets a run that was killed resume. Without one, nothing is written.
-        standard: one of `verify`'s rules for convolutions, in place of the error bound. The other
-            operations are always judged bit for bit.
+        standard: one of `verify`'s rules for convolutions, in place of the error bound, and for
+            the floats that your `operations` give. All else is judged bit for bit.
         thresholds: overrides for that rule's own, or the bound's `slack`.
         saturate: whether the device turns a convolution's infinities into the finite limits, and
             NaN into 0.
@@ -181,6 +187,7 @@ def validate_table(
         labels: what the reports should record besides, such as {"commit": "3fa1"}.
         rerun_failed: keep the passes of the last run in `report`, and judge only the other rows. A
             case whose row, goldens or dump has changed is judged again too.
+        operations: your own, as for `write_goldens`.
 
     Returns:
         Whether the run `.passed`, its `.headline`, and a record for each of its `.cases`.
@@ -196,7 +203,8 @@ def validate_table(
     all_rows, rows = _start_run(Path(table), patterns, folder if may_be_first else None)
 
     chip = get_soc(soc)
-    runner = _row_runner(Path(goldens), chip, device, cluster)
+    own = _load_operations(operations)
+    runner = _row_runner(Path(goldens), chip, device, cluster, own)
     settings = JudgeSettings(
         goldens=Path(goldens),
         outputs=Path(outputs),
@@ -205,6 +213,7 @@ def validate_table(
         saturate=saturate,
         soc=chip,
         by_both_rules=folder is not None or bool(strict),
+        function_digests={} if own is None else own.digests,
     )
     facts = dataclasses.replace(
         _table_facts(Path(table), all_rows, rows, patterns, chip),
@@ -214,6 +223,7 @@ def validate_table(
         thresholds={name: _threshold_text(value) for name, value in settings.thresholds.items()},
         strict=bool(strict),
         labels=checked_labels(labels),
+        operations=settings.function_digests,
     )
     if last_run is None:
         plan = RunPlan(to_judge=rows, carried={}, facts=facts)
@@ -338,9 +348,20 @@ def withdraw_earlier_reports(folder: Path | None) -> None:
             withdraw_reports(folder)
 
 
-def _row_runner(root: Path, soc: Soc, device: DeviceChoice, cluster: Cluster) -> RowRunner:
+def _load_operations(operations: OperationsLike | None) -> UserOperations | None:
+    """Load and check the user's operations. Only a run that has some needs JAX in this process."""
+    if operations is None:
+        return None
+    from ascendjax.ops.user_defined.collection import UserOperations
+
+    return UserOperations(operations)
+
+
+def _row_runner(
+    root: Path, soc: Soc, device: DeviceChoice, cluster: Cluster, own: UserOperations | None
+) -> RowRunner:
     """Return a runner for rows whose replay folders are under `root`."""
-    runner = RowRunner(functools.partial(_parse_row, root=root, soc=soc), device)
+    runner = RowRunner(functools.partial(_parse_row, root=root, soc=soc, own=own), device)
     # A missing device is refused before anything is written. But in a cluster, JAX must join the
     # other processes before it may look for devices.
     if cluster.is_alone:
@@ -406,14 +427,15 @@ def _spelling_hint(row: Row, known: Collection[str]) -> str:
 # is called. So a process can send them to its workers without loading JAX itself.
 
 
-def _parse_row(row: Row, root: Path, soc: Soc) -> CaseFiles:
+def _parse_row(row: Row, root: Path, soc: Soc, own: UserOperations | None) -> CaseFiles:
     from ascendjax.ops import table_operations
     from ascendjax.runs.tables.case_files import CaseFiles
 
     try:
-        return CaseFiles(row, root, soc)
+        return CaseFiles(row, root, soc, own)
     except Unmodelled as reason:
-        raise Unmodelled(f"{reason}{_spelling_hint(row, table_operations())}") from None
+        known = [*table_operations(), *(() if own is None else own.digests)]
+        raise Unmodelled(f"{reason}{_spelling_hint(row, known)}") from None
 
 
 def _write_case(

@@ -1,11 +1,13 @@
 """One row of a table, parsed into a case, with the files of its replay folder."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import itertools
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ import numpy as np
 from ascendjax.core.arith import round_up
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
+from ascendjax.core.dtypes import as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.replay_folder import (
@@ -21,6 +24,7 @@ from ascendjax.io.runs.replay_folder import (
     ReplayRecord,
     checksum,
     golden_name,
+    goldens_among,
     input_name,
     unwanted_golden_name,
 )
@@ -33,6 +37,7 @@ from ascendjax.layout.view import TensorView
 from ascendjax.ops import table_operations
 from ascendjax.ops.record import Arguments, Case, Input, Output, TableOperation
 from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.ops.user_defined.collection import UserOperations
 from ascendjax.runs.tables.drawing import draw_input
 
 NO_OUTPUT = "the row asks for no output, so there is nothing to judge"
@@ -55,7 +60,8 @@ class CaseFiles:
     """A parsed row, and the files that its folder under `root` should hold.
 
     Making one reads no tensor. It raises `Unmodelled` with the reason, or an `AscendError` that
-    names the table's line and column.
+    names the table's line and column. `own` has the user's operations, if there are any. Their
+    outputs are those that the folder's record lists, or none, until `expect_outputs` is called.
 
     Attributes:
         inputs: the inputs that are present, by the names of their files.
@@ -69,15 +75,18 @@ class CaseFiles:
             in a way that the kit cannot read.
     """
 
-    def __init__(self, row: Row, root: Path, soc: Soc) -> None:
+    def __init__(self, row: Row, root: Path, soc: Soc, own: UserOperations | None = None) -> None:
         self.row = row
-        description, self.operation, self.case = _parse(row, soc)
+        description, self.operation, self.case = _parse(row, soc, own)
+        self._description = description
         self.folder = ReplayFolder(root, row.name)
         self._small_files: dict[str, TensorFile] = {}
         self._name_files(description.output_slots)
         self.fillers = _fillers(description, self.case)
         self.has_older_numbering = False
-        if any(slot < len(self.case.inputs) for slot in description.output_slots):
+        if self.operation.is_user_defined:
+            self._expect_recorded_outputs()
+        elif any(slot < len(self.case.inputs) for slot in description.output_slots):
             self._follow_older_numbering(description.output_slots)
 
     def _name_files(self, output_slots: tuple[int, ...]) -> None:
@@ -115,6 +124,21 @@ class CaseFiles:
             self.fillers = {}
         else:
             self._name_files(output_slots)
+
+    def _expect_recorded_outputs(self) -> None:
+        """Take the outputs from the record, unless the table has come to say otherwise."""
+        if self.record is not None and self.folder.path.is_dir():
+            with contextlib.suppress(AscendError):
+                self.expect_outputs(self.record.files)
+
+    def expect_outputs(self, file_names: Iterable[str]) -> None:
+        """For an operation of the user's, make its outputs the goldens that these names include."""
+        if not self.operation.is_user_defined:
+            return
+        outputs = [Output(as_dtype(dtype), [shape]) for dtype, shape in goldens_among(file_names)]
+        _require_stated_outputs(outputs, self._description, self.operation.name)
+        self.case = dataclasses.replace(self.case, outputs=outputs)
+        self._name_files(self._description.output_slots)
 
     @functools.cached_property
     def record(self) -> ReplayRecord | None:
@@ -220,6 +244,12 @@ class CaseFiles:
 
     def compute_goldens(self, arguments: Arguments, devices: Devices | None = None) -> Goldens:
         """Compute every output for these arguments. Convolutions run on `devices`, if given."""
+        if self.operation.is_user_defined:
+            assert self.operation.golden is not None
+            results = enumerate(self.operation.golden(arguments))
+            named = {golden_name(number, each.dtype, each.shape): each for number, each in results}
+            return Goldens(named, "cpu")
+
         views = {
             name: TensorView.zeros(output.shape, output.dtype, output.storage)
             for name, output in self.outputs.items()
@@ -267,7 +297,9 @@ def _fillers(description: CaseDescription, case: Case) -> dict[str, int]:
     return sizes
 
 
-def _parse(row: Row, soc: Soc) -> tuple[CaseDescription, TableOperation, Case]:
+def _parse(
+    row: Row, soc: Soc, own: UserOperations | None
+) -> tuple[CaseDescription, TableOperation, Case]:
     """Find the record of the row's operation, and have it make a case of the row."""
     if row.fault:
         raise AscendError(row.fault)
@@ -275,6 +307,8 @@ def _parse(row: Row, soc: Soc) -> tuple[CaseDescription, TableOperation, Case]:
     dialect = find_dialect(row)
     name = dialect.operation_name(row)
     operation = table_operations().get(name)
+    if operation is None and own is not None:
+        operation = own.find(name)
     if operation is None:
         raise Unmodelled(f"the operator {name!r} is not modelled")
     description = dataclasses.replace(dialect.describe(row), soc=soc)
@@ -284,6 +318,24 @@ def _parse(row: Row, soc: Soc) -> tuple[CaseDescription, TableOperation, Case]:
         for number, output in enumerate(case.outputs)
     ]
     return description, operation, dataclasses.replace(case, outputs=outputs)
+
+
+def _require_stated_outputs(outputs: list[Output], description: CaseDescription, name: str) -> None:
+    """Refuse what one of the user's functions gave, if the table says otherwise."""
+    for number, stated in enumerate(description.outputs):
+        if number >= len(outputs):
+            if stated.dtype is None and stated.shape is None:
+                continue
+            message = f"the row has an output {number}, but {name} gives only {len(outputs)}"
+            raise description.error("output_dtypes", message)
+        output = outputs[number]
+        if stated.dtype is not None and not output.accepts_dtype(stated.dtype):
+            message = f"{name} gives output {number} as {output.dtype}, not {stated.dtype}"
+            raise description.error("output_dtypes", message)
+        # The kit writes the shape of a single number as ().
+        if stated.shape and stated.shape != output.shape:
+            message = f"{name} gives output {number} the shape {output.shape}, not {stated.shape}"
+            raise description.error("output_shapes", message)
 
 
 def _as_the_table_gives_it(output: Output, description: CaseDescription, number: int) -> Output:

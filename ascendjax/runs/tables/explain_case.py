@@ -25,6 +25,7 @@ from ascendjax.io.tables.rows import Row, only_rows, read_table
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.ops.user_defined.collection import OperationsLike, UserOperations
 from ascendjax.runs.tables.case_files import CaseFiles
 from ascendjax.runs.tables.judge_case import judge_case
 from ascendjax.runs.tables.settings import JudgeSettings, standard_name
@@ -97,6 +98,7 @@ def explain_case(
     thresholds: Mapping[str, float | str] | None = None,
     saturate: bool = False,
     soc: SocLike = "A2",
+    operations: OperationsLike | None = None,
 ) -> ExplainedCase:
     """Judge one case as `validate_table` does, and follow a failure to its block, tile and K step.
 
@@ -106,7 +108,7 @@ def explain_case(
         case: its name.
         outputs: the folder of the device's dumps.
         tiling: the one that the device ran. By default the dumped one, else `get_tiling`'s.
-        standard, thresholds, saturate, soc: as for `validate_table`.
+        standard, thresholds, saturate, soc, operations: as for `validate_table`.
 
     Returns:
         The case's `.record`, where to `.stop` the simulator, a `.script`, and `.explain()`.
@@ -122,7 +124,8 @@ def explain_case(
         soc=chip,
         tiling=None if tiling is None else as_static("explain_case", tiling),
     )
-    files = CaseFiles(row, settings.goldens, chip)
+    own = None if operations is None else UserOperations(operations)
+    files = CaseFiles(row, settings.goldens, chip, own)
     judged = judge_case(files, settings)
     explained = ExplainedCase(judged.record, _diagnosis=judged.diagnosis)
     diagnosis = judged.diagnosis

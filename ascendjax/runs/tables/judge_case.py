@@ -63,9 +63,12 @@ def judge_case(
     files: CaseFiles, settings: JudgeSettings, devices: Devices | None = None
 ) -> JudgedCase:
     """Judge every dump of a case. Any sums that this takes are computed on `devices`, if given."""
-    if not files.outputs:
+    is_user_defined = files.operation.is_user_defined
+    if not files.outputs and not is_user_defined:
         raise Unmodelled(NO_OUTPUT)
     stored = _require_intact_folder(files)
+    if stored is None and is_user_defined:
+        files.expect_outputs(files.fresh_goldens)
     dumps = find_dumps(settings.outputs, files.row, list(files.golden_names))
     results = list(_judge_dumps(files, dumps, stored, settings, devices))
     record = dataclasses.replace(
@@ -116,6 +119,11 @@ def _require_intact_folder(files: CaseFiles) -> ReplayRecord | None:
             f"{listed(provenance.changed)} in {path} has changed since `golden` wrote it; run that "
             "again, with --changed adopt or --changed redraw."
         )
+    if not provenance.is_for_this_function:
+        raise AscendError(
+            f"its golden is stale, as the function {files.operation.name} has changed; run "
+            "`golden` again."
+        )
     return provenance.record
 
 
@@ -161,6 +169,8 @@ def _judge_dumps(
 
 def _output_label(files: CaseFiles, number: int) -> str:
     """Name an output for a message, unless it is the operation's only one."""
+    if files.operation.is_user_defined:
+        return f"output {number}: " if len(files.outputs) > 1 else ""
     names = files.operation.outputs
     return f"output {number} ({names[number]}): " if len(names) > 1 else ""
 
@@ -185,7 +195,7 @@ def _case_record(
     """Make the record of a case, with its status and with what the row says about it."""
     explanation = []
     verdicts: dict[str, bool] = {}
-    warnings = folder_warnings(files)
+    warnings = []
     backend = "cpu"
     for result in results:
         explanation += result.failure_lines()
@@ -197,6 +207,7 @@ def _case_record(
             verdicts[rule] = passed and verdicts.get(rule, True)
         if result.judged.backend != "cpu":
             backend = result.judged.backend
+    warnings += folder_warnings(files, has_failed=bool(explanation))
 
     operation = files.operation.name
     largest_input = max(files.inputs.values(), key=lambda tensor: math.prod(tensor.shape))

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError, listed, reason_of
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.dumps import Dump
 from ascendjax.io.runs.replay_folder import ReplayRecord
 from ascendjax.io.tables import cells
+from ascendjax.io.tables.rows import Row
 from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
 from ascendjax.runs.tables.case_files import CaseFiles
@@ -66,7 +68,7 @@ def judge_output(
     name = files.golden_names[number]
     output = files.outputs[name]
     if output.reference_spec is None:
-        rule = rules.resolve_standard(files.operation.standard, output.dtype, {})
+        rule = _rule_for_golden(files, number, settings)
         return JudgedOutput(against_golden(actual, files.read(name), rule), {}, "cpu")
 
     judge = _ConvolutionJudge(files, number, actual, stored, settings.saturate, devices)
@@ -78,6 +80,25 @@ def judge_output(
         else:
             verdicts[rules.BOUND] = judge.diagnose(None, {}).passed
     return JudgedOutput(diagnosis, verdicts, judge.backend)
+
+
+def _rule_for_golden(files: CaseFiles, number: int, settings: JudgeSettings) -> rules.Standard:
+    """Choose the rule for an output that is no sum. Only the user's floats may get a tolerance."""
+    dtype = files.outputs[files.golden_names[number]].dtype
+    standard = settings.standard
+    if standard is None or not files.operation.is_user_defined or not is_float(dtype):
+        return rules.resolve_standard(files.operation.standard, dtype, {})
+    thresholds = _with_rows_tolerances(files.row, number, standard, settings.thresholds)
+    return rules.resolve_standard(standard, dtype, thresholds)
+
+
+def _with_rows_tolerances(
+    row: Row, number: int, standard: str | None, thresholds: rules.Thresholds
+) -> rules.Thresholds:
+    """Add the tolerances that a row gives an output. The kit applies them under `close` only."""
+    if standard != "close":
+        return thresholds
+    return {**cells.tolerances(row, number), **thresholds}
 
 
 def explain_output(
@@ -144,9 +165,7 @@ class _ConvolutionJudge:
 
     def diagnose(self, standard: str | None, thresholds: rules.Thresholds) -> Diagnosis:
         """Judge by a named rule, or by the error bound if `standard` is None."""
-        if standard == "close":
-            # The kit applies a row's own tolerances under this rule only.
-            thresholds = {**cells.tolerances(self._files.row, self._number), **thresholds}
+        thresholds = _with_rows_tolerances(self._files.row, self._number, standard, thresholds)
         dtype = self._actual.dtype
         rule = rules.rule_for_sums(standard, dtype, thresholds, self._default_slack)
         if isinstance(rule, rules.Standard):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 from typing import NamedTuple
 
 from ascendjax.io.runs.replay_folder import ReplayRecord, checksum, tensor_bytes
@@ -23,6 +24,8 @@ class Provenance(NamedTuple):
     """The files that should be there, and are not. Fillers do not count."""
     changed: list[str]
     """The files that are not as we wrote them, or that we never wrote."""
+    is_for_this_function: bool = True
+    """False if the row's operation is the user's, and may no longer give the stored goldens."""
 
 
 def find_provenance(files: CaseFiles, present: set[str]) -> Provenance:
@@ -38,22 +41,44 @@ def find_provenance(files: CaseFiles, present: set[str]) -> Provenance:
     if record.data is None:
         record = _complete_old_record(files, record, present)
     recorded_sizes = files.without_fillers(record.files)
-    return Provenance(
+    provenance = Provenance(
         record=record,
         is_for_this_row=record.data == files.data_digest and recorded_sizes == files.sizes,
         missing=sorted(recorded_sizes.keys() - present),
         changed=sorted(name for name in present if not files.is_intact(record, name)),
     )
+    if provenance.is_for_this_row and record.function != files.operation.function_digest:
+        return _with_changed_function(files, provenance, record)
+    return provenance
 
 
-def folder_warnings(files: CaseFiles) -> list[str]:
-    """Warn if a folder with no record holds a golden that its inputs and its row do not give."""
-    if files.record is not None or _goldens_follow_from_inputs(files):
-        return []
-    return [
-        "the stored golden does not follow from the row and the folder's inputs, so it was "
-        "computed again; check that the device ran this row on these inputs"
-    ]
+def _with_changed_function(
+    files: CaseFiles, provenance: Provenance, record: ReplayRecord
+) -> Provenance:
+    """Let the goldens stand only if the user's function, as it is now, gives the same bits."""
+    is_sound = not provenance.missing and not provenance.changed
+    if is_sound and _goldens_follow_from_inputs(files):
+        renewed = dataclasses.replace(record, function=files.operation.function_digest)
+        return provenance._replace(record=renewed)
+    return provenance._replace(is_for_this_function=False)
+
+
+def folder_warnings(files: CaseFiles, has_failed: bool = False) -> list[str]:
+    """Warn if a folder holds a golden that its inputs and its row do not give."""
+    if files.record is None:
+        if _goldens_follow_from_inputs(files):
+            return []
+        return [
+            "the stored golden does not follow from the row and the folder's inputs, so it was "
+            "computed again; check that the device ran this row on these inputs"
+        ]
+    # No digest sees all that a function depends on, so this is tried before the device is blamed.
+    if has_failed and files.operation.is_user_defined and not _goldens_follow_from_inputs(files):
+        return [
+            "the function no longer gives the stored golden; if a file or a package that it uses "
+            "has changed, remove the case's folder and run `golden` again"
+        ]
+    return []
 
 
 def _complete_old_record(files: CaseFiles, record: ReplayRecord, present: set[str]) -> ReplayRecord:
@@ -113,6 +138,11 @@ def _inputs_not_from_seed(
 
 def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
     """Return whether a folder's goldens are right for the inputs that it holds."""
+    if files.operation.is_user_defined:
+        # The function may now give other types or shapes, and so other names of files.
+        has_same_names = files.fresh_goldens.keys() == files.outputs.keys()
+        if not has_same_names or not files.outputs.keys() <= set(os.listdir(files.folder.path)):
+            return False
     stored = {name: files.read_stored(name) for name in files.outputs}
     arguments = files.stored_arguments
     if files.operation.golden is not None:

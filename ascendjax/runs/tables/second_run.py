@@ -138,10 +138,14 @@ def _still_holds(case: CaseRecord, row: Row, settings: JudgeSettings) -> bool:
         return True
     try:
         folder = ReplayFolder(settings.goldens, row.name)
-        is_same_data = replay_checksum(folder, folder.record()) == case.replay_sha256
+        record = folder.record()
+        is_same_data = replay_checksum(folder, record) == case.replay_sha256
         dumps = dump_checksums(settings.outputs, settings.dumps_of(row))
     except (AscendError, OSError):
         return False  # judging the row will say what is wrong
+    recorded_function = "" if record is None else record.function
+    if recorded_function != settings.function_digest(row):
+        return False
     # A dump may be absent, as the device need only run the failed cases again. It may not differ.
     return is_same_data and dumps.items() <= case.output_sha256.items()
 

@@ -14,16 +14,17 @@ import numpy as np
 
 from ascendjax.core.chips import Soc
 from ascendjax.core.errors import AscendError
-from ascendjax.io.runs.dumps import Dump, find_dumps
+from ascendjax.io.runs.dumps import MAX_OUTPUTS, Dump, find_dumps
 from ascendjax.io.runs.replay_folder import ReplayFolder
+from ascendjax.io.tables.dialects import find_dialect
 from ascendjax.io.tables.rows import Row
 from ascendjax.verification import rules
 
 if TYPE_CHECKING:
     from ascendjax.conv.tiling.struct import Tiling
 
-_MAX_OUTPUTS = 3
-"""No operation has more. A fingerprint is taken without parsing the row, so it looks for all."""
+_MAX_BUILT_IN_OUTPUTS = 3
+"""A fingerprint is taken without parsing the row, so it looks for all the outputs it could have."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class JudgeSettings:
     outputs: Path
     """The folder of the device's dumps."""
     standard: str | None
-    """The rule for convolutions, or None for the error bound. Exact operations stay exact."""
+    """The rule for convolutions and the user's operations, or None for the default of each."""
     thresholds: dict[str, float | str]
     saturate: bool
     soc: Soc
@@ -46,6 +47,8 @@ class JudgeSettings:
     """
     tiling: Tiling | None = None
     """The tiling to assume, in place of any that the device dumped."""
+    function_digests: dict[str, str] = dataclasses.field(default_factory=dict)
+    """A digest of each of the user's operations, under its name."""
 
     def __post_init__(self) -> None:
         for folder in (self.goldens, self.outputs):
@@ -56,7 +59,17 @@ class JudgeSettings:
 
     def dumps_of(self, row: Row) -> list[Dump]:
         """Find a row's dumps without parsing it, and so also those that it may not ask for."""
-        return find_dumps(self.outputs, row, range(_MAX_OUTPUTS))
+        count = MAX_OUTPUTS if self.function_digest(row) else _MAX_BUILT_IN_OUTPUTS
+        return find_dumps(self.outputs, row, range(count))
+
+    def function_digest(self, row: Row) -> str:
+        """Return the digest of a row's operation if that is one of the user's, or else nothing."""
+        if not self.function_digests or row.fault:
+            return ""
+        try:
+            return self.function_digests.get(find_dialect(row).operation_name(row), "")
+        except AscendError:
+            return ""  # the row gets its error when it is judged
 
     def fingerprint(self, row: Row) -> str:
         """Return a digest that changes with anything that could change the row's outcome."""
@@ -66,7 +79,7 @@ class JudgeSettings:
                 stat = path.stat()
                 stamps.append((path.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
         text = ascii((self._digest, row.line, row.fault, row.digest, sorted(stamps)))
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256((text + self.function_digest(row)).encode()).hexdigest()
 
     @functools.cached_property
     def _digest(self) -> str:

@@ -40,7 +40,7 @@ def write_case(
     if provenance.record is not None and _is_up_to_date(provenance, provenance.record, seed):
         if files.fillers.keys() - present:
             return _case_record(files, "written", _add_fillers(files, provenance.record, present))
-        # An old record has just been given its checksums, which are worth keeping.
+        # A record that has just been given its checksums, or its function's digest, is kept.
         if provenance.record != files.record:
             with writing(folder.path):
                 folder.write_record(provenance.record)
@@ -49,6 +49,7 @@ def write_case(
     users_files = _users_files(provenance, present)
     adopted = _inputs_to_adopt(files, provenance, users_files, changed)
     data = _make_data(files, seed, adopted, devices)
+    files.expect_outputs(data.goldens.tensors)
     contents = _file_contents(files, data, adopted)
     checksums = _checksums(files, contents, adopted)
     _protect_users_files(files, provenance, users_files, checksums, changed)
@@ -60,6 +61,7 @@ def write_case(
         checksums=checksums,
         adopted=adopted,
         backend=data.goldens.backend,
+        function=files.operation.function_digest,
     )
     with writing(folder.path):
         folder.write(record, contents, adopted)
@@ -69,6 +71,8 @@ def write_case(
 def _is_up_to_date(provenance: Provenance, record: ReplayRecord, seed: int) -> bool:
     """Return whether the folder can stay as it is. With adopted inputs, any seed will do."""
     if not provenance.is_for_this_row or provenance.missing or provenance.changed:
+        return False
+    if not provenance.is_for_this_function:
         return False
     return record.seed == seed or bool(record.adopted)
 
@@ -143,7 +147,7 @@ def _make_data(
         return _CaseData(inputs, files.compute_goldens(arguments, devices))
 
     first = make(attempt=0)
-    may_redraw = files.outputs and not adopted and files.total_bytes <= _MAX_BYTES_TO_REDRAW
+    may_redraw = first.goldens.tensors and not adopted and files.total_bytes <= _MAX_BYTES_TO_REDRAW
     if not may_redraw or _can_catch_a_bug(first.goldens):
         return first
     for attempt in range(1, _MAX_ATTEMPTS):
