@@ -6,22 +6,21 @@ a kernel of its own. JAX's automatic transposes of any single kernel are far slo
 """
 
 import dataclasses
-import enum
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching
+from jax.interpreters import ad
 from jaxtyping import Array
 
 from ascendjax.conv.engines import banded, depthwise, library, unrolling
-from ascendjax.conv.primitives import register_computation, varying_alike
+from ascendjax.conv.primitives import register_computation, result_type, run_stacked, varying_alike
 from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.stacks import Role, Stack, Tensors, batch_axes
 from ascendjax.core.args import Shape
 from ascendjax.core.arith import varying_zeros
 from ascendjax.core.bits import narrowed, straight_through
@@ -31,14 +30,6 @@ _FLOAT32 = np.dtype(np.float32)
 
 BILINEAR = Primitive("ascendjax_bilinear")
 """Its operands are the tensors of `plan.operands`, and its one parameter is `plan`."""
-
-
-class Role(enum.Enum):
-    """A tensor's place in the forward convolution. A gradient has the role of its tensor."""
-
-    INPUT = "input"
-    OUTPUT = "output"
-    WEIGHT = "weight"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,15 +42,17 @@ class BilinearPlan:
     """The type to which the sums are rounded."""
     cotangent_dtype: np.dtype = _FLOAT32
     """The type in which the caller keeps the result. Its cotangent loses nothing in this type."""
+    stacks: tuple[Stack, ...] = ()
+    """The `vmap`s around the call, from the outermost in."""
 
     @property
     def operands(self) -> list[Role]:
         """The roles of the two tensors that are multiplied."""
-        return [role for role in Role if role is not self.result]
+        return [role for role in (Role.INPUT, Role.OUTPUT, Role.WEIGHT) if role is not self.result]
 
     @property
     def shape(self) -> Shape:
-        """The result's shape."""
+        """The shape of one case's result."""
         shapes = {
             Role.INPUT: self.problem.input_shape,
             Role.OUTPUT: self.problem.output_shape,
@@ -68,7 +61,7 @@ class BilinearPlan:
         return shapes[self.result]
 
 
-def bilinear(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+def bilinear(plan: BilinearPlan, tensors: Tensors) -> Array:
     """Compute the plan's result from the other two tensors. All three are in NCDHW."""
     operands = [tensors[role] for role in plan.operands]
     return BILINEAR.bind(*varying_alike(*operands), plan=plan)
@@ -143,14 +136,23 @@ def rounded_to(sums: Array, dtype: np.dtype) -> Array:
     return straight_through(functools.partial(narrowed, dtype=dtype), sums)
 
 
-def compute(*operands: Array, plan: BilinearPlan, platform: str) -> Array:
-    """Compute the plan's result from `plan.operands`, with the engine that suits the platform."""
+def _compute(*operands: Array, plan: BilinearPlan, platform: str, shards: Sequence[int]) -> Array:
+    """Compute the plan's result from `plan.operands`, for all of its cases."""
     first, second = operands
     if first.dtype != second.dtype:
         operands = first.astype(_FLOAT32), second.astype(_FLOAT32)
-    tensors = dict(zip(plan.operands, operands, strict=True))
+    # Parts that are added up afterwards may be rounded only then.
+    is_summed = any(plan.result not in roles for roles in batch_axes(plan.stacks))
+    parts_plan = dataclasses.replace(plan, dtype=_FLOAT32) if is_summed else plan
+    engine = functools.partial(compute_one, platform)
+    result = run_stacked(engine, parts_plan, operands, shards, in_turn=platform == "cpu")
+    return narrowed(result, plan.dtype)
+
+
+def compute_one(platform: str, plan: BilinearPlan, tensors: Tensors) -> Array:
+    """Compute one case from operands of one type, with the engine that suits the platform."""
     if platform != "cpu":
-        precision = library.precision_for(operands[0].dtype, platform)
+        precision = library.precision_for(tensors[plan.operands[0]].dtype, platform)
         forward = functools.partial(library.sums, problem=plan.problem, precision=precision)
         return _by_transposing(forward, plan, tensors)
     if unrolling.is_worth_unrolling(plan.problem):
@@ -158,7 +160,7 @@ def compute(*operands: Array, plan: BilinearPlan, platform: str) -> Array:
     return _on_a_cpu(plan, tensors)
 
 
-def _unrolled(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+def _unrolled(plan: BilinearPlan, tensors: Tensors) -> Array:
     """Compute the result without the padding that is never read."""
     unroll = functools.partial(unrolling.unrolled_input, problem=plan.problem)
     unrolled_plan = dataclasses.replace(plan, problem=unrolling.unrolled_problem(plan.problem))
@@ -172,7 +174,7 @@ def _unrolled(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
     return narrowed(sums, plan.dtype)
 
 
-def _on_a_cpu(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+def _on_a_cpu(plan: BilinearPlan, tensors: Tensors) -> Array:
     """Run the one of the CPU's two engines that suits the layer."""
     if depthwise.suits(plan.problem):
         forward = functools.partial(depthwise.plain_sums, problem=plan.problem)
@@ -180,7 +182,7 @@ def _on_a_cpu(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
     return _in_bands(plan, tensors)
 
 
-def _in_bands(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
+def _in_bands(plan: BilinearPlan, tensors: Tensors) -> Array:
     """Run the banded engine, which has a kernel for each form."""
     problem = plan.problem
     dtype = plan.dtype
@@ -192,7 +194,7 @@ def _in_bands(plan: BilinearPlan, tensors: Mapping[Role, Array]) -> Array:
 
 
 def _by_transposing(
-    forward: Callable[[Array, Array], Array], plan: BilinearPlan, tensors: Mapping[Role, Array]
+    forward: Callable[[Array, Array], Array], plan: BilinearPlan, tensors: Tensors
 ) -> Array:
     """Run an engine that has only a float32 `forward(x, weight)`. JAX derives the gradients."""
     wide = {role: tensor.astype(_FLOAT32) for role, tensor in tensors.items()}
@@ -210,7 +212,7 @@ def _by_transposing(
 
 def _result_type(first: ShapedArray, second: ShapedArray, *, plan: BilinearPlan) -> ShapedArray:
     """Return the shape and type of the primitive's result."""
-    return first.update(shape=plan.shape, dtype=plan.dtype, weak_type=False)
+    return result_type((first, second), plan, plan.shape, plan.dtype)
 
 
 def _tangent_from(position: int, tangent: Array, *operands: Array, plan: BilinearPlan) -> Array:
@@ -224,42 +226,18 @@ def _transpose(cotangent: Array, *operands: Array, plan: BilinearPlan) -> list[A
     """Return the cotangent of the linear operand, which swaps its role with the result."""
     tensors = dict(zip(plan.operands, operands, strict=True))
     (linear,) = [role for role, tensor in tensors.items() if ad.is_undefined_primal(tensor)]
-    dtype = tensors.pop(linear).aval.dtype
+    wanted = tensors.pop(linear).aval
     tensors[plan.result] = ad.instantiate_zeros(cotangent).astype(plan.cotangent_dtype)
-    swapped = BilinearPlan(problem=plan.problem, result=linear, dtype=dtype, cotangent_dtype=dtype)
+    dtype = wanted.dtype
+    swapped = dataclasses.replace(plan, result=linear, dtype=dtype, cotangent_dtype=dtype)
     result = bilinear(swapped, tensors)
+    # Over Explicit axes, a cotangent must be sharded as its operand is.
+    if jax.typeof(result).sharding.spec != wanted.sharding.spec:
+        result = jax.sharding.reshard(result, wanted.sharding)
     return [result if role is linear else None for role in plan.operands]
 
 
-def _batch(
-    operands: Sequence[Array], axes: Sequence[int | None], *, plan: BilinearPlan
-) -> tuple[Array, int]:
-    """Run the cases of a `vmap` as one larger batch if they share a weight, and else in turn."""
-    shared = {}
-    stacks = {}
-    for role, operand, axis in zip(plan.operands, operands, axes, strict=True):
-        if axis is None:
-            shared[role] = operand
-        else:
-            stacks[role] = jnp.moveaxis(operand, axis, 0)
-
-    def one_case(slices: list[Array]) -> Array:
-        return bilinear(plan, shared | dict(zip(stacks, slices, strict=True)))
-
-    role, stack = next(iter(stacks.items()))
-    if Role.WEIGHT not in shared or len(stack) == 0:
-        return lax.map(one_case, list(stacks.values())), 0
-
-    cases, items = stack.shape[:2]
-    input_shape = (cases * items, *plan.problem.input_shape[1:])
-    problem = dataclasses.replace(plan.problem, input_shape=input_shape)
-    all_items = stack.reshape(cases * items, *stack.shape[2:])
-    result = bilinear(dataclasses.replace(plan, problem=problem), shared | {role: all_items})
-    return result.reshape(cases, *plan.shape), 0
-
-
 BILINEAR.def_abstract_eval(_result_type)
-register_computation(BILINEAR, compute)
+register_computation(BILINEAR, _compute)
 ad.defjvp(BILINEAR, functools.partial(_tangent_from, 0), functools.partial(_tangent_from, 1))
 ad.primitive_transposes[BILINEAR] = _transpose
-batching.primitive_batchers[BILINEAR] = _batch

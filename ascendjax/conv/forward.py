@@ -9,23 +9,24 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching
+from jax.interpreters import ad
 from jaxtyping import Array
 
-from ascendjax.conv.bilinear import BilinearPlan, Role, as_multiplied, bilinear
+from ascendjax.conv.bilinear import BilinearPlan, as_multiplied, bilinear
 from ascendjax.conv.engines import library
 from ascendjax.conv.engines.choice import Engine
 from ascendjax.conv.engines.processors import processor_for
 from ascendjax.conv.engines.tiled.executor import tiled_conv
-from ascendjax.conv.primitives import register_computation, varying_alike
+from ascendjax.conv.primitives import register_computation, result_type, run_stacked, varying_alike
 from ascendjax.conv.problem import Conv3DProblem, storage_of
+from ascendjax.conv.stacks import Role, Stack, Tensors
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import call_keeping_rule, narrowed
@@ -42,14 +43,6 @@ CONVOLUTION = Primitive("ascendjax_conv3d")
 """Its operands are the input, the weight and the bias, and its one parameter is `plan`."""
 
 
-class Vmap(NamedTuple):
-    """One `jax.vmap` around a convolution."""
-
-    size: int
-    in_axes: tuple[int | None, ...]
-    """The mapped axis of the input, the weight and the bias, or None for one that is shared."""
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ConvPlan:
     """A checked convolution, and how its caller holds the tensors."""
@@ -63,8 +56,11 @@ class ConvPlan:
     weight_format: DataFormat
     soc: Soc | None = None
     """The chip of the layer that runs it, if a layer does. It matters only for the price."""
-    vmaps: tuple[Vmap, ...] = ()
-    """The `vmap`s around the call, from the innermost out. Each adds a first axis to the result."""
+    stacks: tuple[Stack, ...] = ()
+    """The `vmap`s around the call, from the outermost in. Each adds a first axis to the result."""
+
+    operands: ClassVar = (Role.INPUT, Role.WEIGHT, Role.BIAS)
+    result: ClassVar = Role.OUTPUT
 
     @property
     def has_own_tiling(self) -> bool:
@@ -74,7 +70,7 @@ class ConvPlan:
     @property
     def cases(self) -> int:
         """How many times `vmap` repeats the problem."""
-        return math.prod(each.size for each in self.vmaps)
+        return math.prod(stack.size for stack in self.stacks)
 
 
 def convolve(plan: ConvPlan, x: Array, weight: Array, bias: Array) -> Array:
@@ -92,23 +88,22 @@ def _result_type(
 ) -> ShapedArray:
     """Return the shape and type of the primitive's result."""
     shape = storage_of(plan.problem, "output", blocked=plan.data_format is BLOCKED).shape
-    for each in plan.vmaps:
-        shape = (each.size, *shape)
     dtype = plan.mode.output_dtype if x.dtype == plan.mode.operand_dtype else x.dtype
-    return x.update(shape=shape, dtype=dtype, weak_type=False)
+    return result_type((x, weight, bias), plan, shape, dtype)
 
 
-def _compute(x: Array, weight: Array, bias: Array, *, plan: ConvPlan, platform: str) -> Array:
+def _compute(
+    x: Array, weight: Array, bias: Array, *, plan: ConvPlan, platform: str, shards: Sequence[int]
+) -> Array:
     """Run the convolution with the plan's engine."""
     mode = plan.mode
     if plan.engine is Engine.QUICKEST:
         plan = _quickest(plan, platform)
-    run = _run_tiled if plan.engine is Engine.TILED else _run_library
-    engine: Callable[..., Array] = functools.partial(run, plan, platform)
-    for each in plan.vmaps:
-        engine = jax.vmap(engine, each.in_axes)
+    is_tiled = plan.engine is Engine.TILED
+    engine = functools.partial(_run_tiled if is_tiled else _run_library, platform)
     start = narrowed(bias, mode.bias_dtype).astype(mode.accumulator_dtype)
-    out = engine(mode.round_operand(x), mode.round_operand(weight), start)
+    operands = (mode.round_operand(x), mode.round_operand(weight), start)
+    out = run_stacked(engine, plan, operands, shards, in_turn=is_tiled)
     return out if x.dtype == mode.operand_dtype else out.astype(x.dtype)
 
 
@@ -122,18 +117,20 @@ def _quickest(plan: ConvPlan, platform: str) -> ConvPlan:
     return dataclasses.replace(plan, engine=Engine.TILED, tiling=tiling)
 
 
-def _run_tiled(plan: ConvPlan, platform: str, x: Array, weight: Array, start: Array) -> Array:
+def _run_tiled(platform: str, plan: ConvPlan, tensors: Tensors) -> Array:
     """Run the tiled engine, which works in the device's formats."""
-    x = _convert(x, _conversion(plan, Role.INPUT, BLOCKED))
-    weight = _convert(weight, _conversion(plan, Role.WEIGHT, FRACTAL))
+    x = _convert(tensors[Role.INPUT], _conversion(plan, Role.INPUT, BLOCKED))
+    weight = _convert(tensors[Role.WEIGHT], _conversion(plan, Role.WEIGHT, FRACTAL))
+    start = tensors[Role.BIAS]
     out = tiled_conv(x, weight, start, plan.tiling, plan.mode, processor_for(platform))
     return _convert(out, _conversion(plan, Role.OUTPUT, BLOCKED))
 
 
-def _run_library(plan: ConvPlan, platform: str, x: Array, weight: Array, start: Array) -> Array:
+def _run_library(platform: str, plan: ConvPlan, tensors: Tensors) -> Array:
     """Run the library engine, which works in NCDHW."""
-    x = _convert(x, _conversion(plan, Role.INPUT, PLAIN))
-    weight = _convert(weight, _conversion(plan, Role.WEIGHT, PLAIN))
+    x = _convert(tensors[Role.INPUT], _conversion(plan, Role.INPUT, PLAIN))
+    weight = _convert(tensors[Role.WEIGHT], _conversion(plan, Role.WEIGHT, PLAIN))
+    start = tensors[Role.BIAS]
     sums = library.forward_sums(x, weight, start, plan.problem, plan.mode, platform)
     out = narrowed(sums, plan.mode.output_dtype)
     return _convert(out, _conversion(plan, Role.OUTPUT, PLAIN))
@@ -161,24 +158,15 @@ def _convert(tensor: Array, conversion: Conversion) -> Array:
     return move(tensor, conversion)
 
 
-def _batch(
-    operands: Sequence[Array], axes: Sequence[int | None], *, plan: ConvPlan
-) -> tuple[Array, int]:
-    """Note a `vmap` in the plan. It is carried out later, as each engine has its own best way."""
-    pairs = zip(operands, axes, strict=True)
-    (size,) = {operand.shape[axis] for operand, axis in pairs if axis is not None}
-    mapped_plan = dataclasses.replace(plan, vmaps=(*plan.vmaps, Vmap(size, tuple(axes))))
-    return CONVOLUTION.bind(*operands, plan=mapped_plan), 0
-
-
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Array | ad.Zero], *, plan: ConvPlan
 ) -> tuple[Array, Array]:
     """Return the result and its tangent."""
     out = CONVOLUTION.bind(*primals, plan=plan)
     tangent_of: Callable[..., Array] = functools.partial(_tangent, plan, out.dtype)
-    for each in plan.vmaps:
-        tangent_of = jax.vmap(tangent_of, (each.in_axes, each.in_axes))
+    for stack in reversed(plan.stacks):
+        in_axes = tuple(0 if role in stack.roles else None for role in plan.operands)
+        tangent_of = jax.vmap(tangent_of, (in_axes, in_axes))
     nonzero = tuple(None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents)
     return out, tangent_of(tuple(primals), nonzero)
 
@@ -207,11 +195,12 @@ def _tangent(
         terms.append(bilinear(sums, operands))
     if bias_tangent is not None:
         per_channel = bias_tangent.astype(sums.dtype).reshape(1, -1, 1, 1, 1)
-        terms.append(jnp.broadcast_to(per_channel, plan.problem.output_shape))
+        # These ones are sharded as the batch is, and so then is the tangent.
+        per_item = jnp.ones_like(plain_input(x)[:, :1, :1, :1, :1], sums.dtype)
+        terms.append(jnp.broadcast_to(per_item * per_channel, plan.problem.output_shape))
     return callers_output(functools.reduce(jnp.add, terms)).astype(dtype)
 
 
 CONVOLUTION.def_abstract_eval(_result_type)
 register_computation(CONVOLUTION, _compute)
-batching.primitive_batchers[CONVOLUTION] = _batch
 ad.primitive_jvps[CONVOLUTION] = _jvp

@@ -17,6 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ascendjax.core.args import Shape
 from ascendjax.core.batches import is_traced
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.core.snapshots import LARGE_BYTES, copy_at, misalignment_of, snapshots
 from ascendjax.core.words import Tensor, Tree
 
@@ -65,7 +66,7 @@ def jit_borrowing(function: Callable[..., _Result]) -> Callable[..., _Result]:
     @functools.wraps(function)
     def jitted(*arguments: object) -> _Result:
         plan, *tensors = arguments
-        return function(plan, *unwrapped(tensors))
+        return on_any_mesh(functools.partial(function, plan))(*unwrapped(tensors))
 
     @functools.wraps(function)
     def call(plan: object, *tensors: object) -> _Result:

@@ -14,6 +14,7 @@ from ascendjax.core.chips import SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.product_lines import require_dtype
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.core.words import ArrayLike, as_tensor, described
 from ascendjax.reg.register import (
     REGISTER_BYTES,
@@ -152,6 +153,7 @@ def squeeze(src: ArrayLike, mask: ArrayLike, *, soc: SocLike = "350") -> jax.Arr
 
 
 @jax.jit
+@on_any_mesh
 def _squeeze(src: jax.Array, mask: jax.Array) -> jax.Array:
     keep = lane_flags(mask, src.shape[-1])
     return move_bits(compact, src, by=(keep,))

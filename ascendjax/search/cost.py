@@ -39,6 +39,7 @@ from ascendjax.core.batches import Batched, is_concrete
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.cube.mode import CubeMode
 from ascendjax.search.counts import Work, as_traffic, count_work
 from ascendjax.search.timing import Cycles, block_cycles, block_job, count_rounds
@@ -196,6 +197,7 @@ def _estimate_static(t: Tiling, problem: Conv3DProblem | None, setting: Setting)
 
 
 @jax.jit
+@on_any_mesh
 def _estimate_arrays(
     tiling: Tiling[jax.Array], problem: Conv3DProblem | None, setting: Setting
 ) -> Estimate:

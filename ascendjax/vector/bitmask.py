@@ -13,6 +13,7 @@ from ascendjax.core.arith import AnyArray, array_module, ceil_div, pad_last_axis
 from ascendjax.core.bits import to_bits
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.core.words import ArrayLike, Tensor, Words64, as_tensor, described
 
 _TPU_ROW = 128
@@ -67,12 +68,14 @@ def unpack_bits(bitmask: ArrayLike, count: int | None = None) -> jax.Array:
 
 
 @jax.jit
+@on_any_mesh
 def pack_lanes(lanes: Bool[Array, "*batch lanes"]) -> UInt8[Array, "*batch bytes"]:
     """Pack booleans into bytes, in the way that is quickest on the backend."""
     return lax.platform_dependent(lanes, tpu=pack_by_matmul, default=_pack_by_shifts)
 
 
 @jax.jit
+@on_any_mesh
 def unpack_lanes(words: Array | Words64) -> Bool[Array, "*batch lanes"]:
     """Return the bits of integers of any width, as one little-endian stream on the last axis."""
     if isinstance(words, Words64):

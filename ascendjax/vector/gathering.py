@@ -266,8 +266,11 @@ def compact(keep: jax.Array, values: jax.Array) -> jax.Array:
     keep, values = broadcast_together(keep, values)
     if keep.size == 0:
         return values
-    size = keep.shape[-1]
-    lane = jnp.broadcast_to(arange32(size), keep.shape)
+    if keep.ndim > 1:
+        # With `vmap`, the compiler knows that the rows are independent, and can shard them.
+        return jax.vmap(compact)(keep, values)
+    size = len(keep)
+    lane = arange32(size)
     # For CUDA, jax 0.12 lowers `cumsum` with a 64-bit counter.
     kept_so_far = jax.lax.platform_dependent(
         keep.astype(jnp.int32),
@@ -277,8 +280,8 @@ def compact(keep: jax.Array, values: jax.Array) -> jax.Array:
     # The index `size` is out of range, so a write to it is dropped and a read from it gives zero.
     destination = jnp.where(keep, kept_so_far - 1, size)
     no_source = jnp.full_like(lane, size)
-    source = jnp.put_along_axis(no_source, destination, lane, axis=-1, inplace=False, mode="drop")
-    return jnp.take_along_axis(values, source, axis=-1, mode="fill", fill_value=0)
+    source = no_source.at[destination].set(lane, mode="drop")
+    return values.at[source].get(mode="fill", fill_value=0)
 
 
 @jit_borrowing

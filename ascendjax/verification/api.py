@@ -10,6 +10,7 @@ import numpy as np
 from ascendjax.core.args import as_enum, as_int, as_ints, as_shape
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.core.words import Tensor, TensorLike, as_tensor
 from ascendjax.layout.convert import FormatLike, batch_axes, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
@@ -93,6 +94,7 @@ def verify(
 
 
 @jax.jit
+@on_any_mesh
 def _verify(
     actual: Tensor,
     golden: Tensor,

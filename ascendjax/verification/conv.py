@@ -19,6 +19,7 @@ from ascendjax.core.args import as_enum
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.core.words import ArrayLike, as_array, described
 from ascendjax.cube.mode import saturated
 from ascendjax.cube.reference import Reference
@@ -222,6 +223,7 @@ def tiled_golden(
 
 
 @functools.partial(jax.jit, static_argnames="plan")
+@on_any_mesh
 def _run_tiling(plan: ConvPlan, reference: Reference) -> jax.Array:
     x = jnp.asarray(reference.a.whole())
     weight = jnp.asarray(reference.b.whole())

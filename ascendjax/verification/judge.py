@@ -20,6 +20,7 @@ from jax import lax
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.batches import any_in_batch, is_traced
 from ascendjax.core.boxes import Box
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.cube.mode import saturated
 from ascendjax.cube.reference import Reference
 from ascendjax.layout.stored import StoredTensor
@@ -184,6 +185,7 @@ def _joined(pieces: Iterable[tuple[Box, Expectation]], shape: tuple[int, ...]) -
 
 
 @jax.jit
+@on_any_mesh
 def _verify_in_jax(
     actual: TensorView, reference: Reference, rule: Rule, tiled_golden: jax.Array | None
 ) -> Verification:

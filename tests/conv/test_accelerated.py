@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import ascendjax as aj
-from ascendjax.conv.bilinear import BilinearPlan, Role, compute
+from ascendjax.conv.bilinear import BilinearPlan, Role, compute_one
 from ascendjax.conv.engines import library
 from tests.conv.cases import exact, integer_data, tiled_problems
 from tests.reference import conv
@@ -42,7 +42,8 @@ def check_all_three_tensors(problem):
         (Role.WEIGHT, (x, gradient), weight_gradient),
     ):
         plan = BilinearPlan(problem=problem, result=result)
-        sums = jax.jit(functools.partial(compute, plan=plan, platform=PLATFORM))(*operands)
+        tensors = dict(zip(plan.operands, operands, strict=True))
+        sums = jax.jit(functools.partial(compute_one, PLATFORM, plan))(tensors)
         np.testing.assert_array_equal(sums, expected)
 
 

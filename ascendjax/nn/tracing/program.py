@@ -218,7 +218,8 @@ def _source_line(equation: JaxprEqn) -> str:
 def _product_flops(equation: JaxprEqn) -> float:
     """Count the work of a matrix product, or of one of this package's gradients."""
     if equation.primitive is BILINEAR:
-        return equation.params["plan"].problem.flops
+        plan = equation.params["plan"]
+        return plan.problem.flops * math.prod(stack.size for stack in plan.stacks)
     (summed_axes, _), _ = equation.params["dimension_numbers"]
     first_shape = array_type(equation.invars[0]).shape
     k = math.prod(first_shape[axis] for axis in summed_axes)

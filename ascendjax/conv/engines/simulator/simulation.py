@@ -45,6 +45,7 @@ from ascendjax.core.arith import (
 from ascendjax.core.batches import is_concrete, is_traced
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
+from ascendjax.core.sharding import on_any_mesh
 from ascendjax.core.words import ArrayLike, as_array, described
 from ascendjax.cube.mode import GRANULE, CubeMode, cube_mode, saturated
 
@@ -190,6 +191,7 @@ def simulate_conv3d(
 
 
 @functools.partial(jax.jit, static_argnames=("bias_bytes", "saturate"))
+@on_any_mesh
 def _simulate(
     operands: Operands,
     *,

@@ -2,9 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,7 +11,6 @@ from jaxtyping import Array, Num
 from ascendjax.conv.engines import depthwise
 from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled.blocks import run_walk
-from ascendjax.conv.operands import MAX_ELEMENTS
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import arange32, ceil_div
@@ -40,33 +37,7 @@ def tiled_conv(
     channel's sum starts, in the accumulator's type.
     """
     engine = run_walk if tiling.groups == 1 else _grouped_conv
-
-    def convolve(x: Array, weight: Array, start: Array) -> Array:
-        return engine(x, weight, start, tiling, mode, processor)
-
-    return _with_vmap_rule(convolve)(x, weight, start)
-
-
-def _with_vmap_rule(convolve: Callable[..., Array]) -> Callable[..., Array]:
-    """Make `vmap` run the cases as one larger batch if only the input differs, and else in turn.
-
-    JAX's own rule would work on one block of every case at once, which overflows the caches.
-    """
-    with_rule = jax.custom_batching.custom_vmap(convolve)
-
-    @with_rule.def_vmap
-    def run_cases(
-        cases: int, is_mapped: Sequence[bool], x: Array, weight: Array, start: Array
-    ) -> tuple[Array, bool]:
-        _, weight_is_mapped, start_is_mapped = is_mapped
-        if weight_is_mapped or start_is_mapped or cases == 0 or x.size > MAX_ELEMENTS:
-            in_turn = jax.custom_batching.sequential_vmap(with_rule)
-            in_axes = [0 if each else None for each in is_mapped]
-            return jax.vmap(in_turn, in_axes)(x, weight, start), True
-        out = with_rule(x.reshape(-1, *x.shape[2:]), weight, start)
-        return out.reshape(cases, -1, *out.shape[1:]), True
-
-    return with_rule
+    return engine(x, weight, start, tiling, mode, processor)
 
 
 def _grouped_conv(
