@@ -1,7 +1,6 @@
 """Our convolutions beside PyTorch's, on whole numbers, so that both must give the same bits.
 
-On a CPU, PyTorch does what a golden script does: widen, compute in float32, round. On a GPU it
-calls cuDNN in the layer's own type.
+The peer is the faster of PyTorch in the layer's own type, and in float32 with casts.
 """
 
 import functools
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 
 import ascendjax as aj
+from ascendjax.core.words import to_numpy
 from experiments.common import race
 
 ON_GPU = jax.default_backend() == "gpu" and torch.cuda.is_available()
@@ -22,17 +22,23 @@ torch.backends.cudnn.benchmark = True
 
 class Contest(NamedTuple):
     ours: Callable[[], Any]
-    theirs: Callable[[], torch.Tensor]
+    theirs: list[Callable[[], torch.Tensor]]
+    """PyTorch's ways to do it. The first gives the result to agree with."""
     logical: Callable[[Any], Any] = lambda result: result
     """Puts our result in PyTorch's order."""
 
     def agrees(self) -> bool:
-        return np.array_equal(self.logical(self.ours()), self.theirs().cpu().numpy())
+        return np.array_equal(self.logical(self.ours()), to_numpy(self.theirs[0]().cpu()))
+
+    def seconds(self, budget: float = 1.5) -> tuple[float, float]:
+        """Our time, and that of PyTorch's faster way."""
+        self.theirs[0](), self.ours()
+        ours, *theirs = race(self.ours, *self.theirs, budget=budget)
+        return ours, min(theirs)
 
     def ratio(self, budget: float = 1.5) -> float:
         """PyTorch's time over ours."""
-        self.theirs(), self.ours()
-        ours, theirs = race(self.ours, self.theirs, budget=budget)
+        ours, theirs = self.seconds(budget)
         return theirs / ours
 
 
@@ -47,19 +53,42 @@ def integer_tensors(problem: aj.Conv3DProblem) -> list[np.ndarray | None]:
     return [x, weight, bias if problem.bias else None, gradient]
 
 
+def _as_torch(array: np.ndarray) -> torch.Tensor:
+    dtype = getattr(torch, array.dtype.name)
+    return torch.from_numpy(array.astype("float32")).to("cuda" if ON_GPU else "cpu", dtype)
+
+
+@functools.cache
+def _is_worth_timing(dtype: torch.dtype) -> bool:
+    """Without instructions for a type, PyTorch can take fifty times as long as in float32."""
+    shapes = (1, 32, 4, 16, 16), (32, 32, 3, 3, 3)
+    own, wide = (
+        functools.partial(torch.conv3d, *(torch.ones(shape, dtype=each) for shape in shapes))
+        for each in (dtype, torch.float32)
+    )
+    own_seconds, wide_seconds = race(own, wide, budget=0.5)
+    return own_seconds < 5 * wide_seconds
+
+
 def _in_torch(
     compute: Callable[..., torch.Tensor], *tensors: np.ndarray | None, rounds: bool = True
-) -> Callable[[], torch.Tensor]:
-    held = jax.tree.map(lambda t: torch.from_numpy(t).to("cuda" if ON_GPU else "cpu"), tensors)
+) -> list[Callable[[], torch.Tensor]]:
+    held = jax.tree.map(_as_torch, tensors)
+    dtype = held[0].dtype
 
-    def run() -> torch.Tensor:
-        result = compute(*(held if ON_GPU else jax.tree.map(torch.Tensor.float, held)))
-        result = result.to(held[0].dtype) if rounds else result
+    def with_casts() -> torch.Tensor:
+        result = compute(*jax.tree.map(torch.Tensor.float, held))
+        return result.to(dtype) if rounds else result
+
+    def in_own_type() -> torch.Tensor:
+        result = compute(*held)
         if ON_GPU:
             torch.cuda.synchronize()
         return result
 
-    return run
+    if ON_GPU or dtype == torch.float32:
+        return [in_own_type]
+    return [with_casts, in_own_type] if _is_worth_timing(dtype) else [with_casts]
 
 
 def _geometry(problem: aj.Conv3DProblem) -> dict[str, Any]:
@@ -68,14 +97,7 @@ def _geometry(problem: aj.Conv3DProblem) -> dict[str, Any]:
     return {name: getattr(problem, name) for name in names} | {"padding": problem.padding[::2]}
 
 
-def forward(problem: aj.Conv3DProblem) -> Contest:
-    """`conv3d` gets the device layouts and the default tiling."""
-    x, weight, bias, _ = integer_tensors(problem)
-    blocked = (
-        aj.convert_format(x, "NCDHW", "NDC1HWC0"),
-        aj.convert_format(weight, "NCDHW", "FRACTAL_Z_3D", groups=problem.groups),
-    )
-
+def _forward_in_torch(problem: aj.Conv3DProblem) -> list[Callable[[], torch.Tensor]]:
     def convolve(x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
         if problem.padding[::2] == problem.padding[1::2]:
             return torch.conv3d(x, *rest, **_geometry(problem))
@@ -83,11 +105,29 @@ def forward(problem: aj.Conv3DProblem) -> Contest:
         padded = torch.nn.functional.pad(x, sides)
         return torch.conv3d(padded, *rest, **_geometry(problem) | {"padding": 0})
 
+    return _in_torch(convolve, *integer_tensors(problem)[:3])
+
+
+def forward(problem: aj.Conv3DProblem) -> Contest:
+    """`conv3d` gets the device layouts, and walks the default tiling."""
+    x, weight, bias, _ = integer_tensors(problem)
+    blocked = (
+        aj.convert_format(x, "NCDHW", "NDC1HWC0"),
+        aj.convert_format(weight, "NCDHW", "FRACTAL_Z_3D", groups=problem.groups),
+    )
     return Contest(
         functools.partial(aj.conv3d, *blocked, aj.get_tiling(problem), jax.device_put(bias)),
-        _in_torch(convolve, x, weight, bias),
+        _forward_in_torch(problem),
         lambda out: aj.convert_format(out, "NDC1HWC0", "NCDHW", shape=problem.output_shape),
     )
+
+
+def plain_forward(problem: aj.Conv3DProblem, engine: str | None = None) -> Contest:
+    """`conv3d_ncdhw` gets PyTorch's layouts, and no tiling."""
+    tensors = jax.device_put(integer_tensors(problem)[:3])
+    geometry = _geometry(problem) | {"padding": problem.padding}
+    ours = functools.partial(aj.conv3d_ncdhw, *tensors, **geometry, engine=engine)
+    return Contest(ours, _forward_in_torch(problem))
 
 
 def input_gradient(problem: aj.Conv3DProblem) -> Contest:

@@ -43,6 +43,19 @@ def ordinary(rng: random.Random) -> aj.Conv3DProblem:
     return _layer(rng, volume, ci, (co, ci, *rng.choice(_KERNELS)), rng.choice([1, 1, 1, 2]))
 
 
+def first_layer(rng: random.Random) -> aj.Conv3DProblem:
+    """It reads 1 to 8 channels."""
+    _, (items, depth, *_) = _stage(rng)
+    ci = rng.choice([1, 1, 2, 3, 3, 3, 4, 6, 8])
+    side = rng.choice([64, 96, 112, 160, 224])
+    weight = (rng.choice([16, 24, 32, 48, 64, 96]), ci, *rng.choice(_STEM_KERNELS))
+    return _layer(rng, (items, depth, side, side), ci, weight, rng.choice([1, 2, 2]))
+
+
+def bfloat16(rng: random.Random) -> aj.Conv3DProblem:
+    return dataclasses.replace(ordinary(rng), dtype="bfloat16")
+
+
 def float32(rng: random.Random) -> aj.Conv3DProblem:
     return dataclasses.replace(ordinary(rng), dtype="float32")
 

@@ -3,8 +3,11 @@
 import os
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 from ascendjax.core.errors import AscendError
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def split_key(path: Path) -> tuple[Path, str | None]:

@@ -11,7 +11,7 @@ import numpy as np
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import as_tensor
 from ascendjax.io.tables.description import CaseDescription
-from ascendjax.io.tensors.file import require_size
+from ascendjax.io.tensors.size_limit import require_size
 from ascendjax.ops.record import Arguments, Case, Input, Output, TableOperation
 from ascendjax.vector.lanes import CallForm
 

@@ -14,7 +14,7 @@ from ascendjax.core.dtypes import as_dtype, is_float
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.tables.description import DISTRIBUTIONS, MakeError, Unmodelled, Values, blaming
 from ascendjax.io.tables.rows import Row
-from ascendjax.io.tensors.file import require_size
+from ascendjax.io.tensors.size_limit import require_size
 
 ATTRIBUTE_COLUMNS = ("attributes", *(f"attributes{index}" for index in range(1, 10)))
 

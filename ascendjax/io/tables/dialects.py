@@ -28,9 +28,8 @@ from ascendjax.io.tables.description import (
     blaming,
 )
 from ascendjax.io.tables.rows import Row, find_operator_column
-from ascendjax.io.tensors.file import require_size
+from ascendjax.io.tensors.size_limit import require_size
 from ascendjax.io.text import Json, whole_floats_to_ints
-from ascendjax.layout.formats import LAYOUTS
 
 
 class Dialect(NamedTuple):
@@ -68,9 +67,15 @@ def find_dialect(row: Row) -> Dialect:
 
 # The kernel dialect.
 
-_BLOCKED_FORMATS = [data_format for data_format, layout in LAYOUTS.items() if layout.is_blocked]
-_BLOCKED_SPELLINGS = {data_format.name for data_format in _BLOCKED_FORMATS}
-_BLOCKED_SPELLINGS |= {str(data_format.value) for data_format in _BLOCKED_FORMATS}
+
+@functools.cache
+def _blocked_spellings() -> set[str]:
+    """Return the names and the codes of the blocked formats."""
+    # This loads JAX, which a process that only hands out rows does without.
+    from ascendjax.layout.formats import LAYOUTS
+
+    blocked = [data_format for data_format, layout in LAYOUTS.items() if layout.is_blocked]
+    return {spelling for each in blocked for spelling in (each.name, str(each.value))}
 
 
 def _describe_kernel_row(row: Row) -> CaseDescription:
@@ -121,7 +126,7 @@ def _kernel_formats(row: Row, side: str, count: int) -> list[StoredAs]:
     if all(name is None for name in formats):
         formats = original_formats
     # Only a blocked format needs the original shape.
-    if not any(str(name).upper() in _BLOCKED_SPELLINGS for name in formats):
+    if not any(str(name).upper() in _blocked_spellings() for name in formats):
         return [StoredAs(formats[i], original_formats[i]) for i in range(count)]
     shapes = cells.fit_length(cells.read_shapes(row, f"{side}_ori_shapes"), count)
     return [StoredAs(formats[i], original_formats[i], shapes[i]) for i in range(count)]

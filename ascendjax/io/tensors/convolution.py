@@ -12,8 +12,9 @@ from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, PerAxis, devic
 from ascendjax.conv.tiling.struct import problem_of
 from ascendjax.core.args import Shape
 from ascendjax.core.errors import AscendError
-from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor, require_size
+from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
+from ascendjax.io.tensors.size_limit import require_size
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.stored import StoredTensor
 

@@ -22,8 +22,7 @@ from ascendjax.io.paths import split_key
 from ascendjax.io.tensors.bundles import load_member, safetensors_members
 from ascendjax.io.tensors.printed import is_text, printed_members
 from ascendjax.io.tensors.pytorch import torch_members
-
-MAX_TENSOR_BYTES = 2**31
+from ascendjax.io.tensors.size_limit import MAX_TENSOR_BYTES, require_size
 
 _MIN_MAPPED_BYTES = 2**20
 """A smaller dump is read whole, which is quicker than mapping it."""
@@ -53,16 +52,6 @@ _ATB_TYPES = {
     "12": "bool",
     "27": "bfloat16",
 }
-
-
-def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
-    """Refuse a tensor that is too large to hold. `what` names it in the message."""
-    size = math.prod(shape) * dtype.itemsize
-    if size > MAX_TENSOR_BYTES:
-        raise AscendError(
-            f"{what} takes {size} bytes as {dtype}{list(shape)}, and the limit is "
-            f"{MAX_TENSOR_BYTES} (2 GiB) a tensor; split it."
-        )
 
 
 @dataclasses.dataclass(frozen=True)

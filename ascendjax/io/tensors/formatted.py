@@ -16,9 +16,9 @@ from ascendjax.io.tensors.file import (
     TensorFile,
     agreed_dtype,
     open_tensor,
-    require_size,
     write_tensor,
 )
+from ascendjax.io.tensors.size_limit import require_size
 from ascendjax.layout.convert import (
     checked_groups,
     convert_format,

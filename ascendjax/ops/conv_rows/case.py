@@ -11,7 +11,7 @@ from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.mode import FLOAT32, GRANULE, MODES, CubeMode, cube_mode
 from ascendjax.io.tables.description import InputSpec, Unmodelled
 from ascendjax.io.tensors.convolution import check_flops_limit
-from ascendjax.io.tensors.file import require_size
+from ascendjax.io.tensors.size_limit import require_size
 from ascendjax.ops.record import Case, Input, Output
 from ascendjax.ops.reference_spec import OPERAND_ROLES, ReferenceSpec
 

@@ -17,7 +17,7 @@ from ascendjax.core.words import to_numpy
 from ascendjax.io.python_file import exception_text
 from ascendjax.io.runs.dumps import MAX_OUTPUTS
 from ascendjax.io.tables.description import CaseDescription
-from ascendjax.io.tensors.file import require_size
+from ascendjax.io.tensors.size_limit import require_size
 from ascendjax.ops.calls import attribute_traits, outputs_of
 from ascendjax.ops.record import Arguments, Case, Input, TableOperation
 

@@ -7,7 +7,6 @@ import dataclasses
 import datetime
 import functools
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,7 +19,7 @@ from ascendjax.core.args import as_int
 from ascendjax.core.chips import Soc, SocLike, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import writing
-from ascendjax.io.paths import require_not_an_input
+from ascendjax.io.paths import PathLike, require_not_an_input
 from ascendjax.io.reports.facts import RunFacts, checked_labels, outputs_checksum
 from ascendjax.io.reports.folder import last_results, withdraw_reports, write_reports
 from ascendjax.io.reports.record import GOLDEN_STATUSES, VALIDATION_STATUSES, CaseRecord
@@ -54,8 +53,8 @@ ASSUMED_SOC = _AssumedSoc("A2")
 
 
 def write_goldens(
-    table: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    table: PathLike,
+    out: PathLike,
     *,
     seed: int = 0,
     workers: int | None = 1,
@@ -136,11 +135,11 @@ def write_goldens(
 
 
 def validate_table(
-    table: str | os.PathLike[str],
-    goldens: str | os.PathLike[str],
-    outputs: str | os.PathLike[str],
+    table: PathLike,
+    goldens: PathLike,
+    outputs: PathLike,
     *,
-    report: str | os.PathLike[str] | None = None,
+    report: PathLike | None = None,
     standard: str | None = None,
     thresholds: Mapping[str, float | str] | None = None,
     saturate: bool = False,

@@ -1,0 +1,20 @@
+"""The limit on a tensor's size, for files and for a table's rows."""
+
+import math
+
+import numpy as np
+
+from ascendjax.core.args import Shape
+from ascendjax.core.errors import AscendError
+
+MAX_TENSOR_BYTES = 2**31
+
+
+def require_size(what: str, shape: Shape, dtype: np.dtype) -> None:
+    """Refuse a tensor that is too large to hold. `what` names it in the message."""
+    size = math.prod(shape) * dtype.itemsize
+    if size > MAX_TENSOR_BYTES:
+        raise AscendError(
+            f"{what} takes {size} bytes as {dtype}{list(shape)}, and the limit is "
+            f"{MAX_TENSOR_BYTES} (2 GiB) a tensor; split it."
+        )
