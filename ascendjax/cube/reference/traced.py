@@ -25,6 +25,7 @@ from ascendjax.core.float32 import (
     SMALLEST_NORMAL_BITS,
     UNIT_ROUNDOFF,
 )
+from ascendjax.core.fusion import gather_pieces
 from ascendjax.cube.contraction import Contraction
 from ascendjax.cube.reference.gathering import traced_slab
 from ascendjax.cube.reference.sums import Sums, usual_sizes
@@ -75,17 +76,19 @@ def over_runs(
     runs = ceil_div(depth, run_length)
     filling = runs * run_length - depth
     slab = traced_slab(a, c.a, c.whole, padding=padding)
-    rows = slab.row_starts(c.groups, c.m, jnp)
+    # Neighbours along the last axis of M are often neighbours in memory, and are copied together.
+    piece = c.size(c.m[-1:]) if slab.pitches[c.m[-1]] == 1 else 1
+    rows = slab.row_starts(c.groups, c.m, jnp)[:, ::piece]
     steps = jnp.pad(slab.offsets(c.k, jnp), (0, filling))
     matrices = c.b.split(b, c.whole, c.groups + c.n + c.k).reshape(-1, c.size(c.n), depth)
     matrices = jnp.pad(matrices, [(0, 0), (0, 0), (0, filling)])
 
     def one_run(state: _State, first: jax.Array) -> tuple[_State, None]:
         own_steps = lax.dynamic_slice_in_dim(steps, first, run_length)
-        index = rows[:, None] + own_steps[None, :, None]
-        a_part = jnp.asarray(slab.values).at[index].get(mode="promise_in_bounds")
         is_in_k = first + arange32(run_length) < depth
-        a_part = jnp.where(is_in_k[None, :, None], a_part, 0)
+        starts = jnp.where(is_in_k[None, :, None], rows[:, None] + own_steps[None, :, None], -1)
+        pieces = gather_pieces(jnp.asarray(slab.values), starts.ravel(), piece)
+        a_part = pieces.reshape(len(rows), run_length, -1)
         b_part = lax.dynamic_slice_in_dim(matrices, first, run_length, axis=2)
         return add_run(state, b_part, a_part), None
 
