@@ -95,7 +95,11 @@ def speed(deadline: float) -> Iterator[Row]:
     from experiments.conv3d_speed import OTHER_WORK
     from experiments.network_layers import draw_layers, ordinary
 
-    kinds = {"`conv3d`": (ordinary, contests.forward)} | OTHER_WORK
+    kinds = {
+        "`conv3d`, tiled": (ordinary, contests.forward),
+        "`conv3d_ncdhw`, with no tiling": (ordinary, contests.plain_forward),
+        **OTHER_WORK,
+    }
     layers = {
         name: draw_layers(kind, LAYERS_OF_A_KIND, seed=1) for name, (kind, _) in kinds.items()
     }

@@ -1,5 +1,6 @@
 """What `experiments.compilers` compiles. A call is a function, and then its arguments' shapes."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -93,6 +94,8 @@ def _large_layers() -> dict[str, Call]:
     tiling, tensors = aj.get_tiling(problem), ("input", "weight", "output")
     x, weight, out = (Shaped(getattr(problem, f"{t}_shape"), problem.dtype) for t in tensors)
     *operands, result = (Shaped(storage_of(problem, t).shape, problem.dtype) for t in tensors)
+    smallest_k = {"kAL1": 144, "kL0": 16, "kBL1": 0, "nBL1": 0, "al1FullLoad": 0, "bl1FullLoad": 0}
+    in_k_blocks = dataclasses.replace(tiling, **smallest_k)
     depthwise = Shaped((64, 1, 3, 3, 3), problem.dtype)
 
     def padded(function: Callable[..., Any], **keywords: Any) -> Callable[..., Any]:
@@ -100,6 +103,7 @@ def _large_layers() -> dict[str, Call]:
 
     return {
         "conv3d": (lambda x, weight: aj.conv3d(x, weight, tiling), *operands),
+        "conv3d, in K blocks": (lambda *a: aj.conv3d(*a, in_k_blocks), *operands),
         "conv3d library": (lambda *a: aj.conv3d(*a, tiling, engine="library"), *operands),
         "simulate_conv3d": (lambda *a: aj.simulate_conv3d(*a, tiling).output, *operands),
         "verify_conv3d": (lambda *a: aj.verify_conv3d(*a, tiling).passed, result, *operands),

@@ -18,6 +18,10 @@ from experiments.network_layers import described, draw_layers, is_dense
 Maker = Callable[[aj.Conv3DProblem], contests.Contest]
 
 OTHER_WORK = {
+    "First layers, with no tiling": (kinds.first_layer, contests.plain_forward),
+    "bfloat16": (kinds.bfloat16, contests.forward),
+    "bfloat16, input gradient": (kinds.bfloat16, contests.input_gradient),
+    "bfloat16, weight gradient": (kinds.bfloat16, contests.weight_gradient),
     "float32": (kinds.float32, contests.forward),
     "Depthwise": (kinds.depthwise, contests.forward),
     "2 to 8 groups": (kinds.grouped, contests.forward),
@@ -37,17 +41,25 @@ def measured(make: Maker, problem: aj.Conv3DProblem) -> float:
 
 def summarise(name: str, ratios: dict[aj.Conv3DProblem, float]) -> None:
     values, slowest = ratios.values(), min(ratios, key=ratios.__getitem__)
-    figures = statistics.geometric_mean(values), statistics.median(values), min(values), max(values)
+    figures = statistics.median(values), statistics.geometric_mean(values), min(values), max(values)
     print_row([name, len(ratios), *(f"{figure:.2f}" for figure in figures), described(slowest)])
 
 
 def random_layers(seed: int) -> None:
     print_header(
-        "Work", "Layers", "Geometric mean", "Median", "Lowest", "Highest", "The lowest's layer"
+        "Work", "Layers", "Median", "Geometric mean", "Lowest", "Highest", "The lowest's layer"
     )
-    ratios = {p: measured(contests.forward, p) for p in draw_layers(kinds.ordinary, 60, seed)}
-    summarise("`conv3d`", ratios)
-    summarise("Of those, dense", {p: ratio for p, ratio in ratios.items() if is_dense(p)})
+    layers = list(draw_layers(kinds.ordinary, 60, seed))
+    for name, make in (
+        ("`conv3d`, with its tiling", contests.forward),
+        ("`conv3d_ncdhw`, with no tiling", contests.plain_forward),
+    ):
+        ratios = {problem: measured(make, problem) for problem in layers}
+        summarise(name, ratios)
+        summarise("Of those, dense", {p: ratio for p, ratio in ratios.items() if is_dense(p)})
+    dense = [problem for problem in layers if is_dense(problem)][:20]
+    shares = {problem: contests.share_of_one_product(problem) for problem in dense}
+    summarise("Dense, as a share of XLA's own product", shares)
     for name, (kind, make) in OTHER_WORK.items():
         summarise(name, {p: measured(make, p) for p in draw_layers(kind, 20, seed)})
 

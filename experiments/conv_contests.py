@@ -4,10 +4,12 @@ The peer is the faster of PyTorch in the layer's own type, and in float32 with c
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -128,6 +130,21 @@ def plain_forward(problem: aj.Conv3DProblem, engine: str | None = None) -> Conte
     geometry = _geometry(problem) | {"padding": problem.padding}
     ours = functools.partial(aj.conv3d_ncdhw, *tensors, **geometry, engine=engine)
     return Contest(ours, _forward_in_torch(problem))
+
+
+def share_of_one_product(problem: aj.Conv3DProblem) -> float:
+    """Compare `conv3d_ncdhw` with XLA's float32 product of as much work, with nothing to gather."""
+    channels, *patch = problem.weight_shape
+    positions = math.prod(problem.output_shape) // channels
+    # All the patches at once could take gigabytes, so the same ones are multiplied several times.
+    repeats = math.ceil(positions / 4096)
+    patches = jnp.ones((math.ceil(positions / repeats), math.prod(patch)))
+    weight = jnp.ones((math.prod(patch), channels))
+    multiply = jax.jit(functools.partial(jnp.matmul, precision="highest"))
+    ours = plain_forward(problem).ours
+    ours(), multiply(patches, weight)
+    times = race(ours, lambda: [multiply(patches, weight) for _ in range(repeats)], budget=1.5)
+    return times[1] / times[0]
 
 
 def input_gradient(problem: aj.Conv3DProblem) -> Contest:

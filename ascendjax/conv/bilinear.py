@@ -18,6 +18,7 @@ from jax.interpreters import ad
 from jaxtyping import Array
 
 from ascendjax.conv.engines import banded, depthwise, library, unrolling
+from ascendjax.conv.engines.processors import processor_for
 from ascendjax.conv.primitives import register_computation, result_type, run_stacked, varying_alike
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.stacks import Role, Stack, Tensors, batch_axes
@@ -184,13 +185,12 @@ def _on_a_cpu(plan: BilinearPlan, tensors: Tensors) -> Array:
 
 def _in_bands(plan: BilinearPlan, tensors: Tensors) -> Array:
     """Run the banded engine, which has a kernel for each form."""
-    problem = plan.problem
-    dtype = plan.dtype
+    settings = (plan.problem, processor_for("cpu"), plan.dtype)
     if plan.result is Role.OUTPUT:
-        return banded.output(tensors[Role.INPUT], tensors[Role.WEIGHT], problem, dtype)
+        return banded.output(tensors[Role.INPUT], tensors[Role.WEIGHT], *settings)
     if plan.result is Role.INPUT:
-        return banded.input_gradient(tensors[Role.OUTPUT], tensors[Role.WEIGHT], problem, dtype)
-    return banded.weight_gradient(tensors[Role.INPUT], tensors[Role.OUTPUT], problem, dtype)
+        return banded.input_gradient(tensors[Role.OUTPUT], tensors[Role.WEIGHT], *settings)
+    return banded.weight_gradient(tensors[Role.INPUT], tensors[Role.OUTPUT], *settings)
 
 
 def _by_transposing(

@@ -20,8 +20,8 @@ from jax.interpreters import ad
 from jaxtyping import Array
 
 from ascendjax.conv.bilinear import BilinearPlan, as_multiplied, bilinear
-from ascendjax.conv.engines import library
-from ascendjax.conv.engines.choice import Engine
+from ascendjax.conv.engines import banded, library
+from ascendjax.conv.engines.choice import Engine, quickest
 from ascendjax.conv.engines.processors import processor_for
 from ascendjax.conv.engines.tiled.executor import tiled_conv
 from ascendjax.conv.primitives import register_computation, result_type, run_stacked, varying_alike
@@ -98,23 +98,33 @@ def _compute(
     """Run the convolution with the plan's engine."""
     mode = plan.mode
     if plan.engine is Engine.QUICKEST:
-        plan = _quickest(plan, platform)
-    is_tiled = plan.engine is Engine.TILED
-    engine = functools.partial(_run_tiled if is_tiled else _run_library, platform)
+        plan = _with_quickest_engine(plan, platform)
+    run = {Engine.TILED: _run_tiled, Engine.LIBRARY: _run_library, Engine.BANDED: _run_banded}
+    engine = functools.partial(run[plan.engine], platform)
     start = narrowed(bias, mode.bias_dtype).astype(mode.accumulator_dtype)
     operands = (mode.round_operand(x), mode.round_operand(weight), start)
-    out = run_stacked(engine, plan, operands, shards, in_turn=is_tiled)
+    out = run_stacked(engine, plan, operands, shards, in_turn=plan.engine is not Engine.LIBRARY)
     return out if x.dtype == mode.operand_dtype else out.astype(x.dtype)
 
 
-def _quickest(plan: ConvPlan, platform: str) -> ConvPlan:
-    """Choose how to run a convolution for which no tiling was given."""
-    if platform != "cpu":
-        return dataclasses.replace(plan, engine=Engine.LIBRARY)
-    # The tiled engine reads only `kAL1` of the sizes along K.
-    whole_k = geometry.k_total(plan.tiling, plan.mode)
-    tiling = dataclasses.replace(plan.tiling, kAL1=whole_k)
-    return dataclasses.replace(plan, engine=Engine.TILED, tiling=tiling)
+def _with_quickest_engine(plan: ConvPlan, platform: str) -> ConvPlan:
+    """Settle how to run a convolution for which no tiling was given."""
+    engine = quickest(plan.problem, plan.data_format is BLOCKED, platform)
+    # One block for all of K is quickest. The tiled engine reads only `kAL1` of the sizes along K.
+    tiling = dataclasses.replace(plan.tiling, kAL1=geometry.k_total(plan.tiling, plan.mode))
+    return dataclasses.replace(plan, engine=engine, tiling=tiling)
+
+
+def _run_banded(platform: str, plan: ConvPlan, tensors: Tensors) -> Array:
+    """Run the banded engine, on tensors that are in NCDHW already."""
+    return banded.output(
+        tensors[Role.INPUT],
+        tensors[Role.WEIGHT],
+        plan.problem,
+        processor_for(platform),
+        plan.mode.output_dtype,
+        start=tensors[Role.BIAS],
+    )
 
 
 def _run_tiled(platform: str, plan: ConvPlan, tensors: Tensors) -> Array:

@@ -29,6 +29,22 @@ def from_bits(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(bits | (bits & 1), dtype)
 
 
+def type_for_slicing(dtype: np.dtype) -> np.dtype:
+    """Return the type in which to keep an array that a loop reads or writes a slice at a time.
+
+    XLA's CPU backend would widen the whole of a bfloat16 buffer for every slice.
+    """
+    return np.dtype(np.uint16) if dtype == ml_dtypes.bfloat16 else dtype
+
+
+def kept_rounded(values: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Turn rounded values of `type_for_slicing(dtype)` into a result of `dtype`."""
+    if values.dtype != dtype:
+        return from_bits(values, dtype)
+    # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
+    return lax.optimization_barrier(values)
+
+
 def float32_pattern(x: AnyArray) -> AnyArray:
     """Return the bits that `x` has as float32, keeping subnormals that XLA might flush to zero."""
     if x.dtype == ml_dtypes.bfloat16:

@@ -37,15 +37,20 @@ def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) ->
     return lax.platform_dependent(*arguments, cpu=in_a_branch, default=function)
 
 
-def gather_pieces(source: jax.Array, starts: jax.Array, length: int) -> jax.Array:
+def gather_pieces(
+    source: jax.Array,
+    starts: jax.Array,
+    length: int,
+    then: Callable[[jax.Array], jax.Array] = lambda pieces: pieces,
+) -> jax.Array:
     """Read `length` values of a flat array from each start, as the rows of a matrix.
 
-    A negative start gives a row of zeros.
+    A negative start gives a row of zeros. `then` converts the values in the same loop.
     """
 
     def gather(source: jax.Array, starts: jax.Array) -> jax.Array:
         pieces = lax.gather(source, starts, _PIECES, (length,), mode="clip")
-        return jnp.where(starts >= 0, pieces, 0)
+        return then(jnp.where(starts >= 0, pieces, 0))
 
     return unfused(gather, source, starts[:, None])
 

@@ -1,6 +1,6 @@
-"""A convolution on a GPU or TPU, as one of XLA's own, which runs on the matrix units.
+"""A convolution as one of XLA's own, which adds up K in an order of its own.
 
-Many small steps would leave such a device idle, so it adds up K in an order of its own.
+On a GPU or TPU that is the quickest way, and runs on the matrix units. On a CPU it is slow.
 """
 
 import jax.numpy as jnp

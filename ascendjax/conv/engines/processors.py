@@ -4,7 +4,10 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
+
+from ascendjax.core.dtypes import is_float
 
 _CPU_DESCRIPTION = Path("/proc/cpuinfo")
 _BFLOAT16_FLAGS = frozenset(["avx512_bf16", "amx_bf16"])
@@ -25,6 +28,12 @@ class Processor(NamedTuple):
     def multiplies(self, dtype: np.dtype) -> bool:
         """Tell whether operands of a type go into its matrix product without being widened."""
         return dtype.name in self.narrow_types
+
+    def as_multiplied(self, operand: jax.Array) -> jax.Array:
+        """Give an operand the type in which it goes into the matrix product."""
+        if self.multiplies(operand.dtype):
+            return operand
+        return operand.astype(np.float32 if is_float(operand.dtype) else np.int32)
 
 
 ACCELERATOR = Processor(

@@ -8,6 +8,7 @@ from jax import lax
 
 import ascendjax as aj
 from ascendjax.conv.engines import banded
+from ascendjax.conv.engines.processors import Processor
 from tests.conv.cases import blocked, tiled_problems
 from tests.reference import layouts
 from tests.support import only_on_a_cpu
@@ -70,7 +71,7 @@ def test_bands_of_any_size_give_the_same_values_and_gradients(case, positions):
     problem, (x, weight, _, cotangent) = case[0], draw(case[0], dtype="float32")
     out, pull = jax.vjp(lambda x, weight: lax_conv(problem, x, weight), x, weight)
     x_gradient, weight_gradient = pull(cotangent)
-    bands = banded.Bands(problem, positions)
+    bands = banded.Bands(problem, positions, Processor())
     for kernel, operands, expected in (
         (bands.output, (x, weight), out),
         (bands.input_gradient, (cotangent, weight), x_gradient),

@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
+from ascendjax.conv.engines import banded
+from ascendjax.conv.engines.choice import Engine, quickest
 from ascendjax.conv.engines.processors import ACCELERATOR, Processor
 from ascendjax.conv.engines.tiled.executor import tiled_conv
 from ascendjax.conv.engines.tiled.walk import plan_walk
 from ascendjax.conv.operands import checked_operands
-from tests.conv.cases import blocked, golden, integer_data, operator_case, random_case
+from tests.conv.cases import blocked, exact, golden, integer_data, operator_case, random_case
+from tests.reference import conv
 from tests.support import assert_same_bits, refused, workloads
 
 PROCESSORS = {
@@ -90,6 +93,49 @@ def test_an_accelerator_gets_few_blocks():
 )
 def test_which_engine_runs(platform, keywords, is_library):
     assert lowered(platform, LAYER, **keywords).count("stablehlo.convolution") == is_library
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_blocked", "engine"),
+    [
+        ({}, False, Engine.BANDED),
+        ({}, True, Engine.TILED),
+        ({"weight_shape": (32, 32, 3, 3, 3), "groups": 2}, False, Engine.TILED),
+        ({"input_shape": (2, 64, 1, 8, 8)}, False, Engine.TILED),
+        ({"padding": 255, "dilation": 255}, False, Engine.TILED),
+    ],
+)
+def test_the_quickest_engine_on_a_cpu(changes, is_blocked, engine):
+    assert quickest(dataclasses.replace(LAYER, **changes), is_blocked, "cpu") is engine
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "shapes",
+    [((1, 700, 1, 3, 3), (90, 700, 1, 3, 3)), ((2, 500, 1, 1, 4001), (5, 500, 1, 1, 1))],
+    ids=["weights in parts", "a row of prime length"],
+)
+def test_extreme_layers_without_a_tiling(shapes, dtype):
+    problem = aj.Conv3DProblem(*shapes, dtype=dtype, bias=True)
+    data = integer_data(problem)
+    assert_same_bits(aj.conv3d_ncdhw(*data), exact(problem, *data).astype(dtype))
+
+
+def test_bfloat16_instructions_are_fed_in_all_three_forms():
+    problem = aj.Conv3DProblem((2, 5, 3, 4, 7), (6, 5, 2, 3, 3), (1, 1, 2), 1, dtype="bfloat16")
+    x, weight, _ = integer_data(problem)
+    dy = np.random.default_rng(0).integers(-2, 3, problem.output_shape).astype(x.dtype)
+    dx, dw = conv.gradients(x, weight, dy, problem.stride, problem.padding, problem.dilation)
+    settings = {"processor": PROCESSORS["CPU with bfloat16"], "dtype": np.dtype("float32")}
+    for form, operands, expected in (
+        (banded.output, (x, weight), exact(problem, x, weight, None)),
+        (banded.input_gradient, (dy, weight), dx),
+        (banded.weight_gradient, (x, dy), dw),
+    ):
+        function = jax.jit(functools.partial(form, problem=problem, **settings))
+        np.testing.assert_array_equal(function(*operands), expected)
+        (product,) = re.findall(r"stablehlo.dot_general.*", function.lower(*operands).as_text())
+        assert product.count("xbf16>") == 2
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -17,7 +17,7 @@ from ascendjax.conv.engines.tiled.walk import Walk, plan_walk
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import arange32, ceil_div, varying_zeros
-from ascendjax.core.bits import from_bits, to_bits
+from ascendjax.core.bits import kept_rounded, to_bits, type_for_slicing
 from ascendjax.core.fusion import all_finite, unfused
 from ascendjax.cube.mode import GRANULE, CubeMode
 
@@ -65,20 +65,14 @@ def run_walk(
         )
         return block.compute_into(out, steps, starts), None
 
-    # XLA's CPU backend would widen the whole of a bfloat16 buffer for every block written to it.
     dtype = mode.output_dtype
-    as_bits = dtype == jnp.bfloat16
     c0 = mode.output_c0
     shape = (batch * tiling.orgDo, lanes // c0, tiling.orgHo * tiling.orgWo, c0)
-    out = varying_zeros(operands, shape, np.uint16 if as_bits else dtype)
+    out = varying_zeros(operands, shape, type_for_slicing(dtype))
     out, _ = lax.scan(write_block, out, jnp.asarray(walk.origins()))
 
     out = out.reshape(batch, tiling.orgDo, -1, tiling.orgHo, tiling.orgWo, c0)
-    out = out[:, :, : ceil_div(tiling.orgCo, c0)]
-    if as_bits:
-        return from_bits(out, dtype)
-    # Without the barrier, a caller's jit may drop the rounding if the result is widened again.
-    return lax.optimization_barrier(out)
+    return kept_rounded(out[:, :, : ceil_div(tiling.orgCo, c0)], dtype)
 
 
 def _drop_pad_lanes(x: Array, tiling: Tiling) -> tuple[Array, Tiling]:
