@@ -34,7 +34,7 @@ OTHER_WORK = {
 def measured(make: Maker, problem: aj.Conv3DProblem) -> float:
     contest = make(problem)
     assert contest.agrees(), problem
-    ratio = contest.ratio()
+    ratio = contest.ratio(budget=0.6)
     jax.clear_caches()
     return ratio
 
