@@ -10,6 +10,7 @@ from .conv.gradient_api import conv3d_backprop_filter as conv3d_backprop_filter
 from .conv.gradient_api import conv3d_backprop_input as conv3d_backprop_input
 from .conv.gradient_api import conv3d_transpose as conv3d_transpose
 from .conv.problem import Conv3DProblem as Conv3DProblem
+from .conv.quantised import quant_conv3d as quant_conv3d
 from .conv.tiling.check import TilingCheck as TilingCheck
 from .conv.tiling.check import check_tiling as check_tiling
 from .conv.tiling.heuristic import get_tiling as get_tiling
@@ -24,6 +25,7 @@ from .core.chips import get_soc as get_soc
 from .core.chips import list_socs as list_socs
 from .core.errors import AscendError as AscendError
 from .core.words import Words64 as Words64
+from .cube.scaling import pack_scale as pack_scale
 from .io.reports.difference import RunDiff as RunDiff
 from .io.reports.record import CaseRecord as CaseRecord
 from .io.tilings.file import read_tilings as read_tilings
@@ -32,6 +34,7 @@ from .layout.convert import convert_format as convert_format
 from .layout.formats import DataFormat as DataFormat
 from .layout.transdata import trans_data as trans_data
 from .layout.transdata import trans_data_tmp_size as trans_data_tmp_size
+from .matrix.api import matmul as matmul
 from .reg.packing import HighLowPart as HighLowPart
 from .runs.stacks.api import validate_batch as validate_batch
 from .runs.stacks.result import BatchResult as BatchResult
@@ -65,6 +68,7 @@ from .vector.selection import SelMode as SelMode
 from .vector.selection import select as select
 from .verification.api import verify as verify
 from .verification.conv import verify_conv3d as verify_conv3d
+from .verification.matmul import verify_matmul as verify_matmul
 from .verification.result import Verification as Verification
 
 __version__: str

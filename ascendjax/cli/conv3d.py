@@ -61,6 +61,7 @@ def conv3d(
             samples=samples,
             out=out,
             announce=announce,
+            rank=files.rank(shapes),
         )
     report.show(as_json, _figures(run, out), _rows(run, seed) + report.saved_row(out))
     raise typer.Exit(0 if run.error.passed else 1)

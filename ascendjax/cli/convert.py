@@ -32,6 +32,7 @@ def convert(
 ) -> None:
     """Convert a tensor file from one data format to another."""
     from ascendjax.core.args import as_enum
+    from ascendjax.core.dtypes import type_name
     from ascendjax.core.words import described
     from ascendjax.io.tensors.formatted import convert_file
     from ascendjax.layout.formats import DataFormat
@@ -53,7 +54,7 @@ def convert(
 
     dropped = converted.nonzero_padding_dropped
     figures = {
-        "dtype": converted.storage.dtype.name,
+        "dtype": type_name(converted.storage.dtype),
         "batch": converted.storage.batch,
         "shape": converted.storage.logical,
         "from": {"format": src.name, "shape": converted.source.shape},

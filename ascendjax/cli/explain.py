@@ -23,6 +23,7 @@ def explain(
     soc: options.SocName = "A2",
     as_json: options.AsJson = False,
     operations: options.OperationsFile = None,
+    tile: options.Tile = None,
 ) -> None:
     """Follow one failed case to its cause, block, tile and K step."""
     from ascendjax.io.paths import require_not_an_input
@@ -43,6 +44,7 @@ def explain(
         saturate=saturate,
         soc=soc,
         operations=operations,
+        tile=options.parse_tile(tile),
     )
     diagnosis = diagnosis_of(explained)
     if error_map is not None and diagnosis is not None:

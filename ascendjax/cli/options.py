@@ -31,7 +31,10 @@ Dtype = Annotated[
     typer.Option(help="Element type, such as float16 or bf16. A .npy header can give it."),
 ]
 Out = Annotated[Path | None, typer.Option(help="Save the result: .npy, or else a headerless dump.")]
-InputShape = Annotated[str | None, typer.Option(metavar="N,C,D,H,W", help="The input's shape.")]
+InputShape = Annotated[
+    str | None,
+    typer.Option(metavar="N,C,D,H,W", help="The input's shape; or without D, or without D and H."),
+]
 WeightShape = Annotated[
     str | None,
     typer.Option(metavar="COUT,CIN,KD,KH,KW", help="The weight's shape; CIN of one group."),
@@ -52,6 +55,9 @@ Groups = Annotated[
 Hf32 = Annotated[
     bool | None,
     typer.Option("--hf32/--no-hf32", help="Round float32 operands as HF32; else as in the tiling."),
+]
+Tile = Annotated[
+    str | None, typer.Option(metavar="M,N", help="Place a matrix product's errors in such tiles.")
 ]
 Saturate = Annotated[
     bool, typer.Option("--saturate", help="Clamp infinities to the finite limits, and NaN to 0.")
@@ -93,6 +99,13 @@ def parse_ints(text: str, option: str) -> tuple[int, ...]:
         return tuple(int(part) for part in parts)
     except ValueError:
         raise AscendError(f"{option} {text!r} must be whole numbers, as in 1,2,2.") from None
+
+
+def parse_tile(text: str | None) -> tuple[int, int] | None:
+    """Read the value of `--tile`, if it was given."""
+    from ascendjax.verification.rules import checked_tile
+
+    return None if text is None else checked_tile("--tile", parse_ints(text, "--tile"))
 
 
 def parse_shapes(**options: str | None) -> dict[str, tuple[int, ...] | None]:

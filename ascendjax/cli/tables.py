@@ -57,6 +57,9 @@ def cases(
     cover: Annotated[
         bool, typer.Option("--cover", help="Layers large enough to reach every loop and tail.")
     ] = False,
+    narrow: Annotated[
+        bool, typer.Option("--narrow", help="Give cast the 8- and 4-bit types, and matmul int8.")
+    ] = False,
 ) -> None:
     """Write a table of seeded random legal cases, rich in tails and edges."""
     from ascendjax.core.chips import get_soc
@@ -68,7 +71,12 @@ def cases(
     require_not_an_input("--out", out, soc)
     names = [name.strip() for name in ops.split(",")]
     wanted = GeneratorOptions(
-        data=data, soc=get_soc(soc), device_layout=device_layout, operator=operator, cover=cover
+        data=data,
+        soc=get_soc(soc),
+        device_layout=device_layout,
+        operator=operator,
+        cover=cover,
+        narrow=narrow,
     )
     rows = generate_rows(count, seed, names, wanted)
     write_table(out, generated_columns(wanted), report.progress(rows, "Cases", count), force)
@@ -156,6 +164,7 @@ def validate(
         typer.Option("--rerun-failed", help="Keep the last run's passes, and judge the rest."),
     ] = False,
     operations: options.OperationsFile = None,
+    tile: options.Tile = None,
 ) -> None:
     """Judge the device's output for every case, and say where and why any is wrong."""
     from ascendjax.runs.tables.api import ASSUMED_SOC, withdraw_earlier_reports
@@ -164,6 +173,7 @@ def validate(
     try:
         thresholds = options.parse_pairs(threshold, "--threshold")
         labels = _parse_labels(label or [])
+        tile_sizes = options.parse_tile(tile)
     except AscendError:
         # `validate_table` would have done this first. No earlier pass may outlive a refused run.
         withdraw_earlier_reports(report_folder)
@@ -192,6 +202,7 @@ def validate(
             labels=labels,
             rerun_failed=rerun_failed,
             operations=operations,
+            tile=tile_sizes,
         )
     _report_and_exit(result, as_json, report_folder)
 

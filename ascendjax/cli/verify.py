@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from ascendjax.runs.file_jobs.verify import JobResult
     from ascendjax.verification.diagnosis import Diagnosis
 
-# The two panels of `--help`.
+# The panels of `--help`.
 _GOLDEN = "Against a golden"
 _CONV = "Against a convolution's inputs"
+_MATMUL = "Against a matrix product's inputs"
 
 
 def _option(text: str, panel: str, *names: str) -> object:
@@ -24,12 +25,13 @@ def _option(text: str, panel: str, *names: str) -> object:
 
 def verify(
     actual: Annotated[Path, typer.Argument(help="The device's result.")],
-    golden: Annotated[Path | None, typer.Argument(help="Or give --input and --weight.")] = None,
+    golden: Annotated[Path | None, typer.Argument(help="Or give the inputs of a sum.")] = None,
     dtype: options.Dtype = None,
     standard: Annotated[
         str | None,
         typer.Option(
-            help="exact, binary, close, mixed, relative, cosine, dual_thousandth or cross_check."
+            help="exact, binary, close, mixed, relative, cosine, dual_thousandth, cross_check "
+            "or ulp."
         ),
     ] = None,
     threshold: options.Thresholds = None,
@@ -68,24 +70,61 @@ def verify(
     groups: options.Groups = None,
     hf32: options.Hf32 = None,
     row_pitch: Annotated[int | None, _option("Bytes from row to row, with gaps.", _GOLDEN)] = None,
+    a: Annotated[Path | None, _option("The left operand.", _MATMUL, "--a")] = None,
+    b: Annotated[Path | None, _option("The right operand.", _MATMUL, "--b")] = None,
+    a_shape: Annotated[str | None, _option("Its shape in ND, as it is stored.", _MATMUL)] = None,
+    b_shape: Annotated[str | None, _option("Its shape in ND, as it is stored.", _MATMUL)] = None,
+    transpose_a: Annotated[bool, _option("It is stored as K,M.", _MATMUL, "--transpose-a")] = False,
+    transpose_b: Annotated[bool, _option("It is stored as N,K.", _MATMUL, "--transpose-b")] = False,
+    nz: Annotated[str | None, _option("Which of a,b,out are in NZ.", _MATMUL)] = None,
+    tile: options.Tile = None,
+    scale: Annotated[Path | None, typer.Option(help="For int8: float32 or packed scales.")] = None,
+    out_dtype: Annotated[
+        str | None, typer.Option(help="The type of a product's or a scaled result.")
+    ] = None,
+    offset_x: Annotated[int, _option("What int8 padding holds.", _CONV)] = 0,
 ) -> None:
-    """Judge a result by a named rule, or a convolution by its error bound, and locate any fault."""
+    """Judge a result against a golden, or a sum by its inputs, and locate any fault."""
     from ascendjax.io.paths import require_not_an_input
     from ascendjax.io.tensors.convolution import ConvFiles
+    from ascendjax.io.tensors.matrices import MatmulFiles
     from ascendjax.io.tilings.file import read_one
+    from ascendjax.runs.file_jobs import sums
     from ascendjax.runs.file_jobs import verify as jobs
 
-    tensors = (actual, golden, control, input, weight, bias, *(sources or ()))
+    tensors = (actual, golden, control, input, weight, bias, a, b, scale, *(sources or ()))
     require_not_an_input("--error-map", error_map, *tensors, tiling_file, soc)
     stored = None if tiling_file is None else read_one(tiling_file, index, report.note)
     thresholds = options.parse_pairs(threshold, "--threshold")
     stack = () if cases is None else (cases,)
-    layer_options = (input_shape, weight_shape, stride, padding, dilation, groups, hf32, saturate)
+    layer_options = (
+        input,
+        weight,
+        input_shape,
+        weight_shape,
+        stride,
+        padding,
+        dilation,
+        groups,
+        offset_x,
+    )
+    product_options = (a, b, a_shape, b_shape, transpose_a, transpose_b, nz)
     golden_options = (shape, data_format, c0, pad_hw, golden_dtype, control, sources, row_pitch)
+    sum_options = sums.SumOptions(
+        standard=standard,
+        thresholds=thresholds,
+        saturate=saturate,
+        soc=soc,
+        out_dtype=out_dtype,
+        offset_x=offset_x,
+    )
 
     if golden is not None:
-        if input or weight or bias or any(layer_options):
-            raise AscendError("give either a golden, or a convolution's --input and --weight.")
+        if any((*layer_options, *product_options, bias, scale, out_dtype, hf32, saturate)):
+            raise AscendError(
+                "give either a golden, or a convolution's --input and --weight, or a product's --a "
+                "and --b."
+            )
         if device_layout and not data_format:
             data_format = "NDC1HWC0"
         paths = jobs.GoldenFiles(
@@ -101,27 +140,43 @@ def verify(
         job = jobs.job_against_golden(
             paths, storage, stored=stored, stack=stack, standard=standard, thresholds=thresholds
         )
+    elif any(product_options):
+        if a is None or b is None:
+            raise AscendError("a matrix product needs both --a and --b.")
+        if any((*layer_options, *golden_options, tiling_file, device_layout)):
+            raise AscendError(
+                "a matrix product is described by --a-shape, --b-shape, --nz and --tile, not by "
+                "the options of a golden or of a convolution."
+            )
+        matrices = MatmulFiles.open(
+            _parse_nz(nz), stack, a=a, b=b, out=actual, bias=bias, scale=scale
+        )
+        product = matrices.problem(
+            options.parse_shapes(a=a_shape, b=b_shape), transpose_a, transpose_b
+        )
+        job = sums.matmul_job(
+            matrices, product, sum_options, dtype=matrices.operand_dtype(dtype), hf32=bool(hf32)
+        )
     else:
         if input is None or weight is None:
-            raise AscendError("give a golden, or a convolution's --input and --weight.")
+            raise AscendError(
+                "give a golden, or a convolution's --input and --weight, or a product's --a and "
+                "--b."
+            )
+        if tile is not None:
+            raise AscendError("--tile is for matrices; give a convolution its --tiling.")
         if any(golden_options):
             raise AscendError(
                 "a convolution is described by --input-shape and --device-layout, not by a "
                 "golden's options."
             )
-        files = ConvFiles.open(device_layout, input=input, weight=weight, bias=bias, output=actual)
+        files = ConvFiles.open(
+            device_layout, input=input, weight=weight, bias=bias, scale=scale, output=actual
+        )
         shapes = options.parse_shapes(input=input_shape, weight=weight_shape)
         geometry = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
-        job = jobs.job_against_inputs(
-            files,
-            files.problem(stored, dtype, shapes, geometry, groups, hf32),
-            stored=stored,
-            stack=stack,
-            standard=standard,
-            thresholds=thresholds,
-            saturate=saturate,
-            soc=soc,
-        )
+        layer = files.problem(stored, dtype, shapes, geometry, groups, hf32, stack)
+        job = sums.convolution_job(files, layer, sum_options, stored=stored, stack=stack)
 
     result = jobs.run_job(
         job,
@@ -130,6 +185,7 @@ def verify(
         sources=sources,
         source_dtype=source_dtype,
         track=lambda steps: report.progress(steps, "Judging"),
+        tile=options.parse_tile(tile),
     )
     lines = _lines(result, cases)
     if error_map is not None:
@@ -137,6 +193,16 @@ def verify(
         lines.append(f"Saved {error_map}")
     report.show_lines(as_json, _figures(result, cases), lines)
     raise typer.Exit(0 if result.diagnosis.passed else 1)
+
+
+def _parse_nz(text: str | None) -> frozenset[str]:
+    """Read the value of `--nz`, such as "b,out"."""
+    if text is None:
+        return frozenset()
+    names = frozenset(name.strip().lower() for name in text.split(","))
+    if not names <= {"a", "b", "out"}:
+        raise AscendError(f"--nz {text!r} must list some of a, b and out, as in b,out.")
+    return names
 
 
 def save_error_map(diagnosis: "Diagnosis", path: Path) -> None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ascendjax.conv.engines.choice import Engine, engine_named
 from ascendjax.conv.forward import BLOCKED, FRACTAL, PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import Operands, checked_operands, operands_of
-from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis, mode_of
+from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis, mode_of, with_rank
 from ascendjax.conv.tiling.check import runnable
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
@@ -40,7 +40,8 @@ def conv3d(
     other groups that are merged with its own.
 
     Args:
-        x: the input in NDC1HWC0, as float16, bfloat16 or float32.
+        x: the input in NDC1HWC0, as float16, bfloat16 or float32; int8 gives its int32 sums. A 2-D
+            layer may have its input, and so its output, in NC1HWC0, and its weight in FRACTAL_Z.
         weight: in FRACTAL_Z_3D for the tiling's groups, of the same type.
         tiling: a static one that obeys R1 to R7. It need not fit a chip's buffers.
         bias: one value per output channel, of the data's type. For bfloat16, also float32.
@@ -57,9 +58,13 @@ def conv3d(
     x = as_array(x, "conv3d: x")
     mode = cube_mode("Conv3D", soc, x.dtype, as_flag(hf32, "Conv3D: hf32"))
     tiling = runnable("conv3d", tiling, mode, strict)
-    operands = checked_operands("conv3d", x, weight, bias, tiling, hf32)
+    is_picture = x.ndim == 5 and tiling.orgDi == tiling.orgDo == 1 and x.shape[-1] == mode.c0
+    operands = checked_operands(
+        "conv3d", x[:, None] if is_picture else x, weight, bias, tiling, hf32
+    )
     chosen = engine_named("conv3d", engine, has_tiling=True)
-    return _conv3d(operands, tiling, mode, bool(saturate), chosen)
+    out = _conv3d(operands, tiling, mode, bool(saturate), chosen)
+    return out[:, 0] if is_picture else out
 
 
 def conv3d_ncdhw(
@@ -80,7 +85,8 @@ def conv3d_ncdhw(
     """Run `conv3d` on tensors in PyTorch's layouts.
 
     Args:
-        x: (N, Cin, D, H, W), as float16, bfloat16 or float32.
+        x: (N, Cin, D, H, W), as float16, bfloat16 or float32; int8 gives its int32 sums. A 2-D
+            layer leaves out D, here and below, and a 1-D layer H too.
         weight: (Cout, Cin / groups, KD, KH, KW), of the same type.
         bias: one value per output channel, of the data's type. For bfloat16, also float32.
         stride: an int, or (D, H, W).
@@ -153,5 +159,8 @@ def _conv3d_ncdhw(
         data_format=PLAIN,
         weight_format=PLAIN,
     )
-    out = convolve(plan, jnp.asarray(operands.x), jnp.asarray(operands.weight), operands.start())
+    x = jnp.reshape(operands.x, plan.problem.input_shape)
+    weight = jnp.reshape(operands.weight, plan.problem.weight_shape)
+    out = convolve(plan, x, weight, operands.start())
+    out = out.reshape(with_rank(out.shape, operands.x.ndim))
     return saturated(out) if saturate else out

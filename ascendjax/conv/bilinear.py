@@ -18,13 +18,13 @@ from jax.interpreters import ad
 from jaxtyping import Array
 
 from ascendjax.conv.engines import banded, depthwise, library, unrolling
-from ascendjax.conv.engines.processors import processor_for
 from ascendjax.conv.primitives import register_computation, result_type, run_stacked, varying_alike
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.stacks import Role, Stack, Tensors, batch_axes
 from ascendjax.core.args import Shape
 from ascendjax.core.arith import varying_zeros
 from ascendjax.core.bits import narrowed, straight_through
+from ascendjax.core.processors import processor_for
 from ascendjax.cube.mode import CubeMode
 
 _FLOAT32 = np.dtype(np.float32)

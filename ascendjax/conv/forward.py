@@ -22,7 +22,6 @@ from jaxtyping import Array
 from ascendjax.conv.bilinear import BilinearPlan, as_multiplied, bilinear
 from ascendjax.conv.engines import banded, library
 from ascendjax.conv.engines.choice import Engine, quickest
-from ascendjax.conv.engines.processors import processor_for
 from ascendjax.conv.engines.tiled.executor import tiled_conv
 from ascendjax.conv.primitives import register_computation, result_type, run_stacked, varying_alike
 from ascendjax.conv.problem import Conv3DProblem, storage_of
@@ -31,6 +30,7 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import call_keeping_rule, narrowed
 from ascendjax.core.chips import Soc
+from ascendjax.core.processors import processor_for
 from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.convert import Conversion, move
 from ascendjax.layout.formats import LAYOUTS, DataFormat

@@ -1,4 +1,7 @@
-"""The two gradient operators and the transposed convolution: check in Python, then compute."""
+"""The two gradient operators and the transposed convolution: check in Python, then compute.
+
+As in `conv3d_ncdhw`, the tensors of a 2-D layer leave out D, and those of a 1-D layer H too.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,15 @@ import jax.numpy as jnp
 
 from ascendjax.conv.bilinear import input_gradient, rounded_to, weight_gradient
 from ascendjax.conv.operands import require_indexable, require_same_type
-from ascendjax.conv.problem import Conv3DProblem, Padding, PerAxis, mode_of, transposed_problem
+from ascendjax.conv.problem import (
+    Conv3DProblem,
+    Padding,
+    PerAxis,
+    as_volume,
+    mode_of,
+    transposed_problem,
+    with_rank,
+)
 from ascendjax.core.arith import AnyArray
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
@@ -237,7 +248,7 @@ def _gradient_mode(api: str, problem: Conv3DProblem, soc: SocLike) -> CubeMode:
 
 def _require_gradient_of(api: str, grad_output: AnyArray, problem: Conv3DProblem) -> None:
     """Refuse a gradient whose shape or type is not that of the convolution's output."""
-    if grad_output.shape != problem.output_shape or grad_output.dtype != problem.dtype:
+    if as_volume(grad_output.shape) != problem.output_shape or grad_output.dtype != problem.dtype:
         raise AscendError(
             f"{api}: grad_output is {described(grad_output)}, but this convolution gives "
             f"{problem.dtype}{list(problem.output_shape)}."
@@ -247,17 +258,21 @@ def _require_gradient_of(api: str, grad_output: AnyArray, problem: Conv3DProblem
 @jax.jit
 def _input_gradient(call: InputGradientCall) -> jax.Array:
     """Compute a checked input gradient, and add a transposed convolution's bias to it."""
-    grad_output = jnp.asarray(call.grad_output)
-    out = input_gradient(grad_output, jnp.asarray(call.weight), call.problem, call.mode)
-    if call.bias is None:
-        return out
-    accumulator = call.mode.accumulator_dtype
-    per_channel = call.bias.astype(accumulator).reshape(1, -1, 1, 1, 1)
-    return rounded_to(out.astype(accumulator) + per_channel, call.mode.output_dtype)
+    grad_output = _volume_of(call.grad_output)
+    out = input_gradient(grad_output, _volume_of(call.weight), call.problem, call.mode)
+    if call.bias is not None:
+        accumulator = call.mode.accumulator_dtype
+        per_channel = call.bias.astype(accumulator).reshape(1, -1, 1, 1, 1)
+        out = rounded_to(out.astype(accumulator) + per_channel, call.mode.output_dtype)
+    return out.reshape(with_rank(out.shape, call.weight.ndim))
 
 
 @jax.jit
 def _filter_gradient(call: FilterGradientCall) -> jax.Array:
     """Compute a checked filter gradient."""
-    grad_output = jnp.asarray(call.grad_output)
-    return weight_gradient(jnp.asarray(call.x), grad_output, call.problem, call.mode)
+    out = weight_gradient(_volume_of(call.x), _volume_of(call.grad_output), call.problem, call.mode)
+    return out.reshape(with_rank(out.shape, call.x.ndim))
+
+
+def _volume_of(tensor: AnyArray) -> jax.Array:
+    return jnp.reshape(tensor, as_volume(tensor.shape))

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -42,6 +42,9 @@ _GROUPED_AXIS = {"input": 1, "output": 1, "weight": 0}
 class Conv3DProblem:
     """One convolution layer.
 
+    The shapes may have only two spatial axes, (H, W), or one. Stride, padding and dilation then
+    have entries for just those. The layer is kept as a volume whose first sizes are 1.
+
     Args:
         input_shape: (N, Cin, D, H, W).
         weight_shape: (Cout, Cin / groups, KD, KH, KW).
@@ -49,7 +52,7 @@ class Conv3DProblem:
         padding: an int, (D, H, W), (head, tail, up, down, left, right), a pair for each axis,
             "SAME", "SAME_LOWER" or "VALID".
         dilation: an int, or (D, H, W).
-        dtype: the type of the input and the weight: float16, bfloat16 or float32.
+        dtype: the type of the input and the weight: float16, bfloat16, float32 or int8.
         bias: whether the layer has a bias.
         groups: into how many independent parts the channels are split.
         hf32: whether the cube rounds float32 operands to 11 mantissa bits, which doubles its rate.
@@ -81,6 +84,15 @@ class Conv3DProblem:
         groups: int = 1,
         hf32: bool = False,
     ) -> None:
+        rank = len(as_ints(input_shape, "Conv3D: input_shape"))
+        if rank in (3, 4):
+            require_same_rank(input_shape, weight_shape)
+            input_shape = as_volume(input_shape)
+            weight_shape = as_volume(weight_shape)
+            stride = along_three_axes("stride", stride, rank)
+            padding = along_three_axes("padding", padding, rank)
+            dilation = along_three_axes("dilation", dilation, rank)
+
         # The class is frozen, so its fields are set through the instance's dictionary.
         fields = vars(self)
         fields["input_shape"] = as_shape(input_shape, "Conv3D: input_shape", "NCDHW")
@@ -224,6 +236,52 @@ def _per_axis(value: PerAxis, name: str, low: int, sides: int = 1) -> Shape:
     return values
 
 
+def require_same_rank(input_shape: Sequence[int], weight_shape: Sequence[int]) -> None:
+    """Refuse a weight that has another number of axes than the input."""
+    sizes = as_ints(weight_shape, "Conv3D: weight_shape")
+    if len(sizes) != len(input_shape):
+        raise AscendError(
+            f"Conv3D: the input {tuple(input_shape)} and the weight {sizes} must both have 3, 4 or "
+            "5 axes: (N, C, D, H, W), or without D, or without D and H."
+        )
+
+
+def as_volume(shape: Sequence[int]) -> Shape:
+    """Give a shape five axes, by putting sizes of 1 after its channels."""
+    return (*shape[:2], *(1,) * (5 - len(shape)), *shape[2:])
+
+
+def with_rank(volume: Shape, rank: int) -> Shape:
+    """Undo `as_volume`, for a tensor that had `rank` axes."""
+    return volume[:2] + volume[2 + 5 - rank :]
+
+
+def along_three_axes(name: str, value: Any, rank: int) -> Any:
+    """Restate a stride, dilation or padding for D, H and W, if the tensors have only `rank` axes.
+
+    >>> along_three_axes("stride", 2, rank=4), along_three_axes("padding", (1, 2), rank=3)
+    ((1, 2, 2), (0, 0, 0, 0, 1, 2))
+    """
+    axes = rank - 2
+    if axes not in (1, 2) or isinstance(value, str):
+        return value
+    what = f"Conv3D: {name}"
+    is_scalar = not isinstance(value, Sequence) and np.ndim(value) == 0
+    if is_scalar:
+        value = (as_int(value, what),) * axes
+    elif np.array(value, object).shape == (axes, 2) and name == "padding":
+        value = np.ravel(value).tolist()
+    values = as_ints(value, what)
+    is_per_side = name == "padding" and len(values) == 2 * axes
+    if len(values) != axes and not is_per_side:
+        per_side = ", or two for each" if name == "padding" else ""
+        raise AscendError(
+            f"{what}={values} must be one integer, or one for each of {axes} axes{per_side}."
+        )
+    filling = 0 if "padding" in name else 1
+    return (filling,) * ((3 - axes) * len(values) // axes) + values
+
+
 def require_problem(api: str, problem: object) -> Conv3DProblem:
     """Return `problem`, or refuse it in the name of `api` if it is no `Conv3DProblem`."""
     if not isinstance(problem, Conv3DProblem):
@@ -255,6 +313,11 @@ def transposed_problem(
     """
     what = "transposed Conv3D"
     groups = as_int(groups, "Conv3D: groups", 1, MAX_GROUPS)
+    rank = len(x_shape)
+    if rank in (3, 4):
+        require_same_rank(x_shape, weight_shape)
+        x_shape = as_volume(x_shape)
+        weight_shape = as_volume(weight_shape)
     x_shape = as_shape(x_shape, f"{what}: the input's shape", "NCDHW")
     weight_shape = as_shape(weight_shape, f"{what}: the weight's shape", _TRANSPOSED_WEIGHT_AXES)
     if x_shape[1] != weight_shape[0]:
@@ -262,9 +325,10 @@ def transposed_problem(
             f"{what}: the input has {x_shape[1]} channels and the weight takes {weight_shape[0]} "
             "(axis 0)."
         )
-    stride = _per_axis(stride, "stride", low=1)
-    dilation = _per_axis(dilation, "dilation", low=1)
-    padding = _six_sides(padding)
+    stride = _per_axis(along_three_axes("stride", stride, rank), "stride", low=1)
+    dilation = _per_axis(along_three_axes("dilation", dilation, rank), "dilation", low=1)
+    padding = _six_sides(along_three_axes("padding", padding, rank))
+    output_padding = along_three_axes("output_padding", output_padding, rank)
     output_padding = _per_axis(output_padding, "output_padding", low=0)
 
     output_sizes = []

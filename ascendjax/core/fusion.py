@@ -1,4 +1,4 @@
-"""Keep XLA's CPU backend from merging loops that are quicker apart."""
+"""Keep XLA's CPU backend from merging loops that are quicker apart, or roundings."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ascendjax.core.arith import varying_zeros
+from ascendjax.core.arith import AnyArray, varying_zeros
 from ascendjax.core.bits import to_bits
 from ascendjax.core.dtypes import bit_width
 
@@ -35,6 +35,18 @@ def unfused(function: Callable[..., jax.Array], *arguments: jax.Array | None) ->
 
     # A GPU would wait for the host at every branch.
     return lax.platform_dependent(*arguments, cpu=in_a_branch, default=function)
+
+
+def rounded_product(left: AnyArray, right: AnyArray) -> AnyArray:
+    """Return a product that is rounded before anything is added to it.
+
+    Under `jit`, a multiplication and an addition fuse into one rounding, even across a barrier. A
+    choice that depends on the product keeps them apart.
+    """
+    product = left * right
+    if isinstance(product, jax.Array):
+        return jnp.where(jnp.isnan(product), jnp.nan, product)
+    return product
 
 
 def gather_pieces(

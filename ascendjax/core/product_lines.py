@@ -34,6 +34,10 @@ class ProductLine:
     trans_data: Types = ()
     conv3d: Types = ()
     """The operator takes all of these. The API takes only the 16-bit ones."""
+    has_unmodelled_conv3d: bool = False
+    """If this is True, the product has a Conv3D of its own, whose tilings are not modelled."""
+    scale_paths: tuple[str, ...] = ()
+    """Its convolution of int8 can scale the sums on these paths. See `cube/scaling.py`."""
     hf32_mantissa_bits: int = 11
     pack: Types = ()
     compare: Types = ()
@@ -67,6 +71,8 @@ class ProductLine:
     """If this is True, the mask of reduce mode covers the whole call, and not each repeat."""
     casts: tuple[CastRule, ...] = ()
     """This is empty where the product's list is not known."""
+    narrow_casts: tuple[CastRule, ...] = ()
+    """Cast also has these: the 8-bit floats, the 4-bit types, and int32 with a scale."""
     whole_zero_keeps_sign: bool = False
     """If this is True, Cast from float32 to float32 rounds a small negative value to -0."""
     registers: Types = ()
@@ -114,11 +120,37 @@ _350_CASTS = (
     CastRule("uint32", ("uint8", "int16", "uint16"), _NONE),
 )
 
+_8_BIT_FLOATS = ("float8_e4m3fn", "float8_e5m2")
+_4_BIT_FLOATS = ("float4_e2m1fn", "float4_e1m2")
+
+
+def _common_narrow_casts(to_int4: tuple[str, ...]) -> tuple[CastRule, ...]:
+    return (
+        CastRule("float16", ("int4",), to_int4),
+        CastRule("int4", ("float16",), _NONE),
+        # This one ignores its mode.
+        CastRule("int32", ("float16",), (*_NONE, *_ROUNDED, "ODD")),
+    )
+
+
+_350_NARROW_CASTS = (
+    *_common_narrow_casts(_ROUNDED),
+    CastRule("int4", ("int16", "bfloat16"), _NONE),
+    CastRule("int16", ("int4",), _NONE),
+    CastRule("float32", _8_BIT_FLOATS, ("RINT",)),
+    *(CastRule(source, ("float32",), _NONE) for source in _8_BIT_FLOATS),
+    *(CastRule(source, ("hifloat8",), ("ROUND", "HYBRID")) for source in _FLOATS),
+    CastRule("hifloat8", _FLOATS, _NONE),
+    CastRule("bfloat16", _4_BIT_FLOATS, _ROUNDED),
+    *(CastRule(source, ("bfloat16",), _NONE) for source in _4_BIT_FLOATS),
+)
+
 _A2 = ProductLine(
     "A2",
     "Ascend910B1",
     trans_data=_16_BIT,
-    conv3d=("float16", "bfloat16", "float32"),
+    conv3d=("float16", "bfloat16", "float32", "int8"),
+    scale_paths=("vector",),
     compare=_FLOATS,
     compare_eq_only=("int32",),
     nan_is_unequal=False,
@@ -128,6 +160,7 @@ _A2 = ProductLine(
     select_scratch_bytes=8192,
     gather_mask=(*_FLOATS, "bfloat16", *_INTEGERS),
     casts=_common_casts(_NONE + _ROUNDED),
+    narrow_casts=_common_narrow_casts(_NONE + _ROUNDED),
 )
 
 PRODUCT_LINES = {
@@ -144,6 +177,8 @@ PRODUCT_LINES = {
             compare_unstrided_only=("int8", "uint8", "int64", "uint64", "float64"),
             compare_mask_acts=True,
             compare_write_granules=((8, 8),),
+            has_unmodelled_conv3d=True,
+            scale_paths=("vector", "fixpipe"),
             hf32_mantissa_bits=10,
             compares=(*_FLOATS, "bfloat16", *_INTEGERS),
             compares_eq_only=("float64",),
@@ -152,6 +187,7 @@ PRODUCT_LINES = {
             select_unstrided_only=(*_8_BIT, *_64_BIT, "complex64"),
             gather_mask=(*_FLOATS, "bfloat16", *_8_BIT, *_INTEGERS),
             casts=_350_CASTS,
+            narrow_casts=_350_NARROW_CASTS,
             whole_zero_keeps_sign=True,
             registers=(*_FLOATS, "bfloat16", *_8_BIT, *_INTEGERS, *_64_BIT),
         ),

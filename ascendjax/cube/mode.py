@@ -1,6 +1,7 @@
 """The modes of the cube: the types in which it multiplies, adds and gives its results."""
 
 import dataclasses
+import enum
 import functools
 from typing import cast
 
@@ -11,13 +12,20 @@ import numpy as np
 from ascendjax.core.arith import AnyArray, ArrayKind, array_module
 from ascendjax.core.bits import narrowed, straight_through
 from ascendjax.core.chips import SocLike, get_soc
-from ascendjax.core.dtypes import BLOCK_BYTES, as_dtype, is_float
-from ascendjax.core.errors import AscendError
+from ascendjax.core.dtypes import BLOCK_BYTES, as_dtype, is_float, is_narrow, type_name
+from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.float32 import INFINITY_BITS, MANTISSA_BITS
 from ascendjax.core.product_lines import PRODUCT_LINES, require_dtype
 
 GRANULE = 16
 """In every mode, the cube works on 16 rows (M) by 16 columns (N) of its result at a time."""
+
+
+class ScalePath(enum.Enum):
+    """A way for integer sums to be scaled to floats. `scaling.py` explains both."""
+
+    VECTOR = "vector"
+    FIXPIPE = "fixpipe"
 
 
 @jax.tree_util.register_static
@@ -40,6 +48,8 @@ class CubeMode:
     """Whether the bias may be added to the rounded sum, where usually the sum starts from it."""
     casts_bias: bool = False
     """Whether a framework cast the layer's tensors to `operand_dtype`, the bias among them."""
+    scale_path: ScalePath | None = None
+    """How the sums are scaled before they are rounded, if they are."""
 
     @property
     def name(self) -> str:
@@ -91,6 +101,15 @@ class CubeMode:
         return not is_float(self.accumulator_dtype)
 
     @property
+    def exact_rule(self) -> str | None:
+        """The rule that judges the mode's results if its sums are exact, and otherwise None."""
+        if not self.adds_exactly:
+            return None
+        # The width of the fixpipe's product is unpublished, and so are the bits of a NaN.
+        rules = {None: "exact", ScalePath.VECTOR: "binary", ScalePath.FIXPIPE: "ulp"}
+        return rules[self.scale_path]
+
+    @property
     def rounds_products(self) -> bool:
         """Whether the product of two operands can have more digits than float32 holds."""
         return self.operand_dtype == np.float32 and not self.is_hf32
@@ -129,6 +148,7 @@ _MODES = (
     _mode(operand="float16", accumulator="float32", bias="float16", output="float16", rate=16),
     _mode(operand="bfloat16", accumulator="float32", bias="float32", output="bfloat16", rate=16),
     _mode(operand="float32", accumulator="float32", bias="float32", output="float32", rate=4),
+    _mode(operand="int8", accumulator="int32", bias="int32", output="int32", rate=32),
 )
 
 MODES = {mode.operand_dtype: mode for mode in _MODES}
@@ -137,6 +157,7 @@ MODES = {mode.operand_dtype: mode for mode in _MODES}
 FLOAT16 = MODES[as_dtype("float16")]
 BFLOAT16 = MODES[as_dtype("bfloat16")]
 FLOAT32 = MODES[as_dtype("float32")]
+INT8 = MODES[as_dtype("int8")]
 
 
 @functools.cache
@@ -152,6 +173,9 @@ def cube_mode(api: str, soc: SocLike, dtype: np.dtype, hf32: bool = False) -> Cu
     operator is for that operator to check.
     """
     if dtype not in MODES:
+        if is_narrow(dtype):
+            known = listed(MODES, "or")
+            raise AscendError(f"{api}: {type_name(dtype)} is not modelled; use {known}.")
         # A2 has every mode, so its list is the one that helps the user.
         require_dtype(api, PRODUCT_LINES["A2"], dtype, lambda line: line.conv3d)
     if not hf32:

@@ -34,6 +34,7 @@ class DataFormat(IntEnum):
     DHWCN = 11
     ZZ = 12
     ZN = 13
+    DHWNC = 14
     FRACTAL_NZ = 1
 
 
@@ -115,6 +116,7 @@ LAYOUTS = {
     DataFormat.NCDHW: Layout(_VOLUME, "N C D H W"),
     DataFormat.NDHWC: Layout(_VOLUME, "N D H W C"),
     DataFormat.DHWCN: Layout(_VOLUME, "D H W C N"),
+    DataFormat.DHWNC: Layout(_VOLUME, "D H W N C"),
     DataFormat.NDC1HWC0: Layout(_VOLUME, "N D C1 H W C0", c0_axis="C"),
     DataFormat.FRACTAL_Z_3D: Layout(_VOLUME, "D C1 H W N1 N0 C0", c0_axis="C"),
 }

@@ -54,6 +54,21 @@ class StoredTensor:
         return [self.batch + shape for shape in shapes]
 
     @property
+    def accepted_shapes(self) -> list[Shape]:
+        """Return `shapes`, and those of a 2-D or 1-D tensor if this volume is one."""
+        shapes = self.shapes
+        if self.has_tail or self.data_format not in (DataFormat.NCDHW, DataFormat.NDC1HWC0):
+            return shapes
+        items, channels, depth, height, width = self.logical
+        if depth == 1 and self.data_format is DataFormat.NDC1HWC0:
+            shapes.append((*self.batch, items, *shapes[0][-4:]))
+        elif depth == 1:
+            shapes.append((*self.batch, items, channels, height, width))
+            if height == 1:
+                shapes.append((*self.batch, items, channels, width))
+        return shapes
+
+    @property
     def shape(self) -> Shape:
         """Return the array's shape, batch axes included."""
         return self.shapes[0]

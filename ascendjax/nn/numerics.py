@@ -28,7 +28,7 @@ class Numerics:
         # A model's floats could become integers only with a scale, which nothing here has.
         if self.mode.adds_exactly:
             raise AscendError(
-                f"{self.mode.name} is not supported in a model; use a floating-point type."
+                f"{self.mode.name} is not modelled in a whole model; use a floating-point type."
             )
         if self.backward not in ("float32", "device"):
             raise AscendError(f'backward={self.backward!r} is unknown; use "float32" or "device".')

@@ -4,8 +4,8 @@ To add an operation, add a file here that defines an `Operation` or a `TableOper
 without being registered. `record.py` says what a record holds, and `select.py` is a short example.
 
 The other shared parts are `calls.py`, for rows that spell out a function's arguments,
-`random_rows.py`, for generating rows, and `reference_spec.py` and `conv_rows/`, for convolutions.
-`user_defined/` makes records of the functions that a user gives for one run.
+`random_rows.py`, for generating rows, and for the cube `reference_spec.py`, `cube_rows.py`,
+`conv_rows/` and `matmul_rows/`. `user_defined/` makes records of a user's own functions.
 """
 
 import functools

@@ -8,20 +8,23 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import jax
+import numpy as np
 
 from ascendjax.conv import gradient_api
 from ascendjax.conv.api import conv3d, conv3d_ncdhw
 from ascendjax.conv.engines.choice import engine_named
 from ascendjax.conv.gradient_api import FilterGradientCall, InputGradientCall
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, as_volume
+from ascendjax.conv.quantised import quant_conv3d
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.core.arith import AnyArray
+from ascendjax.core.dtypes import as_dtype
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import described
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.ops.conv_rows import framework, kernel
+from ascendjax.ops.conv_rows import framework, kernel, quantised, restated
 from ascendjax.ops.conv_rows.generate import generate_covering_row, generate_row
 from ascendjax.ops.record import Arguments, Operation, Rule, TableOperation
 from ascendjax.ops.reference_spec import ReferenceSpec
@@ -88,6 +91,26 @@ def _from_ncdhw_call(api: str, arguments: Arguments, rule: Rule) -> Arguments:
     return keywords
 
 
+def _judge_quantised(
+    operation: Operation, actuals: Sequence[AnyArray], arguments: Arguments, rule: Rule
+) -> list[Verification]:
+    """Turn the arguments of `quant_conv3d` into a call of `verify_conv3d`."""
+    (actual,) = actuals
+    keywords = arguments | rule.options
+    if actual.dtype != as_dtype(keywords.pop("out_dtype")):
+        raise AscendError(
+            f"{operation.name}: the result is {described(actual)}; give that type as out_dtype."
+        )
+    del keywords["strict"]
+    geometry = {name: keywords.pop(name) for name in ("stride", "padding", "dilation", "groups")}
+    x = keywords["x"]
+    problem = Conv3DProblem(x.shape, keywords["weight"].shape, dtype=x.dtype, **geometry)
+    call = checked_call(
+        actual, tiling=problem, data_format="NCDHW", standard=rule.standard, **keywords
+    )
+    return [call.verify()]
+
+
 def _judge_gradient(
     plan: Callable[..., _GradientCall],
     operation: Operation,
@@ -98,9 +121,13 @@ def _judge_gradient(
     """Judge one gradient or transposed convolution. `plan` checks its arguments."""
     (actual,) = actuals
     call = plan(**arguments)
-    reference = _gradient_spec(call).build(call._asdict())
+    tensors = {
+        name: tensor.reshape(as_volume(tensor.shape)) if np.ndim(tensor) > 1 else tensor
+        for name, tensor in call._asdict().items()
+    }
+    reference = _gradient_spec(call).build(tensors)
     storage = StoredTensor(DataFormat.NCDHW, (), reference.shape, reference.dtype)
-    if actual.shape != storage.shape or actual.dtype != storage.dtype:
+    if actual.shape not in storage.accepted_shapes or actual.dtype != storage.dtype:
         raise AscendError(
             f"{operation.name}: the result is {described(actual)}, but should be "
             f"{storage.dtype}{list(storage.shape)}."
@@ -152,7 +179,7 @@ CONV3D = TableOperation(
     judge=_judge_forward,
     judges_one_by_one=True,
     screen=_screen_forward,
-    parse=functools.partial(kernel.parse_row, kernel.FORWARD),
+    parse=quantised.parse_conv3dv2,
     generate=functools.partial(generate_row, kernel.FORWARD),
     generate_covering=functools.partial(generate_covering_row, kernel.FORWARD),
     is_available_on=lambda product: product.conv3d,
@@ -166,6 +193,18 @@ CONV3D_NCDHW = Operation(
     judge=_judge_forward,
     judges_one_by_one=True,
     screen=_screen_forward,
+)
+
+QUANT_CONV3D = TableOperation(
+    name="quant_conv3d",
+    function=quant_conv3d,
+    tensors=("x", "weight", "scale", "bias"),
+    standard=BOUND,
+    judge=_judge_quantised,
+    judges_one_by_one=True,
+    parse=quantised.parse_quant_conv3d,
+    generate=quantised.generate_row,
+    is_available_on=lambda product: product.scale_paths,
 )
 
 BACKPROP_INPUT = _gradient_operation(
@@ -189,7 +228,7 @@ TRANSPOSE = _gradient_operation(
     operator=kernel.TRANSPOSE,
 )
 
-# The two calls that frameworks make have no function here, so only tables can hold them.
+# The rest have no function here, so only tables can hold them.
 CONVOLUTION = TableOperation(
     name="aclnnconvolution",
     table_names=("torch.ops.aten.convolution", "torch.ops.aten.convolution.default"),
@@ -202,4 +241,29 @@ CONVOLUTION_BACKWARD = TableOperation(
     outputs=("gradInput", "gradWeight", "gradBias"),
     standard=BOUND,
     parse=framework.parse_backward,
+)
+
+DEPTHWISE = TableOperation(
+    name="aclnnconvdepthwise2d", standard=BOUND, parse=restated.parse_depthwise
+)
+
+TBC = TableOperation(name="aclnnconvtbc", standard=BOUND, parse=restated.parse_tbc)
+
+TBC_BACKWARD = TableOperation(
+    name="aclnnconvtbcbackward",
+    outputs=CONVOLUTION_BACKWARD.outputs,
+    standard=BOUND,
+    parse=restated.parse_tbc_backward,
+)
+
+CONV2D = TableOperation(
+    name="conv2dv2", table_names=("conv2d_v2",), standard=BOUND, parse=restated.parse_conv2dv2
+)
+
+QUANT_CONVOLUTION = TableOperation(
+    name="aclnnquantconvolution", standard=BOUND, parse=quantised.parse_aclnn
+)
+
+QUANT_CONV2D = TableOperation(
+    name="torch_npu.npu_quant_conv2d", standard=BOUND, parse=quantised.parse_e2e
 )

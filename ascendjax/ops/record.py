@@ -1,6 +1,7 @@
 """The record that describes an operation, and the `Case` that it makes of a table's row."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,13 +11,15 @@ import numpy as np
 
 from ascendjax.core.args import Shape
 from ascendjax.core.chips import Soc
+from ascendjax.core.dtypes import is_coded
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine
 from ascendjax.core.words import Tensor
 from ascendjax.io.tables.description import CaseDescription, InputSpec, Values
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.ops.reference_spec import SumsSpec
+from ascendjax.vector.coded_floats import nearest_codes
 from ascendjax.verification.api import verify
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.result import Verification
@@ -44,13 +47,18 @@ class Input(NamedTuple):
     """How many values of `special` data may be NaN, infinite or huge. None sets no limit."""
     fixed_values: tuple[int, ...] | None = None
     """What it holds in place of drawn values, if it is a list of sizes."""
+    encode: Callable[[np.ndarray], np.ndarray] | None = None
+    """If this is given, the values are drawn as float32, and it turns them into `dtype`."""
 
     @classmethod
     def from_spec(
         cls, parameter: str, spec: InputSpec, storage: StoredTensor | None = None
     ) -> "Input":
         """Return the input that a table describes, as the argument named `parameter`."""
-        return cls(parameter, spec.dtype, spec.shape, values=spec.values, storage=storage)
+        encode = None
+        if is_coded(spec.dtype):
+            encode = functools.partial(nearest_codes, dtype=spec.dtype)
+        return cls(parameter, spec.dtype, spec.shape, spec.values, storage, encode=encode)
 
 
 class Output(NamedTuple):
@@ -63,8 +71,8 @@ class Output(NamedTuple):
     """Its format and logical shape, if the operation needs them."""
     other_dtypes: tuple[str, ...] = ()
     """Other types that a table may give to the same bits."""
-    reference_spec: ReferenceSpec | None = None
-    """For a convolution, the sums that give its golden and its error bound."""
+    reference_spec: SumsSpec | None = None
+    """For a result of the cube, the sums that give its golden and its error bound."""
 
     @property
     def shape(self) -> Shape:
@@ -119,6 +127,8 @@ class GeneratorOptions(NamedTuple):
     """Whether Conv3D may have float32, HF32 and groups, which the API lacks."""
     cover: bool = False
     """Whether convolutions are large enough to reach every loop and tail of a tiling."""
+    narrow: bool = False
+    """Whether Cast gets the 8-bit floats and 4-bit types, and Matmul int8."""
 
 
 class Rule(NamedTuple):
@@ -201,6 +211,8 @@ class TableOperation(Operation):
     """Gives a true value if a product line has the operation."""
     table_names: tuple[str, ...] = ()
     """Names that tables use for it besides `name`. `cases` writes the first."""
+    takes_narrow_types: bool = False
+    """Whether its rows may have 8-bit floats and 4-bit types. Otherwise such a row is skipped."""
     function_digest: str = ""
     """For one of the user's functions, a digest that changes when the function does."""
 

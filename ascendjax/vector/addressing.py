@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ascendjax.core.args import as_int, as_ints
-from ascendjax.core.dtypes import BLOCK_BYTES
+from ascendjax.core.dtypes import BLOCK_BYTES, bit_width
 from ascendjax.core.errors import AscendError, listed
 
 BLOCKS_PER_REPEAT = 8
@@ -59,7 +59,7 @@ def strided_elements(
 
     Both strides count 32-byte blocks.
     """
-    per_block = BLOCK_BYTES // dtype.itemsize
+    per_block = 8 * BLOCK_BYTES // bit_width(dtype)
     block_in_repeat, lane_in_block = np.divmod(np.arange(lanes), per_block)
     repeat = np.arange(repeats)[:, None]
     block = repeat * repeat_stride + block_in_repeat * block_stride

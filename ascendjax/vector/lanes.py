@@ -11,7 +11,7 @@ from jax import lax
 from ascendjax.core.args import as_int
 from ascendjax.core.arith import AnyArray, array_module
 from ascendjax.core.chips import SocLike
-from ascendjax.core.dtypes import BLOCK_BYTES
+from ascendjax.core.dtypes import BLOCK_BYTES, stored_bytes
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.words import TensorKind, map_words
 from ascendjax.vector.addressing import (
@@ -126,6 +126,7 @@ def plan_lanes(
     *,
     result_dtype: np.dtype | None = None,
     mask_acts: bool = True,
+    source_dtype: np.dtype | None = None,
 ) -> Lanes:
     """Check a call's form against its operands, and work out what each lane reads and writes.
 
@@ -136,6 +137,7 @@ def plan_lanes(
         params_kind: the struct in which this instruction takes its strides.
         result_dtype: the type of a result with one element a lane. A bitmask has none.
         mask_acts: False if the chip ignores this instruction's mask.
+        source_dtype: the type of "src", if that may hold the codes of one that NumPy lacks.
     """
     tensors = {name: operand for name, operand in operands.items() if not operand.is_scalar}
     if result_dtype is not None and "dst" in tensors:
@@ -146,7 +148,13 @@ def plan_lanes(
         return _dense_lanes(api, tensors, form.count)
     if form.count is not None:
         raise AscendError(f"{api}: count and repeat_time are different forms; give only one.")
-    return _strided_lanes(api, tensors, form, params_kind, result_dtype, mask_acts)
+    # The result has strides even when there is no dst to write into.
+    dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+    if result_dtype is not None:
+        dtypes["dst"] = result_dtype
+    if source_dtype is not None:
+        dtypes["src"] = source_dtype
+    return _strided_lanes(api, tensors, form, params_kind, dtypes, mask_acts)
 
 
 def require_dst_dtype(api: str, dst: Operand, result_dtype: np.dtype) -> None:
@@ -180,19 +188,14 @@ def _strided_lanes(
     tensors: dict[str, Operand],
     form: CallForm,
     params_kind: type[Params],
-    result_dtype: np.dtype | None,
+    dtypes: dict[str, np.dtype],
     mask_acts: bool,
 ) -> Lanes:
-    """Plan a call that has `repeat_time`. The arguments are those of `plan_lanes`."""
+    """Plan a call that has `repeat_time`. `dtypes` has the type of each strided operand."""
     repeats = as_int(form.repeat_time, f"{api}: repeat_time", low=0, high=MAX_REPEATS)
     params = None
     if form.repeat_params is not None:
         params = as_params(params_kind, form.repeat_params, f"{api}: repeat_params")
-
-    # The result has strides even when there is no dst to write into.
-    dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
-    if result_dtype is not None:
-        dtypes["dst"] = result_dtype
 
     # A repeat is 256 bytes of the widest type. A mask that does not act is still checked.
     widest = max(dtypes.values(), key=lambda dtype: dtype.itemsize)
@@ -205,7 +208,7 @@ def _strided_lanes(
     for name, dtype in dtypes.items():
         if params is None:
             block_stride = 1
-            repeat_stride = lanes * dtype.itemsize // BLOCK_BYTES
+            repeat_stride = stored_bytes(lanes, dtype) // BLOCK_BYTES
         else:
             block_stride = getattr(params, f"{name}BlkStride")
             repeat_stride = getattr(params, f"{name}RepStride")

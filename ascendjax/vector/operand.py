@@ -9,7 +9,7 @@ import numpy as np
 from ascendjax.core.args import Shape
 from ascendjax.core.bits import narrowed, straight_through
 from ascendjax.core.chips import Soc, SocLike, get_soc, require_ub
-from ascendjax.core.dtypes import is_float, is_numeric
+from ascendjax.core.dtypes import is_float, is_numeric, stored_bytes
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import ProductLine, require_api
 from ascendjax.core.words import Tensor, TensorLike, Words64, as_lent_tensor, to_numpy
@@ -37,7 +37,7 @@ class Operand:
 
     @property
     def buffer_bytes(self) -> int:
-        return self.buffer.shape[-1] * self.dtype.itemsize
+        return stored_bytes(self.buffer.shape[-1], self.dtype)
 
     def require_room(self, what: str, verb: str, needed: int) -> None:
         """Refuse a call that needs more elements than there are. `verb` is "reads" or "writes"."""

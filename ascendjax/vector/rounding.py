@@ -14,7 +14,8 @@ from jax import lax
 
 from ascendjax.core.arith import Truth
 from ascendjax.core.bits import from_bits, to_bits
-from ascendjax.core.dtypes import is_float
+from ascendjax.core.dtypes import bit_width, is_coded, is_float, type_name
+from ascendjax.vector.coded_floats import to_hifloat8, values_by_code
 
 _ONE = np.uint32(1)
 
@@ -34,7 +35,7 @@ class RoundMode(IntEnum):
     ODD = 6
     """Toward zero, then the last bit set if that was inexact."""
     HYBRID = 7
-    """Stochastic, and not modelled."""
+    """For HiFloat8: as ROUND near 1, and elsewhere up or down by the last bits of the input."""
 
 
 class Number(NamedTuple):
@@ -53,13 +54,63 @@ class Number(NamedTuple):
         return 31 - lax.clz(self.digits).astype(jnp.int32) + self.exponent
 
 
-def converted(x: jax.Array, dtype: np.dtype, mode: RoundMode, saturate: bool) -> jax.Array:
-    """Convert `x` to another type of 8 to 32 bits."""
-    if is_float(dtype):
+class _FloatFormat(NamedTuple):
+    """The fields of a float type, which has a sign, an exponent and a mantissa."""
+
+    exponent_bits: int
+    mantissa_bits: int
+    least_exponent: int
+    """That of the smallest normal value."""
+    has_infinity: bool
+    """If so, the highest exponent marks infinity and the NaNs, as in IEEE's types."""
+    has_nan: bool
+    """With no infinity, only the highest code is a NaN."""
+
+    @property
+    def sign_shift(self) -> int:
+        return self.exponent_bits + self.mantissa_bits
+
+    @property
+    def largest_finite(self) -> np.uint32:
+        """The bits of the largest finite value."""
+        special_codes = 2**self.mantissa_bits if self.has_infinity else int(self.has_nan)
+        return np.uint32(2**self.sign_shift - 1 - special_codes)
+
+
+def _float_format(dtype: np.dtype) -> _FloatFormat:
+    if type_name(dtype) == "float4_e1m2":
+        return _FloatFormat(1, 2, least_exponent=0, has_infinity=False, has_nan=False)
+    info = ml_dtypes.finfo(dtype)
+    # "fn" at the end of a type's name means that it has no infinity.
+    has_infinity = not dtype.name.endswith("fn")
+    return _FloatFormat(info.nexp, info.nmant, info.minexp, has_infinity, has_nan=info.bits > 4)
+
+
+def converted(
+    x: jax.Array, dtype: np.dtype, mode: RoundMode, saturate: bool, source: np.dtype | None = None
+) -> jax.Array:
+    """Convert `x` to another type of 4 to 32 bits. Give `source` if `x` may hold codes."""
+    if source is not None and is_coded(source):
+        by_code = values_by_code(source)
+        x = jnp.asarray(by_code)[x & (len(by_code) - 1)]
+    if type_name(dtype) == "hifloat8":
+        bits = to_bits(converted(x, np.dtype(np.float32), RoundMode.RINT, saturate=False))
+        threshold = _hybrid_threshold(x) if mode is RoundMode.HYBRID else None
+        return to_hifloat8(bits, threshold, saturate)
+    if is_float(dtype) or is_coded(dtype):
         return encoded_float(decoded(x), dtype, mode, saturate)
     # A wider integer has room for every value but a negative one, which always clips to 0.
-    widens_an_integer = x.dtype.kind in "iu" and dtype.itemsize > x.dtype.itemsize
+    widens_an_integer = not is_float(x.dtype) and bit_width(dtype) > bit_width(x.dtype)
     return _encoded_integer(decoded(x), dtype, mode, saturate or widens_an_integer)
+
+
+def _hybrid_threshold(x: jax.Array) -> jax.Array:
+    """Read from each value's last bits how far toward the next one it must be, in 16384ths."""
+    bits = to_bits(x).astype(np.uint32)
+    if x.dtype == np.float32:
+        return bits & 0x3FFF
+    # One bit chooses between one quarter and three.
+    return (2 * (bits & 1) + 1) * 2**12
 
 
 def whole(x: jax.Array, mode: RoundMode, zero_keeps_sign: bool) -> jax.Array:
@@ -91,18 +142,22 @@ def _decoded_integer(x: jax.Array) -> Number:
 
 
 def _decoded_float(x: jax.Array) -> Number:
-    info = ml_dtypes.finfo(x.dtype)
+    form = _float_format(x.dtype)
     bits = to_bits(x).astype(jnp.uint32)
-    fraction = bits % 2**info.nmant
-    exponent_field = (bits >> info.nmant) % 2**info.nexp
-    is_nonfinite = exponent_field == 2**info.nexp - 1
+    magnitude = bits % np.uint32(2**form.sign_shift)
+    fraction = bits % 2**form.mantissa_bits
+    exponent_field = magnitude >> form.mantissa_bits
+    is_nonfinite = magnitude > form.largest_finite
+    # A type's only NaN has no payload, and becomes a plain quiet one.
+    payload = fraction << (32 - form.mantissa_bits) if form.has_infinity else np.uint32(2**31)
+    lowest_place = form.least_exponent - form.mantissa_bits
     # A subnormal has no leading 1, and shares the exponent of the smallest normal value.
     return Number(
-        is_negative=bits >> (info.bits - 1) == 1,
-        digits=jnp.where(exponent_field == 0, fraction, fraction + 2**info.nmant),
-        exponent=jnp.maximum(exponent_field, 1).astype(jnp.int32) + (info.minexp - 1 - info.nmant),
+        is_negative=bits != magnitude,
+        digits=jnp.where(exponent_field == 0, fraction, fraction + 2**form.mantissa_bits),
+        exponent=jnp.maximum(exponent_field, 1).astype(jnp.int32) + (lowest_place - 1),
         is_infinite=is_nonfinite & (fraction == 0),
-        nan_payload=jnp.where(is_nonfinite, fraction << (32 - info.nmant), 0),
+        nan_payload=jnp.where(is_nonfinite, payload, np.uint32(0)),
     )
 
 
@@ -137,7 +192,7 @@ def _in_units(number: Number, exponent: jax.Array | int, mode: RoundMode) -> jax
 
 def _encoded_integer(number: Number, dtype: np.dtype, mode: RoundMode, saturate: bool) -> jax.Array:
     """Round to an integer type. NaN gives 0, and an infinity always gives the limit."""
-    info = np.iinfo(dtype)
+    info = ml_dtypes.iinfo(dtype)
     magnitude = _in_units(number, 0, mode)
     limit = jnp.where(number.is_negative, np.uint32(-info.min), np.uint32(info.max))
     overflows = (magnitude > limit) | (number.log2 >= 32)
@@ -148,13 +203,17 @@ def _encoded_integer(number: Number, dtype: np.dtype, mode: RoundMode, saturate:
 
 
 def encoded_float(number: Number, dtype: np.dtype, mode: RoundMode, saturate: bool) -> jax.Array:
-    """Round to a float type. With `saturate`, infinities give the finite limits and NaN gives 0."""
-    info = ml_dtypes.finfo(dtype)
-    infinity = np.uint32((2**info.nexp - 1) << info.nmant)
-    binade = jnp.where(number.digits == 0, info.minexp, jnp.maximum(number.log2, info.minexp))
+    """Round to a float type. With `saturate`, infinities give the finite limits and NaN gives 0.
+
+    In a type with no infinity, overflow gives NaN. One with no NaN either always saturates.
+    """
+    form = _float_format(dtype)
+    saturate = saturate or not form.has_nan
+    least = form.least_exponent
+    binade = jnp.where(number.digits == 0, least, jnp.maximum(number.log2, least))
     # The leading digit lands in the exponent field, and so does a carry out of the rounding.
-    bits = (binade - info.minexp).astype(jnp.uint32) << info.nmant
-    bits += _in_units(number, binade - info.nmant, mode)
+    bits = (binade - least).astype(jnp.uint32) << form.mantissa_bits
+    bits += _in_units(number, binade - form.mantissa_bits, mode)
 
     # These modes never round a finite value away from zero, and so never up to infinity.
     stops_short: dict[RoundMode, Truth] = {
@@ -164,13 +223,18 @@ def encoded_float(number: Number, dtype: np.dtype, mode: RoundMode, saturate: bo
         RoundMode.ODD: True,
     }
     stays_finite = saturate | (stops_short.get(mode, False) & ~number.is_infinite)
-    limit = jnp.where(stays_finite, infinity - _ONE, infinity)
+    overflow = form.largest_finite + _ONE
+    limit = jnp.where(stays_finite, form.largest_finite, overflow)
     bits = jnp.where(number.is_infinite, limit, jnp.minimum(bits, limit))
 
     is_nan = number.nan_payload != 0
-    quiet_bit = np.uint32(2 ** (info.nmant - 1))
-    nan_bits = infinity | quiet_bit | number.nan_payload >> (32 - info.nmant)
+    quiet_bit = np.uint32(2 ** (form.mantissa_bits - 1))
+    nan_bits = overflow | quiet_bit | number.nan_payload >> (32 - form.mantissa_bits)
     bits = jnp.where(is_nan, nan_bits, bits)
-    bits |= number.is_negative.astype(jnp.uint32) << (info.bits - 1)
+    bits |= number.is_negative.astype(jnp.uint32) << form.sign_shift
     bits = jnp.where(is_nan & saturate, 0, bits)
-    return from_bits(bits.astype(f"uint{info.bits}"), dtype)
+    if is_coded(dtype):
+        return bits.astype(np.uint8)
+    if bit_width(dtype) < 8:
+        return lax.bitcast_convert_type(bits.astype(jnp.uint4), dtype)
+    return from_bits(bits.astype(f"uint{bit_width(dtype)}"), dtype)

@@ -16,6 +16,7 @@ import numpy as np
 
 from ascendjax.core.arith import AnyArray, absolute, array_module
 from ascendjax.core.bits import narrowed
+from ascendjax.core.dtypes import bit_width
 from ascendjax.core.float32 import INFINITY_BITS, SMALLEST_NORMAL
 from ascendjax.core.words import Tensor
 from ascendjax.cube.mode import saturated
@@ -246,11 +247,19 @@ def _rounded(values: AnyArray, dtype: np.dtype, saturate: bool) -> AnyArray:
 
 
 def ranks(values: AnyArray) -> AnyArray:
-    """Give integers that order as the floats do, subnormals included. NaN is one above infinity."""
+    """Give integers that order as the floats do, subnormals included. NaN is above the rest."""
     xp = array_module(values)
     signed = np.dtype(f"i{values.dtype.itemsize}")
     bits = values.view(signed)
-    magnitude = bits & np.iinfo(signed).max
-    infinity = int(np.array(np.inf, values.dtype).view(signed))
-    of_numbers = xp.where(bits < 0, -magnitude, magnitude)
-    return xp.where(magnitude > infinity, signed.type(infinity + 1), of_numbers)
+    magnitude = bits & (2 ** (bit_width(values.dtype) - 1) - 1)
+    highest = _highest_magnitude(values.dtype)
+    of_numbers = xp.where(bits == magnitude, magnitude, -magnitude)
+    return xp.where(magnitude > highest, signed.type(highest + 1), of_numbers)
+
+
+@functools.cache
+def _highest_magnitude(dtype: np.dtype) -> int:
+    """Give the bits of infinity, or those of the largest value in a type that has none."""
+    infinity = np.array(np.inf).astype(dtype)
+    highest = infinity if np.isinf(infinity) else np.array(ml_dtypes.finfo(dtype).max, dtype)
+    return int(highest.view(f"i{dtype.itemsize}"))

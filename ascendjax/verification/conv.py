@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ascendjax.conv.contractions import ForwardContraction, forward_contraction
 from ascendjax.conv.engines.choice import Engine
 from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import operands_of
 from ascendjax.conv.problem import Conv3DProblem, mode_of, storage_of
+from ascendjax.conv.quantised import Scaling, checked_scaling, with_padding_written
 from ascendjax.conv.tiling.rules import structure_rules
 from ascendjax.conv.tiling.struct import TConv3DApiTiling, Tiling, as_static, problem_of
 from ascendjax.core.args import as_enum
@@ -20,7 +23,7 @@ from ascendjax.core.arith import AnyArray
 from ascendjax.core.chips import SocLike
 from ascendjax.core.errors import AscendError
 from ascendjax.core.sharding import on_any_mesh
-from ascendjax.core.words import ArrayLike, as_array, described
+from ascendjax.core.words import ArrayLike, TensorLike, as_array, described
 from ascendjax.cube.mode import saturated
 from ascendjax.cube.reference import Reference
 from ascendjax.layout.convert import FormatLike
@@ -30,9 +33,10 @@ from ascendjax.verification.golden import Golden
 from ascendjax.verification.judge import judge_whole, verify_against_inputs
 from ascendjax.verification.result import Evidence, Verification
 from ascendjax.verification.rules import DEFAULT_SLACK, Bound, Rule, rule_for_sums
-from ascendjax.verification.shortcuts import screen_sums, screened_verdict
+from ascendjax.verification.shortcuts import screen_case, screened_verdict
 
 _API = "verify_conv3d"
+_VOLUME_FORMATS = {DataFormat.NCHW: DataFormat.NCDHW, DataFormat.NC1HWC0: DataFormat.NDC1HWC0}
 
 
 def verify_conv3d(
@@ -48,6 +52,8 @@ def verify_conv3d(
     slack: float = DEFAULT_SLACK,
     standard: str | None = None,
     hf32: bool | None = None,
+    scale: TensorLike | None = None,
+    offset_x: int = 0,
     **thresholds: float | str,
 ) -> Verification:
     """Pass just if every output is the rounding of a value near its sum, as float32 would add it.
@@ -67,11 +73,14 @@ def verify_conv3d(
         soc: the chip, for its number of cores and its width of HF32.
         saturate: whether the device turns infinities into the finite limits and NaN into 0.
         data_format: "NDC1HWC0", with FRACTAL_Z_3D weights, or "NCDHW" for all three tensors.
+            Those of a 1-D or 2-D layer may lack the axes that it does not have.
         slack: scales the bound.
         standard: one of `verify`'s rules, in place of the bound. The golden is then the true
             sums, rounded once. With a tiling that obeys R1 to R7, a result also passes if it
             passes against `conv3d`'s own. Under `jit`, the true golden takes dozens of passes.
         hf32: whether float32 ran as HF32. By default as in the problem, else not.
+        scale, offset_x: for int8, as in `quant_conv3d`. `actual` is then in NCDHW, and must match
+            bit for bit, or with a packed scale, within one step of its type.
         **thresholds: overrides for that rule's own.
 
     Returns:
@@ -89,6 +98,8 @@ def verify_conv3d(
         slack=slack,
         standard=standard,
         hf32=hf32,
+        scale=scale,
+        offset_x=offset_x,
         **thresholds,
     )
     return call.verify()
@@ -117,14 +128,7 @@ class CheckedCall(NamedTuple):
         """Take a quick look under `vmap`, as `shortcuts` explains. Give None if there is none."""
         rule = self.rule
         if isinstance(rule, Bound):
-
-            def screen(actual: TensorView, reference: Reference) -> jax.Array:
-                return screen_sums(actual.whole(), reference, rule)
-
-            if jax.default_backend() == "cpu":
-                # One case at a time fits a CPU's cache.
-                return jax.custom_batching.sequential_vmap(screen)(self.actual, self.reference)
-            return screen(self.actual, self.reference)
+            return screen_case(self.actual, self.reference, rule)
         golden = tiled_golden(self.reference, self.tiling, rule, self.engine)
         if golden is None:
             return None
@@ -145,6 +149,8 @@ def checked_call(
     slack: float = DEFAULT_SLACK,
     standard: str | None = None,
     hf32: bool | None = None,
+    scale: TensorLike | None = None,
+    offset_x: int = 0,
     **thresholds: float | str,
 ) -> CheckedCall:
     """Check the arguments of `verify_conv3d`."""
@@ -152,6 +158,7 @@ def checked_call(
     x = as_array(x, f"{_API}: the input")
     weight = as_array(weight, f"{_API}: the weight")
     layout = as_enum(DataFormat, data_format, f"{_API}: data_format")
+    layout = _VOLUME_FORMATS.get(layout, layout)
     if layout not in (DataFormat.NCDHW, DataFormat.NDC1HWC0):
         raise AscendError(f"{_API}: data_format={layout.name} must be NDC1HWC0 or NCDHW.")
 
@@ -169,24 +176,51 @@ def checked_call(
 
     input_view = _view("input", x, problem, layout)
     weight_view = _view("weight", weight, problem, layout)
-    output_view = _view("output", actual, problem, layout)
-    reference = Reference(
-        forward_contraction(problem, mode_of(problem, soc)),
-        a=input_view,
-        b=weight_view,
-        bias=operands_of(_API, x, weight, bias, problem).bias,
-        saturate=bool(saturate),
-    )
+    if scale is None:
+        if offset_x:
+            raise AscendError(f"{_API}: offset_x belongs with a scale.")
+        output_view = _view("output", actual, problem, layout)
+        reference = Reference(
+            forward_contraction(problem, mode_of(problem, soc)),
+            a=input_view,
+            b=weight_view,
+            bias=operands_of(_API, x, weight, bias, problem).bias,
+        )
+    else:
+        scaling = checked_scaling(_API, problem, scale, bias, actual.dtype, offset_x)
+        output_view = _view("output", actual, problem, DataFormat.NCDHW, actual.dtype)
+        reference = scaled_reference(problem, input_view, weight_view, scaling)
+    reference = dataclasses.replace(reference, saturate=bool(saturate))
     if slack != DEFAULT_SLACK:
         thresholds["slack"] = slack
-    rule = rule_for_sums(standard, actual.dtype, thresholds)
+    exact_rule = reference.contraction.mode.exact_rule
+    rule = rule_for_sums(standard, actual.dtype, thresholds, exact_rule=exact_rule)
     return CheckedCall(output_view, reference, rule, static_tiling, soc)
 
 
-def _view(name: str, tensor: AnyArray, problem: Conv3DProblem, layout: DataFormat) -> TensorView:
+def scaled_reference(
+    problem: Conv3DProblem, x: TensorView, weight: TensorView, scaling: Scaling
+) -> Reference:
+    """Return the reference of an int8 convolution with a scale."""
+    if scaling.padding_value:
+        problem, padded = with_padding_written(problem, x.whole(), int(scaling.padding_value))
+        x = TensorView(padded)
+    contraction = forward_contraction(problem, scaling.mode)
+    return Reference(contraction, x, weight, scaling.bias, scale=scaling.factors)
+
+
+def _view(
+    name: str,
+    tensor: AnyArray,
+    problem: Conv3DProblem,
+    layout: DataFormat,
+    dtype: np.dtype | None = None,
+) -> TensorView:
     """Check the shape and type of the "input", the "weight" or the "output"."""
     storage = storage_of(problem, name, blocked=layout is DataFormat.NDC1HWC0)
-    if tensor.shape not in storage.shapes or tensor.dtype != storage.dtype:
+    if dtype is not None:
+        storage = dataclasses.replace(storage, dtype=dtype)
+    if tensor.shape not in storage.accepted_shapes or tensor.dtype != storage.dtype:
         raise AscendError(
             f"{_API}: the {name} is {described(tensor)}, but should be "
             f"{storage.dtype}{list(storage.shape)} in {storage.data_format.name}."
@@ -209,7 +243,8 @@ def tiled_golden(
     contraction = reference.contraction
     if tiling is None or isinstance(rule, Bound) or not isinstance(contraction, ForwardContraction):
         return None
-    if not sets_the_order(tiling, contraction.problem):
+    # Integers give the same sums in any order.
+    if contraction.mode.adds_exactly or not sets_the_order(tiling, contraction.problem):
         return None
     plan = ConvPlan(
         problem=contraction.problem,

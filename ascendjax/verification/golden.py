@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import ml_dtypes
@@ -12,6 +12,7 @@ import numpy as np
 from ascendjax.core.arith import AnyArray, array_module
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.words import Tensor, Words64
+from ascendjax.verification.bound import ranks
 from ascendjax.verification.differences import differences_between
 from ascendjax.verification.measurement import (
     Figures,
@@ -22,7 +23,7 @@ from ascendjax.verification.measurement import (
     count_nonzero,
     total,
 )
-from ascendjax.verification.rules import Standard
+from ascendjax.verification.rules import BITWISE, ULP, Standard
 from ascendjax.verification.tolerances import TOLERANCES, PieceErrors, Tolerance
 
 
@@ -81,10 +82,20 @@ class Golden:
             finite = count(of_actual.is_finite & of_golden.is_finite)
             if self.standard.name == "binary":
                 wrong &= ~(of_actual.is_nan & of_golden.is_nan)
+            elif self.standard.name == ULP:
+                wrong = self._is_too_far(actual) | (of_actual.is_nan != of_golden.is_nan)
         return Measurement({"wrong": count(wrong), "finite": finite}, wrong)
 
+    def _is_too_far(self, actual: Tensor) -> AnyArray:
+        """Flag the values that lie more steps of their type from the golden than `ulps` allows."""
+        # More steps than this could carry an infinity's rank out of int32.
+        steps = int(min(dict(self.standard.thresholds)["ulps"], 2**22))
+        got = ranks(cast(AnyArray, actual)).astype(np.int32)
+        wanted = ranks(cast(AnyArray, self.values)).astype(np.int32)
+        return (got < wanted - steps) | (got > wanted + steps)
+
     def measure_zeros(self, like: Tensor) -> Figures:
-        if not self.standard.is_tolerance:
+        if self.standard.name in BITWISE:
             # Zeros are wrong wherever the golden has a bit set. Only "wrong" decides the verdict.
             nonzero = count_nonzero(self.values)
             return {"wrong": nonzero, "finite": nonzero}

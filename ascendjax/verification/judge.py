@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 from jax import lax
 
-from ascendjax.core.arith import AnyArray
+from ascendjax.core.arith import AnyArray, array_module
 from ascendjax.core.batches import any_in_batch, is_traced
 from ascendjax.core.boxes import Box
 from ascendjax.core.sharding import on_any_mesh
@@ -29,7 +30,7 @@ from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.diagnosis.error_map import ErrorMap
 from ascendjax.verification.driver import Piece, judge, judge_at_once
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.measurement import Expectation, Figures, Outcome, count_nonzero
+from ascendjax.verification.measurement import Expectation, Figures, Outcome, count, count_nonzero
 from ascendjax.verification.result import Evidence, Verification, outcome_of
 from ascendjax.verification.rules import Bound, Rule, Standard
 from ascendjax.verification.second_look import bounds_after_second_look, traced_bounds
@@ -114,7 +115,31 @@ def against_inputs(
     chosen = judge_in_pieces(actual, lambda: _expectations(actual, reference, rule))
     if tiled is not None and not _fits_better(chosen.outcome, tiled.outcome):
         chosen = tiled
-    return dataclasses.replace(chosen, reference=reference)
+    return with_reference(chosen, reference)
+
+
+def with_reference(diagnosis: Diagnosis, reference: Reference) -> Diagnosis:
+    """Add the inputs to a diagnosis, with the figures that depend on what kind they are."""
+    outcome = diagnosis.outcome
+    figures = outcome.figures | _scaling_figures(diagnosis.errors.actual, reference)
+    outcome = outcome._replace(figures=figures)
+    return dataclasses.replace(diagnosis, outcome=outcome, reference=reference)
+
+
+def _scaling_figures(actual: TensorView, reference: Reference) -> Figures:
+    """Measure how much of a scaled result has overflowed. Too large a scale is a common slip."""
+    if reference.scale is None:
+        return {}
+    largest = ml_dtypes.finfo(actual.dtype).max
+    pieces: Iterable[AnyArray]
+    if isinstance(actual.stored, np.ndarray):
+        pieces = (actual[box] for box in actual.boxes(PIECE))
+    else:
+        pieces = [actual.whole()]
+    # Under saturation, an overflow shows as the largest finite value.
+    with np.errstate(invalid="ignore"):
+        in_range = sum(count(abs(piece) < largest) for piece in pieces)
+    return {"overflow_share": 1 - array_module(in_range).float32(in_range) / actual.size}
 
 
 def verify_against_inputs(
@@ -131,7 +156,8 @@ def verify_against_inputs(
     if is_for_the_host:
         result = _verify_on_the_host(actual, reference, rule, tiled_golden)
     evidence = dataclasses.replace(result.evidence, reference=reference)
-    return dataclasses.replace(result, evidence=evidence)
+    figures = result.figures | _scaling_figures(actual, reference)
+    return dataclasses.replace(result, evidence=evidence, figures=figures)
 
 
 def _fits_better(exact: Outcome, tiled: Outcome) -> AnyArray:

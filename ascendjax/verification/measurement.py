@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 from ascendjax.core.arith import AnyArray, array_module
+from ascendjax.core.bits import to_bits
+from ascendjax.core.dtypes import bit_width
 from ascendjax.core.words import Tensor, Words64
 from ascendjax.verification.rules import Bound, Standard
 
@@ -26,6 +28,12 @@ NOTABLE_SHARE = 0.002
 WIDE_ALLOWANCE = (
     f"the bound allowed errors of over {NOTABLE_SHARE:.1%} of the result, so a small fault could "
     "have passed; small whole numbers as inputs, judged with slack=0, would decide it"
+)
+
+MOST_OVERFLOWS = 0.5
+"""If a larger share of a scaled result overflows, a pass carries the next warning."""
+MOSTLY_OVERFLOWS = (
+    "most of the results overflow, so the case tests little; smaller scales would keep them finite"
 )
 
 Figures: TypeAlias = dict[str, AnyArray]
@@ -57,6 +65,10 @@ class Outcome(NamedTuple):
         if "allowance_share" in self.figures:
             is_wide = self.figures["allowance_share"] > NOTABLE_SHARE
             flags[WIDE_ALLOWANCE] = self.passed & is_wide & ~zeros_pass
+        if "overflow_share" in self.figures:
+            flags[MOSTLY_OVERFLOWS] = self.passed & (
+                self.figures["overflow_share"] > MOST_OVERFLOWS
+            )
         return flags
 
     @property
@@ -111,6 +123,9 @@ def bit_patterns(x: Tensor) -> list[AnyArray]:
         return jax.tree.leaves(x)
     if x.dtype == bool:
         return [x]
+    if bit_width(x.dtype) == 4:
+        # NumPy keeps such a value in the low half of a byte.
+        return [to_bits(x).astype(np.uint8) if isinstance(x, jax.Array) else x.view(np.uint8) & 15]
     return [x.view(f"u{x.dtype.itemsize}")]
 
 

@@ -58,6 +58,7 @@ class Verification(Batched, eqx.Module):
         evidence: the tensors that were judged.
         tiling: the one by whose blocks and tiles errors are located, if any.
         cube_cores: the cores to which its blocks are dealt.
+        tile: for a matrix product, the (M, N) of the tiles by which errors are located, if any.
     """
 
     passed: AnyArray
@@ -66,6 +67,7 @@ class Verification(Batched, eqx.Module):
     evidence: Evidence
     tiling: TConv3DApiTiling | None = None
     cube_cores: int = eqx.field(static=True, default=1)
+    tile: tuple[int, int] | None = eqx.field(static=True, default=None)
 
     @property
     def standard(self) -> str:
@@ -180,4 +182,5 @@ def diagnose(result: Verification, equal_bits: np.ndarray | None = None) -> Diag
         tiling=result.tiling,
         cube_cores=result.cube_cores,
         reference=evidence.reference,
+        tile=result.tile,
     )

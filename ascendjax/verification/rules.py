@@ -6,11 +6,12 @@ run checks the user's choice of rule, and its workers would have to wait for tho
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, SupportsFloat, TypeAlias, cast
 
 import numpy as np
 
+from ascendjax.core.args import as_ints
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.float32 import UNIT_ROUNDOFF
 
@@ -19,8 +20,11 @@ BOUND = "bound"
 DEFAULT_SLACK = 4.0
 
 BITWISE = ("exact", "binary")
-"""The standards that compare bits. The others are tolerances."""
-NAMES = (*BITWISE, "close", "mixed", "relative", "cosine", "dual_thousandth", "cross_check")
+"""The standards that compare bits."""
+ULP = "ulp"
+"""The standard that counts the steps of a float type between two values."""
+_TOLERANCES = ("close", "mixed", "relative", "cosine", "dual_thousandth", "cross_check")
+NAMES = (*BITWISE, *_TOLERANCES, ULP)
 
 Thresholds: TypeAlias = Mapping[str, float | str]
 """The user's values for some of a rule's thresholds."""
@@ -82,7 +86,7 @@ class Standard:
     @property
     def is_tolerance(self) -> bool:
         """Whether it compares values with a golden's, and not bits."""
-        return self.name not in (*BITWISE, BOUND)
+        return self.name in _TOLERANCES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +137,9 @@ def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -
     if name not in NAMES:
         raise AscendError(f"verify: standard={name!r} is unknown; use {listed(NAMES, 'or')}.")
 
+    if name == ULP and dtype.name not in ("float16", "bfloat16", "float32"):
+        raise AscendError(f"verify: ulp is for float16, bfloat16 and float32, not {dtype}.")
+
     overrides = dict(overrides)
     thresholds = _default_thresholds(name, dtype)
     if name == "cross_check":
@@ -154,12 +161,21 @@ def resolve_standard(name: str | None, dtype: np.dtype, overrides: Thresholds) -
 
 
 def rule_for_sums(
-    name: str | None, dtype: np.dtype, overrides: Thresholds, slack: float = DEFAULT_SLACK
+    name: str | None,
+    dtype: np.dtype,
+    overrides: Thresholds,
+    slack: float = DEFAULT_SLACK,
+    exact_rule: str | None = None,
 ) -> Rule:
     """Choose the rule for a result that is judged by its inputs. The default is the bound.
 
-    `dtype` is the result's. Integer sums have no rounding to allow for, so they must be exact.
+    `dtype` is the result's. Integer sums have no rounding to allow for, so their default is the
+    `exact_rule` of their mode. An integer result takes no tolerance at all.
     """
+    if dtype.kind == "i" and not is_bound(name):
+        # A misspelt name is still refused.
+        resolve_standard(name, np.dtype("float32"), overrides)
+        return Standard("exact")
     if not is_bound(name):
         standard = resolve_standard(name, dtype, overrides)
         if standard.name == "cross_check":
@@ -168,9 +184,19 @@ def rule_for_sums(
     unknown = overrides.keys() - {"slack"}
     if unknown:
         raise AscendError(f"the error bound has no threshold {min(unknown)!r}; it has slack.")
-    if dtype.kind == "i":
-        return Standard("exact")
+    if exact_rule is not None or dtype.kind == "i":
+        return resolve_standard(exact_rule or "exact", dtype, {})
     return Bound(as_threshold(overrides.get("slack", slack), "slack"))
+
+
+def checked_tile(api: str, tile: Sequence[int] | None) -> tuple[int, int] | None:
+    """Read the (M, N) of the tiles by which the errors of a matrix product are to be located."""
+    if tile is None:
+        return None
+    sizes = as_ints(tile, f"{api}: tile")
+    if len(sizes) != 2 or min(sizes) < 1:
+        raise AscendError(f"{api}: tile={sizes} must be (M, N), each at least 1.")
+    return sizes[0], sizes[1]
 
 
 def own_name(name: str) -> str:
@@ -212,6 +238,7 @@ def _default_thresholds(name: str, dtype: np.dtype) -> dict[str, float | None]:
     by_name: dict[str, dict[str, float | None]] = {
         "exact": {},
         "binary": {},
+        ULP: {"ulps": 1},
         "cosine": {"cosine": 0.99},
         "close": {"rtol": defaults.close, "atol": 1e-8, "ptol": defaults.close},
         "mixed": {"rtol": defaults.rtol, "atol": defaults.atol, "cap": defaults.cap, "ptol": 0.01},

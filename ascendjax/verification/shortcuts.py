@@ -208,6 +208,18 @@ def screened_verdict(result: Verification) -> jax.Array:
     return jnp.where(result.passed & ~has_warning, not_finite, UNSURE)
 
 
+def screen_case(actual: TensorView, reference: Reference, bound: Bound) -> jax.Array:
+    """Do `screen_sums` for one case under `vmap`, in the way that suits the backend."""
+
+    def screen(actual: TensorView, reference: Reference) -> jax.Array:
+        return screen_sums(actual.whole(), reference, bound)
+
+    if jax.default_backend() == "cpu":
+        # One case at a time fits a CPU's cache.
+        return jax.custom_batching.sequential_vmap(screen)(actual, reference)
+    return screen(actual, reference)
+
+
 def screen_sums(actual: AnyArray, reference: Reference, bound: Bound) -> jax.Array:
     """Give 0 if a result in logical order surely passes the bound with no warning, else `UNSURE`.
 

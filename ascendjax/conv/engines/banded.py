@@ -20,11 +20,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.arith import arange32, ceil_div, divisors, varying_zeros
 from ascendjax.core.bits import kept_rounded, narrowed, to_bits, type_for_slicing
 from ascendjax.core.fusion import gather_pieces, unfused
+from ascendjax.core.processors import Processor
 
 _MIN_BAND_POSITIONS = 256
 """With fewer positions in a band, a matrix product spends its time on reading the weights."""

@@ -33,7 +33,8 @@ def engine_named(api: str, name: object, has_tiling: bool) -> Engine:
 def quickest(problem: Conv3DProblem, is_blocked: bool, platform: str) -> Engine:
     """Choose the engine for a layer that was given no tiling. The manual has this as a table."""
     if platform != "cpu":
-        return Engine.LIBRARY
+        # cuDNN has no convolution of int8 that gives int32.
+        return Engine.TILED if problem.precision.adds_exactly else Engine.LIBRARY
     # The tiled engine works in the blocked formats, and merges groups as the cube does.
     if is_blocked or problem.groups > 1:
         return Engine.TILED

@@ -12,7 +12,7 @@ from ascendjax.core.args import as_flag, as_int
 from ascendjax.core.chips import CalibratedSoc, Soc, SocLike, get_soc
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.core.product_lines import require_dtype
+from ascendjax.core.product_lines import products_with, require_dtype
 from ascendjax.cube.mode import FLOAT16, CubeMode, cube_mode
 
 _REPORTED_IF_ASSUMED = ("batch", "dtype", "bias")
@@ -105,7 +105,14 @@ def resolve_setting(
 
     assumed = tuple(name for name in _REPORTED_IF_ASSUMED if name not in known)
     setting = Setting(get_soc(soc), **known, assumed=assumed, strict=bool(strict))
-    require_dtype(f"{api}: Conv3D", setting.soc.product, setting.dtype, lambda line: line.conv3d)
-    # The look-up refuses HF32 for any type but float32.
+    product = setting.soc.product
+    if product.has_unmodelled_conv3d and not product.conv3d:
+        raise AscendError(
+            f"{api}: Conv3D: not available on {product.name}; it is on "
+            f"{products_with(lambda line: line.conv3d)}. That chip's own is not modelled."
+        )
+    # The look-up refuses a type that has no mode, and HF32 for any type but float32.
+    cube_mode(f"{api}: Conv3D", setting.soc, setting.dtype)
+    require_dtype(f"{api}: Conv3D", product, setting.dtype, lambda line: line.conv3d)
     cube_mode(api, setting.soc, setting.dtype, setting.hf32)
     return setting

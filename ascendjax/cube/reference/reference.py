@@ -18,7 +18,7 @@ from ascendjax.core.bits import float32_pattern, narrowed
 from ascendjax.core.boxes import Box, map_in_threads
 from ascendjax.core.float32 import INFINITY_BITS, SMALLEST_NORMAL
 from ascendjax.cube.contraction import Contraction, Region
-from ascendjax.cube.mode import CubeMode, saturated
+from ascendjax.cube.mode import CubeMode, ScalePath, saturated
 from ascendjax.cube.reference.bulk import GatheredSums, ScatteredSums
 from ascendjax.cube.reference.gathering import Widening
 from ascendjax.cube.reference.on_devices import WIDEST_SPREAD, Devices, DeviceSums
@@ -32,8 +32,10 @@ from ascendjax.cube.reference.sums import (
 )
 from ascendjax.cube.reference.traced import compensated_sums, traced_sums
 from ascendjax.cube.reference.traced_golden import traced_golden
+from ascendjax.cube.scaling import scaled
 from ascendjax.layout.view import TensorView
 
+_INT32 = np.iinfo(np.int32)
 _SCANNED_AT_ONCE = 2**22
 _FEWEST_PRODUCTS_FOR_THREADS = 2**27
 
@@ -65,6 +67,8 @@ class Reference:
     """The other types to which it may have rounded the sums on their way out."""
     devices: Devices | None = dataclasses.field(default=None, metadata=_STATIC)
     """The accelerators on which `pieces` and `golden` multiply, in place of the host."""
+    scale: AnyArray | None = None
+    """In a mode that scales its sums, the float32 factor of each column."""
 
     @property
     def shape(self) -> Shape:
@@ -86,7 +90,7 @@ class Reference:
         """The value from which each column's sums start: the bias, or else zero."""
         c = self.contraction
         dtype = c.mode.accumulator_dtype
-        if self.bias is None:
+        if self.bias is None or c.mode.scale_path is ScalePath.VECTOR:
             return array_module(self.a.stored).zeros(self.shape[c.column_dimension], dtype)
         bias = self.bias.astype(dtype)
         if c.mode.casts_bias:
@@ -112,10 +116,8 @@ class Reference:
                 # This matters with no bias too: the accumulator's +0 turns a sum of -0 into +0.
                 sums += self._for_box(box, start)
             if self.contraction.mode.adds_exactly:
-                # Through int64, a sum wraps around as it does in the accumulator.
-                return sums.astype(np.int64).astype(self.dtype)
-            golden = narrowed(sums, self.dtype)
-            return saturated(golden) if self.saturate else golden
+                sums = sums.clip(_INT32.min, _INT32.max).astype(np.int32)
+            return np.asarray(self._finished(sums, functools.partial(self._for_box, box)))
 
         return self._over_regions(engine, piece)
 
@@ -164,7 +166,21 @@ class Reference:
     def traced_golden(self) -> jax.Array:
         """Give the true sums, rounded once, in JAX."""
         a, b = self.traced_operands()
-        golden = traced_golden(self.contraction, a, b, self.start, self.dtype)
+        c = self.contraction
+        dtype = c.mode.accumulator_dtype if c.mode.adds_exactly else self.dtype
+        sums = traced_golden(c, a, b, self.start, dtype)
+        return jnp.asarray(self._finished(sums, c.along_columns))
+
+    def _finished(self, sums: AnyArray, for_outputs: _ForOutputs) -> AnyArray:
+        """Do to the sums all that happens on their way out: any scale, rounding and saturation."""
+        if self.scale is None:
+            golden = narrowed(sums, self.dtype)
+        else:
+            xp = array_module(sums)
+            late_bias = None
+            if self.bias is not None and self.contraction.mode.scale_path is ScalePath.VECTOR:
+                late_bias = for_outputs(xp.asarray(self.bias))
+            golden = _scaled(sums, for_outputs(xp.asarray(self.scale)), late_bias, self.dtype)
         return saturated(golden) if self.saturate else golden
 
     def traced_sums(self) -> Sums:
@@ -292,6 +308,8 @@ class Reference:
             return None
         if self.devices.launcher.dtype == np.float64:
             return self.devices
+        if self.contraction.mode.adds_exactly:
+            return None
         # The others add in float32, which would flush the smallest products to zero.
         is_too_wide = max(of_a.spread, of_b.spread) > WIDEST_SPREAD
         return None if is_too_wide else self.devices
@@ -316,6 +334,21 @@ class Reference:
             return None
         flags = _nonfinite_flags(self.b, c.mode)
         return None if flags is None else flagged_columns(c, flags)
+
+
+def _scaled(
+    sums: AnyArray, factors: AnyArray, late_bias: AnyArray | None, dtype: np.dtype
+) -> AnyArray:
+    """Scale int32 sums. On the host, each step is exact in float64 and then rounded to float32."""
+    if isinstance(sums, jax.Array):
+        return scaled(sums, factors, late_bias, dtype)
+    float32 = np.dtype(np.float32)
+    with np.errstate(all="ignore"):
+        values = narrowed(sums.astype(float32).astype(float) * factors, float32)
+        if late_bias is not None:
+            # float64 is so wide that rounding a sum of two float32 twice changes nothing.
+            values = narrowed(values.astype(float) + late_bias.astype(float), float32)
+    return narrowed(values, dtype)
 
 
 def _with_nans_allowed(sums: Sums, strays: AnyArray | None, columns: AnyArray | None) -> Sums:

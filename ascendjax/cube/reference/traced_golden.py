@@ -49,7 +49,7 @@ def traced_golden(
     """Give the golden as `dtype`, for operands that the mode has rounded. `start` is the bias."""
     digits, is_negative = _digits_of_sums(c, jnp.asarray(a), jnp.asarray(b), jnp.asarray(start))
     if c.mode.adds_exactly:
-        return as_result(c, _as_int32(digits)).astype(dtype)
+        return as_result(c, _as_int32(digits, is_negative)).astype(dtype)
     number = _leading_bits(digits, is_negative)
     finite = as_result(c, encoded_float(number, dtype, RoundMode.RINT, saturate=False))
     # The digits leave out NaN and the infinities, which decide any sum that they are part of.
@@ -67,8 +67,9 @@ def _digits_of_sums(
     """
     a_number = decoded(a)
     b_number = decoded(b)
-    # Groups that have a dimension of their own share one bias.
-    bias = decoded(start.reshape(-1, c.size(c.n), 1))
+    # Groups, or a part of N, may have dimensions of their own, which then share one bias.
+    every_column = c.size(c.groups + c.n)
+    bias = decoded(jnp.tile(start, every_column // start.size).reshape(-1, c.size(c.n), 1))
     a_first, a_last = _places_in_use(a_number)
     b_first, b_last = _places_in_use(b_number)
     run_length = min(_EXACT_RUN, c.size(c.k))
@@ -118,10 +119,14 @@ def _places_in_use(number: Number) -> tuple[jax.Array, jax.Array]:
     return first, last
 
 
-def _as_int32(digits: jax.Array) -> jax.Array:
-    """Read the four lowest whole digits, which wrap around as a 32-bit accumulator does."""
+def _as_int32(digits: jax.Array, is_negative: jax.Array) -> jax.Array:
+    """Read whole sums as int32, which saturates as the chip's accumulator does."""
     places = digits[2 * _UNITS_PLACE :].astype(np.int32)
-    return places[0] | places[1] << 8 | places[2] << 16 | places[3] << 24
+    lowest_four = places[0] | places[1] << 8 | places[2] << 16 | places[3] << 24
+    sign_digit = jnp.where(is_negative, 0xFF, 0)
+    fits = (places[4:] == sign_digit[None]).all(axis=0) & ((lowest_four < 0) == is_negative)
+    limits = np.iinfo(np.int32)
+    return jnp.where(fits, lowest_four, jnp.where(is_negative, limits.min, limits.max))
 
 
 def _leading_bits(digits: jax.Array, is_negative: jax.Array) -> Number:

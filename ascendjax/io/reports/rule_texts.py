@@ -11,6 +11,10 @@ RULE_TEXTS = {
         "Every element must have the same bits as the golden, the expected result, except that "
         "any two NaNs are equal."
     ),
+    "ulp": (
+        "Every element must lie within ulps steps of its type from the golden, the expected "
+        "result, and a NaN must meet a NaN."
+    ),
     "mixed": (
         "By the vendor's default rule, at most the share ptol of the elements may differ from the "
         "golden by more than atol + rtol * |golden|, and the largest error must be within cap, "

@@ -17,7 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from ascendjax.core.args import Shape
+from ascendjax.core.dtypes import type_name
 from ascendjax.core.errors import AscendError
+from ascendjax.io.tensors.nibbles import dump_bytes
 
 FORMAT_VERSION = 1
 OWN_FOLDER = ".ascendjax"
@@ -33,14 +35,19 @@ _DIGEST_CHARS = 12
 
 def input_name(slot: int, dtype: np.dtype | None) -> str:
     """Return the kit's name for the file of input number `slot`. An absent input has no type."""
-    type_name = "none" if dtype is None else dtype.name
-    return f"input_{slot}_{type_name}.bin"
+    name = "none" if dtype is None else _kits_name(dtype)
+    return f"input_{slot}_{name}.bin"
+
+
+def _kits_name(dtype: np.dtype) -> str:
+    name = type_name(dtype)
+    return "float4_e2m1" if name == "float4_e2m1fn" else name
 
 
 def golden_name(index: int, dtype: np.dtype, shape: Shape) -> str:
     """Return the kit's name for the file with the golden of output number `index`."""
     sizes = "x".join(map(str, shape))
-    return f"golden_{index}_{dtype.name}__shape_{sizes}.bin"
+    return f"golden_{index}_{_kits_name(dtype)}__shape_{sizes}.bin"
 
 
 def goldens_among(names: Iterable[str]) -> list[tuple[str, Shape]]:
@@ -71,9 +78,9 @@ def safe_name(name: str) -> str:
     return f"{safe[:_KEPT_NAME_CHARS]}-{digest[:_DIGEST_CHARS]}"
 
 
-def tensor_bytes(tensor: np.ndarray) -> memoryview:
-    """Return a tensor's bytes in row-major order, with no copy if they already lie so."""
-    return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data
+def tensor_bytes(tensor: np.ndarray, dtype: np.dtype | None = None) -> memoryview:
+    """Return a tensor's bytes as its file holds them. `dtype` is as for `dump_bytes`."""
+    return dump_bytes(tensor, dtype).data
 
 
 def checksum(path: Path) -> str:

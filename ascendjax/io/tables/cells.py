@@ -1,5 +1,6 @@
 """Reading the cells that mean the same in every dialect: shapes, types, ranges and attributes."""
 
+import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from ascendjax.core.args import Shape, as_ints
 from ascendjax.core.chips import Soc, is_in_series
-from ascendjax.core.dtypes import as_dtype, is_float
+from ascendjax.core.dtypes import as_dtype, is_coded, is_float, is_narrow
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.io.tables.description import DISTRIBUTIONS, MakeError, Unmodelled, Values, blaming
 from ascendjax.io.tables.rows import Row
@@ -20,7 +21,8 @@ ATTRIBUTE_COLUMNS = ("attributes", *(f"attributes{index}" for index in range(1, 
 
 _TOLERANCE_COLUMNS = {"precision_tolerances": ["rtol", "ptol"], "absolute_precision": ["atol"]}
 """Each column gives these thresholds, in this order."""
-_UNMODELLED_TYPES = ("hifloat", "hif8", "float8", "fp8", "float4", "int4", "complex")
+_UNMODELLED_TYPES = ("float8", "fp8", "float4", "int4", "complex")
+"""A type with such a word in its name is skipped, unless it is one of the chip's narrow types."""
 _MAX_AXES = 16
 
 # Values are drawn in float32, which holds every whole number up to 2**24, and nothing past 3.4e38.
@@ -137,6 +139,9 @@ def dtype_named(name: object) -> np.dtype:
     """Return the type that the kit means by `name`."""
     spelling = str(name).lower()
     if any(word in spelling for word in _UNMODELLED_TYPES):
+        with contextlib.suppress(AscendError):
+            if is_narrow(as_dtype(name)):
+                return as_dtype(name)
         raise Unmodelled(f"{name} is not modelled")
     # The kit counts bits, where NumPy would count bytes.
     return as_dtype("uint8" if spelling == "u8" else name)
@@ -160,7 +165,7 @@ def read_values(row: Row, index: int, count: int, dtype: np.dtype) -> Values:
 
     ranges = read_entries(row, "input_data_ranges")
     is_one_bare_range = len(ranges) > 0 and all(isinstance(entry, _Limit) for entry in ranges)
-    if row.literal("input_data_ranges") is None and is_float(dtype):
+    if row.literal("input_data_ranges") is None and _holds_floats(dtype):
         ranges = [(-1, 1)]
     elif is_one_bare_range:
         ranges = [ranges]
@@ -175,7 +180,8 @@ def parse_range(limits: object, dtype: np.dtype, distribution: str) -> Values:
     end, None stands for -2 or 2 with floats, and for the type's limit with integers.
     """
     low, high, required = _split_range(limits)
-    is_integer = not is_float(dtype)
+    stated = (low, high)
+    is_integer = not _holds_floats(dtype)
     draws_whole_numbers = is_integer or distribution in ("integer", "special")
     lowest, highest = _drawable_range(dtype, draws_whole_numbers)
     if is_integer and not all(lowest <= value <= highest for value in required):
@@ -188,7 +194,7 @@ def parse_range(limits: object, dtype: np.dtype, distribution: str) -> Values:
     is_constant_nan = math.isnan(low) and math.isnan(high)
     is_constant_infinity = math.isinf(low) and low == high
     if (is_constant_nan or is_constant_infinity) and not is_integer:
-        return Values(low, high, "uniform", required)
+        return Values(low, high, "uniform", required, stated)
     if math.isnan(low) or math.isnan(high) or is_constant_infinity:
         raise AscendError(f"{limits!r} holds no value of {dtype}")
 
@@ -204,7 +210,11 @@ def parse_range(limits: object, dtype: np.dtype, distribution: str) -> Values:
         high = math.floor(high)
     if low > high:
         raise AscendError(f"{limits!r} holds no value")
-    return Values(low, high, distribution, required)
+    return Values(low, high, distribution, required, stated)
+
+
+def _holds_floats(dtype: np.dtype) -> bool:
+    return is_float(dtype) or is_coded(dtype)
 
 
 def _split_range(limits: object) -> tuple[_Limit, _Limit, tuple[float, ...]]:
@@ -222,8 +232,11 @@ def _split_range(limits: object) -> tuple[_Limit, _Limit, tuple[float, ...]]:
 
 def _drawable_range(dtype: np.dtype, draws_whole_numbers: bool) -> tuple[float, float]:
     """Return the lowest and the highest value that can be drawn for a type."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if is_coded(dtype):
+        # The nearest code is taken, so any value will do.
+        dtype = np.dtype(np.float32)
+    if dtype.kind in "iu" or dtype.name == "int4":
+        return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
     if not is_float(dtype):
         raise Unmodelled(f"{dtype} is not modelled")
     limit = _MAX_WHOLE_FLOAT if draws_whole_numbers else _MAX_FLOAT

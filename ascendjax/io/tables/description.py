@@ -39,6 +39,8 @@ class Values(NamedTuple):
     """One of `DISTRIBUTIONS`."""
     required: tuple[float, ...] = ()
     """Values that must appear too."""
+    stated: tuple[float | None, float | None] = (None, None)
+    """The range as the table gives it, before it was fitted to the tensor's type."""
 
 
 class StoredAs(NamedTuple):

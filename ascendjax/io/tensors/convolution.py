@@ -8,39 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from ascendjax.conv.problem import DEVICE_FORMATS, Conv3DProblem, PerAxis, device_shapes, storage_of
+from ascendjax.conv.problem import (
+    DEVICE_FORMATS,
+    Conv3DProblem,
+    PerAxis,
+    along_three_axes,
+    as_volume,
+    device_shapes,
+    storage_of,
+)
 from ascendjax.conv.tiling.struct import problem_of
 from ascendjax.core.args import Shape
 from ascendjax.core.errors import AscendError
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
-from ascendjax.io.tensors.size_limit import require_size
+from ascendjax.io.tensors.size_limit import require_flops, require_size
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.stored import StoredTensor
 
-MAX_FLOPS = 2 * 10**13
 _VALUES_PER_DRAW = 2**22
 """Values are drawn in float32, so many at a time, to keep a large tensor's peak memory low."""
 _SEED_STREAMS = {"input": 0, "weight": 1, "output": 2}
 """Each tensor has a random stream of its own, so that giving one does not change another."""
-_STACKED_RANK = 6
-"""An NCDHW tensor has so many axes when cases are stacked in front of it."""
 
 
 def check_size_limits(problem: Conv3DProblem) -> None:
     """Refuse, from its shapes alone, a convolution that would take too much memory or time."""
     for name, shape in device_shapes(problem).items():
         require_size(f"the {name} in {DEVICE_FORMATS[name].name}", shape, problem.dtype)
-    check_flops_limit(problem)
-
-
-def check_flops_limit(problem: Conv3DProblem) -> None:
-    """Refuse a convolution that has too many multiplications to finish in reasonable time."""
-    if problem.flops > MAX_FLOPS:
-        raise AscendError(
-            f"the convolution takes {problem.flops / 1e12:.1f} TFLOP, and the limit is "
-            f"{MAX_FLOPS // 10**12}; split the batch or the depth."
-        )
+    require_flops("the convolution", problem.flops)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +44,7 @@ class ConvFiles:
     """These are the files that the user gave for a convolution."""
 
     files: dict[str, TensorFile]
-    """Each is under "input", "weight", "bias" or "output". Any of them may be absent."""
+    """Each is under "input", "weight", "bias", "scale" or "output". Any of them may be absent."""
     device_layout: bool
     """Whether they are in NDC1HWC0 and FRACTAL_Z_3D, and not in NCDHW."""
 
@@ -66,6 +62,7 @@ class ConvFiles:
         steps: Mapping[str, PerAxis],
         groups: int | None = None,
         hf32: bool | None = None,
+        stack: Shape = (),
     ) -> Conv3DProblem:
         """Work out the convolution that the user's options, the files and a tiling describe.
 
@@ -74,6 +71,7 @@ class ConvFiles:
             dtype, groups, hf32: the user's options, with None for one that was not given.
             shapes: the user's shapes for "input" and "weight", likewise.
             steps: those of "stride", "padding" and "dilation" that the user gave.
+            stack: the axis of cases that the input has in front, if any.
 
         Returns:
             The convolution. Each part is from its option, else from a header, else from the tiling.
@@ -83,15 +81,20 @@ class ConvFiles:
             # Only the sizes are wanted here. The type and the bias are replaced below.
             batch = stored.setting.get("batch", 1)
             parts |= vars(problem_of(stored.tiling, batch, dtype="float16", bias=False))
-        for name in ("input", "weight"):
-            shape = shapes[name] or self._shape_in_header(name)
-            if shape is not None:
-                parts[f"{name}_shape"] = shape
-            elif stored is None:
+        given = {name: shapes[name] or self._shape_in_header(name, stack) for name in shapes}
+        for name, shape in given.items():
+            if shape is None and stored is None:
                 raise AscendError(
                     f"give --{name}-shape, an NCDHW .npy file as --{name}, or --tiling."
                 )
+        parts |= {f"{name}_shape": shape for name, shape in given.items() if shape is not None}
         parts |= steps
+        ranks = {len(shape) for shape in given.values() if shape is not None}
+        if stored is not None and ranks in ({3}, {4}):
+            # The tiling describes a volume, so what the user gave must do so too.
+            (rank,) = ranks
+            parts |= {name: as_volume(parts[name]) for name in ("input_shape", "weight_shape")}
+            parts |= {name: along_three_axes(name, value, rank) for name, value in steps.items()}
         if groups:
             parts["groups"] = groups
 
@@ -106,25 +109,37 @@ class ConvFiles:
         check_size_limits(problem)
         return problem
 
-    def _shape_in_header(self, name: str) -> Shape | None:
-        """Return the NCDHW shape that a file's header gives for one case, or None."""
+    def rank(self, shapes: Mapping[str, Shape | None]) -> int:
+        """Return the number of axes in which the user described the layer: 3, 4 or 5."""
+        for name, shape in shapes.items():
+            known = shape or self._shape_in_header(name, stack=())
+            if known is not None:
+                return len(known)
+        return 5
+
+    def _shape_in_header(self, name: str, stack: Shape) -> Shape | None:
+        """Return the shape that a file's header gives for one case, with its channels first."""
         if name not in self.files or self.device_layout:
             return None
         shape = self.files[name].shape
         if shape is None or len(shape) <= 1:
             return None
-        # Cases are stacked only where there is an output to verify.
-        is_stack = len(shape) == _STACKED_RANK and "output" in self.files
-        return shape[1:] if is_stack else shape
+        # Cases are stacked only where there is an output to verify. They may share a weight.
+        input_shape = self.files["input"].shape if "input" in self.files else None
+        is_stack = bool(stack) and input_shape is not None and len(shape) == len(input_shape)
+        has_too_many_axes = len(shape) == 6 and "output" in self.files
+        return shape[1:] if is_stack or has_too_many_axes else shape
 
     def _choose_dtype(self, from_user: str | None, from_tiling: str | None) -> np.dtype:
         """Return the user's type, else a header's, else the tiling's, else float16."""
-        # The bias may be wider than the data, so it says nothing.
-        data_files = [file for name, file in self.files.items() if name != "bias"]
+        # The bias may be wider than the data, so it says nothing. Nor does a scaled output.
+        is_scaled = "scale" in self.files
+        names = ("input", "weight") if is_scaled else ("input", "weight", "output")
+        data_files = [file for name, file in self.files.items() if name in names]
         given = from_user
         if not from_user and from_tiling and all(file.dtype is None for file in data_files):
             given = from_tiling
-        return agreed_dtype(given, *data_files, default="float16")
+        return agreed_dtype(given, *data_files, default="int8" if is_scaled else "float16")
 
     def tensor(self, name: str, problem: Conv3DProblem, seed: int = 0) -> np.ndarray:
         """Return the input, weight or output in NCDHW. With no file, draw it from `seed`."""

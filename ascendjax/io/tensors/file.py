@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from ascendjax.core.args import Shape
-from ascendjax.core.dtypes import as_dtype, bit_width
+from ascendjax.core.dtypes import as_dtype, bit_width, is_coded, is_narrow, stored_bytes, type_name
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
 from ascendjax.io.atomic import atomic_file
 from ascendjax.io.paths import split_key
 from ascendjax.io.tensors.bundles import load_member, safetensors_members
+from ascendjax.io.tensors.nibbles import dump_bytes, unpacked
 from ascendjax.io.tensors.printed import is_text, printed_members
 from ascendjax.io.tensors.pytorch import torch_members
 from ascendjax.io.tensors.size_limit import MAX_TENSOR_BYTES, require_size
@@ -102,15 +103,26 @@ class TensorFile:
                 f"{self.path} has {self.mapped.nbytes} bytes, which is not a whole number of "
                 f"{dtype} values; it may be cut short, or of another dtype."
             )
-        if self.dtype is None:
-            data = np.asarray(self.mapped.view(dtype))
+        # The codes of a type that NumPy lacks are plain bytes from here on.
+        carrier = np.dtype(dtype.name) if is_coded(dtype) else dtype
+        if self._is_packed(dtype):
+            data = unpacked(self.mapped, math.prod(shapes[0]) if shapes else None).view(carrier)
+        elif self.dtype is None:
+            data = np.asarray(self.mapped.view(carrier))
         else:
-            data = np.asarray(self.mapped, dtype)  # swaps the bytes of a big-endian file
+            data = np.asarray(self.mapped, carrier)  # swaps the bytes of a big-endian file
         return data.reshape(shapes[0]) if shapes else data
 
+    def _is_packed(self, dtype: np.dtype) -> bool:
+        """Tell whether each byte holds two values. Only a dump does that."""
+        return not self.has_header and bit_width(dtype) == 4
+
+    def _bytes_of(self, count: int, dtype: np.dtype) -> int:
+        return count * dtype.itemsize if self.has_header else stored_bytes(count, dtype)
+
     def _require_dtype(self, dtype: np.dtype) -> None:
-        if bit_width(dtype) < 8:
-            raise AscendError(f"{self.path}: files of {dtype} are not supported; use whole bytes.")
+        if bit_width(dtype) < 8 and not is_narrow(dtype):
+            raise AscendError(f"{self.path}: the chip has no type {dtype}.")
         is_other_type = self.dtype is not None and self.dtype != dtype
         is_other_width = self.has_header and self.mapped.itemsize != dtype.itemsize
         if is_other_type or is_other_width:
@@ -128,13 +140,13 @@ class TensorFile:
     ) -> None:
         shape = shapes[0]
         count = math.prod(shape)
-        needed_bytes = count * dtype.itemsize
+        needed_bytes = self._bytes_of(count, dtype)
         if self.mapped.nbytes != needed_bytes:
             own_shape = f" (shape {self.shape})" if self.has_header else ""
             hint = self._explain_size(dtype, count, lookalikes())
             raise AscendError(
                 f"{self.path} has {self.mapped.nbytes} bytes of data{own_shape}, but "
-                f"{dtype}{list(shape)} needs {needed_bytes}. {hint}"
+                f"{type_name(dtype)}{list(shape)} needs {needed_bytes}. {hint}"
             )
         if self.has_header and self.mapped.ndim > 1 and self.shape not in shapes:
             raise AscendError(
@@ -145,10 +157,10 @@ class TensorFile:
     def _explain_size(self, dtype: np.dtype, count: int, lookalikes: Mapping[str, Shape]) -> str:
         """Suggest in a sentence why the file does not have the size of `count` values."""
         file_bytes = self.mapped.nbytes
-        needed_bytes = count * dtype.itemsize
+        needed_bytes = self._bytes_of(count, dtype)
         causes = []
         for mistake, shape in lookalikes.items():
-            if math.prod(shape) * dtype.itemsize == file_bytes:
+            if self._bytes_of(math.prod(shape), dtype) == file_bytes:
                 causes.append(mistake)
         width, remainder = divmod(file_bytes, count)
         if not self.has_header and remainder == 0 and width in _EXAMPLE_TYPE_BY_SIZE:
@@ -272,14 +284,14 @@ def map_raw(path: Path) -> TensorFile:
     return TensorFile(path, np.memmap(path, np.uint8, mode="r"), has_header=False)
 
 
-def write_tensor(path: Path, tensor: Tensor) -> None:
-    """Write a tensor as `.npy` if the path says so, and else as a dump."""
+def write_tensor(path: Path, tensor: Tensor, dtype: np.dtype | None = None) -> None:
+    """Write a tensor as `.npy` if the path says so, or else as a dump. `dtype` names any codes."""
     _refuse_archive(path)
     array = np.ascontiguousarray(tensor)
     is_numpy_type = array.dtype.type.__module__ == "numpy"
     with atomic_file(path) as file:
         if path.suffix.lower() != ".npy":
-            file.write(array.reshape(-1).view(np.uint8).data)
+            file.write(dump_bytes(array, dtype).data)
         elif is_numpy_type:
             np.save(file, array)
         else:

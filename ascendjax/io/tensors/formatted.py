@@ -41,7 +41,7 @@ def read_stored_tensor(
     """
     if dtype is None:
         dtype = stored.dtype
-    return file.read(dtype, *stored.shapes, lookalikes=lambda: _shapes_by_mistake(stored))
+    return file.read(dtype, *stored.accepted_shapes, lookalikes=lambda: _shapes_by_mistake(stored))
 
 
 def _shapes_by_mistake(stored: StoredTensor) -> dict[str, Shape]:
@@ -150,8 +150,10 @@ def convert_file(
     if pad_hw:
         result = trans_data(data, src_format, dst_format, logical, soc=chip)
     else:
-        result = convert_format(data, src_format, dst_format, shape=logical, c0=c0, groups=groups)
-    write_tensor(target, result)
+        result = convert_format(
+            data, src_format, dst_format, shape=logical, c0=storage.lanes, groups=groups
+        )
+    write_tensor(target, result, element_type)
 
     has_padding = data.size > math.prod(batch + logical)
     dropped = int(count_nonzero(data)) - int(count_nonzero(result)) if has_padding else 0

@@ -14,6 +14,8 @@ from ascendjax.io.text import Json, parse_json, read_text, whole_floats_to_ints
 MAX_LAYERS = 10_000
 _INPUT_KEYS = ("N", "Cin", "D", "H", "W")
 _REQUIRED_KEYS = (*_INPUT_KEYS, "Cout", "kernel")
+_ABSENT_BY_AXES = {2: ("D",), 1: ("D", "H")}
+"""The keys that a layer leaves out if it has so few spatial axes."""
 _OPTIONAL_KEYS = {
     "stride": "stride",
     "pad": "padding",
@@ -65,10 +67,14 @@ def _parse_problem(layer: dict[str, Json], dtype: DTypeLike, hf32: bool) -> Conv
         keywords = {"dtype": dtype, "hf32": hf32}
     keywords |= {keyword: layer[key] for key, keyword in _OPTIONAL_KEYS.items() if key in layer}
 
-    input_shape = as_shape([layer[key] for key in _INPUT_KEYS], "Conv3D: input_shape", "NCDHW")
+    keys = [key for key in _INPUT_KEYS if key in layer]
+    input_shape = as_shape(
+        [layer[key] for key in keys], "Conv3D: input_shape", [key[0] for key in keys]
+    )
+    axes = len(keys) - 2
     groups = as_int(layer.get("groups", 1), "Conv3D: groups", low=1)
     channels_per_group = ceil_div(input_shape[1], groups)
-    kernel = layer["kernel"] if isinstance(layer["kernel"], list) else [layer["kernel"]] * 3
+    kernel = layer["kernel"] if isinstance(layer["kernel"], list) else [layer["kernel"]] * axes
     weight_shape = [layer["Cout"], channels_per_group, *kernel]
     problem = Conv3DProblem(input_shape, weight_shape, **keywords)
 
@@ -88,6 +94,9 @@ def _check_keys(layer: dict[str, Json]) -> None:
         close = difflib.get_close_matches(key.lower(), absent, n=1)
         if close:
             raise AscendError(f"unknown key {key!r}; did you mean {close[0]}?")
-    missing = [key for key in _REQUIRED_KEYS if key not in layer]
-    if missing:
+    missing = tuple(key for key in _REQUIRED_KEYS if key not in layer)
+    # Only a kernel with fewer axes shows that D or H was left out on purpose.
+    kernel = layer.get("kernel")
+    axes = len(kernel) if isinstance(kernel, list) else 3
+    if missing and missing != _ABSENT_BY_AXES.get(axes):
         raise AscendError(f"it lacks {listed(missing)}.")

@@ -1,41 +1,17 @@
 """The last step in reading any convolution's row: checking its limits and making its `Case`."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.args import Shape
-from ascendjax.core.chips import SocLike
-from ascendjax.core.errors import AscendError, listed
+from ascendjax.core.errors import AscendError
 from ascendjax.cube.contraction import Contraction
-from ascendjax.cube.mode import FLOAT32, GRANULE, MODES, CubeMode, cube_mode
-from ascendjax.io.tables.description import InputSpec, Unmodelled
-from ascendjax.io.tensors.convolution import check_flops_limit
-from ascendjax.io.tensors.size_limit import require_size
+from ascendjax.cube.mode import GRANULE, CubeMode
+from ascendjax.io.tensors.size_limit import require_flops, require_size
+from ascendjax.ops import cube_rows
 from ascendjax.ops.record import Case, Input, Output
 from ascendjax.ops.reference_spec import OPERAND_ROLES, ReferenceSpec
-
-_EXACT_SUM_LIMIT = 2**23
-"""float32 holds every whole number up to twice this."""
-
-
-def hf32_mode_of(soc: SocLike) -> CubeMode:
-    """Return the mode in which a chip's cube multiplies float32 operands under HF32."""
-    return cube_mode("Conv3D", soc, FLOAT32.operand_dtype, hf32=True)
-
-
-def require_modelled_dtypes(specs: Iterable[InputSpec | None]) -> None:
-    """Skip a row that has an input of a type for which the cube has no mode."""
-    for spec in specs:
-        if spec is not None and spec.dtype not in MODES:
-            raise Unmodelled(f"a convolution of {spec.dtype} is not modelled")
-
-
-def require_known_attributes(attributes: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a row with an attribute that its operator does not have."""
-    unknown = [repr(name) for name in attributes if name not in known]
-    if unknown:
-        raise AscendError(f"unknown attribute {listed(unknown)}; use {listed(known)}")
 
 
 def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | None]) -> Case:
@@ -51,9 +27,9 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
         if output is None:
             continue
         spec = output.reference_spec
-        assert spec is not None
+        assert isinstance(spec, ReferenceSpec)
         specs.append(spec)
-        check_flops_limit(spec.problem)
+        require_flops("the convolution", spec.problem.flops)
         require_size("the output", output.shape, output.dtype)
 
         by_role = {role: by_parameter[name] for role, name in spec.parameters.items()}
@@ -62,8 +38,10 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
         channels = shape[1]
         if "bias" in by_role and by_role["bias"].shape != (channels,):
             raise AscendError(f"the bias has shape {by_role['bias'].shape}, not {(channels,)}")
+        factors = [tensor for role, tensor in by_role.items() if role not in ("bias", "scale")]
         # One of the terms is the bias.
-        sums_are_exact &= _sums_are_exact(by_role, products=contraction.terms - 1)
+        products = contraction.terms - 1
+        sums_are_exact &= cube_rows.sums_are_exact(factors, by_role.get("bias"), products)
 
         # An input that feeds several outputs takes the lowest of their limits.
         limits = _nonfinite_limits(spec, shape)
@@ -78,12 +56,11 @@ def convolution_case(inputs: Sequence[Input | None], outputs: Sequence[Output | 
         # A backward row may ask for none of its gradients.
         return Case(inputs=limited, outputs=outputs)
     golden_mode = specs[0].modes[0]
-    hf32_modes = [mode for spec in specs for mode in spec.modes if mode.is_hf32]
     return Case(
         inputs=limited,
         outputs=outputs,
         sums_are_exact=sums_are_exact,
-        has_other_hf32=any(mode != hf32_mode_of("A2") for mode in hf32_modes),
+        has_other_hf32=cube_rows.has_other_hf32(mode for spec in specs for mode in spec.modes),
         traits=_traits(specs[0].problem, golden_mode, has_bias="bias" in by_parameter),
         dtype_name=golden_mode.name,
     )
@@ -113,22 +90,8 @@ def _nonfinite_limits(spec: ReferenceSpec, shape: Shape) -> dict[str, int]:
         data_role: positions // (4 * reached_positions),
         "weight": channels // 8,
         "bias": channels // 16,
+        "scale": 0,
     }
-
-
-def _sums_are_exact(by_role: Mapping[str, Input], products: int) -> bool:
-    """Return whether the inputs are whole numbers so small that every float32 sum is exact."""
-    largest_products: float = products
-    largest_bias: float = 0
-    for role, each in by_role.items():
-        if each.values.distribution != "integer" or each.values.required:
-            return False
-        largest = max(-each.values.low, each.values.high)
-        if role == "bias":
-            largest_bias = largest
-        else:
-            largest_products *= largest
-    return largest_products + largest_bias < _EXACT_SUM_LIMIT
 
 
 def _traits(problem: Conv3DProblem, mode: CubeMode, has_bias: bool) -> tuple[str, ...]:
@@ -153,11 +116,9 @@ def _traits(problem: Conv3DProblem, mode: CubeMode, has_bias: bool) -> tuple[str
         ("Cout", output_channels, GRANULE),
         ("Ho x Wo", height * width, GRANULE),
     )
-    for name, size, block in blocked_sizes:
-        applies[f"{name} a multiple of {block}"] = size % block == 0
-        applies[f"{name} not a multiple of {block}"] = size % block != 0
-        applies[f"{name} above {block}"] = size > block
-        applies[f"{name} above {2 * block}"] = size > 2 * block
+    applies |= cube_rows.size_traits(blocked_sizes)
+    if mode.scale_path is not None:
+        applies[f"a scale on the {mode.scale_path.value} path"] = True
     for name, axis in zip("DHW", problem.axes, strict=True):
         applies[f"padding along {name}"] = axis.before > 0 or axis.after > 0
         applies[f"K{name} above 1"] = axis.kernel > 1

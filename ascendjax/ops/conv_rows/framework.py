@@ -9,19 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ascendjax.conv.problem import Conv3DProblem, transposed_problem
+from ascendjax.conv.problem import Conv3DProblem, as_volume, transposed_problem
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints
 from ascendjax.core.errors import AscendError
-from ascendjax.cube.mode import FLOAT16, FLOAT32, MODES, CubeMode
+from ascendjax.cube.mode import FLOAT32, MODES, CubeMode
 from ascendjax.io.tables.description import CaseDescription, InputSpec, Unmodelled
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor
-from ascendjax.ops.conv_rows.case import (
-    convolution_case,
-    hf32_mode_of,
-    require_known_attributes,
-    require_modelled_dtypes,
-)
+from ascendjax.ops import cube_rows
+from ascendjax.ops.conv_rows.case import convolution_case
 from ascendjax.ops.record import Case, Input, Output, TableOperation
 from ascendjax.ops.reference_spec import ReferenceSpec, shape_for_role
 
@@ -39,13 +35,6 @@ _ATTRIBUTES = (
     "outputMask",
     "enable_hf32",  # Some rows have this, though no call takes it.
 )
-
-# The values of cubeMathType.
-_KEEP_DTYPE = 0
-_ALLOW_DOWN_PRECISION = 1
-_USE_FP16 = 2
-_USE_HF32 = 3
-_USE_FP32_ADD = 4
 
 
 class _Layer(NamedTuple):
@@ -89,6 +78,12 @@ class _Layer(NamedTuple):
 
 def parse_forward(operation: TableOperation, description: CaseDescription) -> Case:
     """Check a row of the forward call, and make a case of it."""
+    cube_rows.require_float_modes(description.inputs, "a convolution")
+    return forward_case(description)
+
+
+def forward_case(description: CaseDescription) -> Case:
+    """Make a case of a forward row, whose types the cube is known to take."""
     x, weight = _required_inputs(description, "an input and a weight", count=2)
     bias = description.inputs[2] if len(description.inputs) > 2 else None
     layer = _layer(description, x, weight)
@@ -113,9 +108,10 @@ def parse_forward(operation: TableOperation, description: CaseDescription) -> Ca
 
 def parse_backward(operation: TableOperation, description: CaseDescription) -> Case:
     """Check a row of the backward call, and make a case of it."""
+    cube_rows.require_float_modes(description.inputs, "a gradient")
     grad, x, weight = _required_inputs(description, "gradOutput, an input and a weight", count=3)
     layer = _layer(description, x, weight, grad)
-    if description.attributes.get("cubeMathType") == _USE_FP32_ADD:
+    if description.attributes.get("cubeMathType") == cube_rows.USE_FP32_ADD:
         raise Unmodelled("the vendor's backward pass refuses cubeMathType 4")
     if grad.shape != layer.y_shape:
         message = f"gradOutput must be {layer.y_shape}, not {grad.shape}"
@@ -147,7 +143,7 @@ def _gradient_outputs(
         parameters={layer.y_role: "grad", "weight": "weight"},
         modes=layer.modes,
         output_dtypes=(x.dtype, *cast_dtypes),
-        shape=_volume(x.shape),
+        shape=as_volume(x.shape),
     )
     weight_spec = ReferenceSpec(
         problem=problem,
@@ -177,11 +173,10 @@ def _gradient_outputs(
 
 
 def _required_inputs(description: CaseDescription, needs: str, count: int) -> list[InputSpec]:
-    """Return the first `count` inputs, after checking the types and formats of all tensors."""
+    """Return the first `count` inputs, after checking the formats of all tensors."""
     required = [spec for spec in description.inputs[:count] if spec is not None]
     if len(required) < count or any(description.inputs[3:]):
         raise description.error("input_shapes", f"the inputs must be {needs}, and three at most")
-    require_modelled_dtypes(description.inputs)
     formats = [spec.stored_as.data_format for spec in description.inputs if spec is not None]
     formats += [spec.stored_as.data_format for spec in description.outputs]
     for data_format in formats:
@@ -205,7 +200,7 @@ def _layer(
     dtype = x.dtype if len(dtypes) == 1 else FLOAT32.operand_dtype
 
     with description.blaming("attributes"):
-        require_known_attributes(attributes, _ATTRIBUTES)
+        cube_rows.require_known_attributes(attributes, _ATTRIBUTES)
         stride = _along_dhw(attributes, "stride", rank, default=1)
         dilation = _along_dhw(attributes, "dilation", rank, default=1)
         padding = _along_dhw(attributes, "padding", rank, default=0, may_be_pairs=True)
@@ -220,8 +215,8 @@ def _layer(
     with description.blaming("input_shapes"):
         if is_transposed:
             problem = transposed_problem(
-                _volume(x.shape),
-                _volume(weight.shape),
+                as_volume(x.shape),
+                as_volume(weight.shape),
                 stride=stride,
                 padding=padding,
                 output_padding=output_padding,
@@ -232,8 +227,8 @@ def _layer(
             )
         else:
             problem = Conv3DProblem(
-                _volume(x.shape),
-                _volume(weight.shape),
+                as_volume(x.shape),
+                as_volume(weight.shape),
                 stride=stride,
                 padding=padding,
                 dilation=dilation,
@@ -244,23 +239,11 @@ def _layer(
 
 
 def _possible_modes(description: CaseDescription, dtype: np.dtype) -> tuple[CubeMode, ...]:
-    """Return the modes in which the cube may run data of this type, by the row's cubeMathType."""
-    plain = MODES[dtype]
-    is_float32 = plain is FLOAT32
-    if "cubeMathType" not in description.attributes:
+    """Return the modes in which the cube may run a convolution of this type."""
+    if dtype == np.float32 and "cubeMathType" not in description.attributes:
         # PyTorch allows HF32 unless it was told otherwise, which a table does not record.
-        return (hf32_mode_of(description.soc), plain) if is_float32 else (plain,)
-
-    given = description.attributes["cubeMathType"]
-    math_type = as_int(given, "cubeMathType", _KEEP_DTYPE, _USE_FP32_ADD)
-    if is_float32 and math_type in (_ALLOW_DOWN_PRECISION, _USE_HF32):
-        return (hf32_mode_of(description.soc),)
-    if is_float32 and math_type == _USE_FP16:
-        return (FLOAT16,)
-    if plain is not FLOAT16 and math_type == _USE_FP16:
-        # For bfloat16 the vendor calls this unsupported, and still tests it.
-        return (plain, FLOAT16)
-    return (plain,)
+        return (cube_rows.hf32_mode_of(description.soc), FLOAT32)
+    return cube_rows.modes_by_math_type(description, dtype)
 
 
 def _along_dhw(
@@ -283,18 +266,13 @@ def _along_dhw(
     return (default,) * absent_axes + values
 
 
-def _volume(shape: Shape) -> Shape:
-    """Give a shape five axes, by putting sizes of 1 after its channels."""
-    return shape[:2] + (1,) * (5 - len(shape)) + shape[2:]
-
-
 def _volume_input(parameter: str, spec: InputSpec) -> Input:
     """Describe an input whose file has the table's shape, and which is read as a volume."""
-    storage = StoredTensor(DataFormat.NCDHW, (), _volume(spec.shape), spec.dtype)
-    return Input.from_spec(parameter, spec, storage)
+    storage = StoredTensor(DataFormat.NCDHW, (), as_volume(spec.shape), spec.dtype)
+    return cube_rows.cube_input(parameter, spec, storage)
 
 
 def _volume_output(shape: Shape, dtype: np.dtype, spec: ReferenceSpec) -> Output:
     """Describe an output whose file has the table's shape, and which is computed as a volume."""
-    storage = StoredTensor(DataFormat.NCDHW, (), _volume(shape), dtype)
+    storage = StoredTensor(DataFormat.NCDHW, (), as_volume(shape), dtype)
     return Output(dtype, [shape], storage, reference_spec=spec)

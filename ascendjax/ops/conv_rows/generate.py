@@ -46,7 +46,7 @@ def _row_of(
         "output_dtypes": (output.dtype,),
         "output_shapes": (output.shape,),
         "output_formats": (output.data_format,),
-        "attributes": _attributes(operator, problem),
+        "attributes": attributes_of(operator, problem),
     }
     if options.device_layout:
         plain_inputs, plain_output = _tensors(operator, problem, blocked=False)
@@ -93,7 +93,8 @@ def _tensor(operator: Operator, problem: Conv3DProblem, role: str, blocked: bool
     return _Tensor(dtype, storage.shapes[-1], storage.data_format.name)
 
 
-def _attributes(operator: Operator, problem: Conv3DProblem) -> Cells:
+def attributes_of(operator: Operator, problem: Conv3DProblem) -> Cells:
+    """Spell out a layer's stride, padding and so on, as the operator's attributes."""
     attributes: Cells = {
         "strides": [1, 1, *problem.stride],
         "pads": list(problem.padding),

@@ -11,17 +11,16 @@ import numpy as np
 
 from ascendjax.conv.problem import Conv3DProblem, Padding, mode_of, transposed_problem
 from ascendjax.core.args import Shape, as_enum, as_flag, as_int, as_ints
+from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError
+from ascendjax.cube.mode import INT8
 from ascendjax.io.tables.description import CaseDescription, InputSpec, TableError, Unmodelled
 from ascendjax.layout.convert import checked_groups, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
 from ascendjax.layout.stored import StoredTensor
+from ascendjax.ops import cube_rows
 from ascendjax.ops.conv_rows.axis_order import AxisOrder, order_by_attribute, order_by_tensors
-from ascendjax.ops.conv_rows.case import (
-    convolution_case,
-    require_known_attributes,
-    require_modelled_dtypes,
-)
+from ascendjax.ops.conv_rows.case import convolution_case
 from ascendjax.ops.record import Case, Input, Output, TableOperation
 from ascendjax.ops.reference_spec import OPERAND_ROLES, ReferenceSpec, shape_for_role
 
@@ -87,7 +86,7 @@ def parse_row(operator: Operator, operation: TableOperation, description: CaseDe
     """Check a row of one of the four operators, and make a case of it."""
     specs = _input_specs(operator, description)
     with description.blaming("attributes"):
-        require_known_attributes(description.attributes, operator.attributes)
+        cube_rows.require_known_attributes(description.attributes, operator.attributes)
         groups = as_int(description.attributes.get("groups", 1), "groups", low=1)
 
     storages = {}
@@ -100,7 +99,7 @@ def parse_row(operator: Operator, operation: TableOperation, description: CaseDe
     # The operators have no function that names their inputs, so each is named for its role.
     inputs: list[Input | None] = [None] * len(description.inputs)
     for role, spec in specs.items():
-        tensor = Input.from_spec(role, spec, storages.get(role))
+        tensor = cube_rows.cube_input(role, spec, storages.get(role))
         if role == "sizes":
             tensor = tensor._replace(fixed_values=sizes)
         inputs[operator.inputs.index(role)] = tensor
@@ -128,14 +127,17 @@ def _input_specs(operator: Operator, description: CaseDescription) -> dict[str, 
         raise description.error("input_shapes", f"this convolution needs {needs}")
 
     first, second = (specs[role] for role in operator.operands)
-    require_modelled_dtypes([first, second])
+    # Only the forward convolution takes int8.
+    if operator is not FORWARD or first.dtype != INT8.operand_dtype:
+        cube_rows.require_float_modes([first, second], "a convolution")
     offset = description.attributes.get("offset_x", 0)
     if offset != 0:
         raise Unmodelled(f"offset_x={offset!r} is not modelled")
     if first.dtype != second.dtype:
         raise Unmodelled(f"Conv3D of {first.dtype} with {second.dtype} is not modelled")
     bias = specs.get("bias")
-    if bias is not None and bias.dtype not in (first.dtype, np.float32):
+    bias_types = (first.dtype, np.float32) if is_float(first.dtype) else (INT8.bias_dtype,)
+    if bias is not None and bias.dtype not in bias_types:
         raise Unmodelled(f"a {bias.dtype} bias with {first.dtype} data is not modelled")
     if any(description.inputs[len(operator.inputs) :]):
         raise Unmodelled("scale and offset inputs are not modelled")
@@ -351,7 +353,8 @@ def _output_storage(
         groups = 1
 
     spec = description.output(0)
-    c0 = _c0(dtype, spec.shape, first.lanes if is_blocked else problem.precision.c0)
+    keeps_lanes = is_blocked and is_float(first.dtype)
+    c0 = _c0(dtype, spec.shape, first.lanes if keeps_lanes else problem.precision.output_c0)
     with description.blaming("output_formats"):
         data_format = _volume_format(spec.stored_as.data_format) or default_format
         return _storage(data_format, shape_for_role(problem, operator.result), dtype, c0, groups)

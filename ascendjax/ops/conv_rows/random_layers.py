@@ -6,6 +6,8 @@ import random
 from ascendjax.conv.axis import Axis, live_taps
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.core.chips import Soc
+from ascendjax.core.dtypes import as_dtype
+from ascendjax.cube.mode import MODES
 from ascendjax.ops.conv_rows.kernel import FORWARD, Operator
 from ascendjax.ops.random_rows import random_size
 from ascendjax.ops.record import GeneratorOptions
@@ -59,7 +61,7 @@ def random_window(rng: random.Random, kernel_sizes: tuple[int, ...] = KERNEL_SIZ
 
 def random_api_dtype(rng: random.Random, soc: Soc) -> str:
     """Pick one of the 16-bit types that the chip's Conv3D API takes."""
-    return rng.choice([name for name in soc.product.conv3d if name != "float32"])
+    return rng.choice([name for name in soc.product.conv3d if MODES[as_dtype(name)].is_in_api])
 
 
 def layer_from_axes(

@@ -28,7 +28,9 @@ _ONE_CALL_AT_A_TIME = threading.Lock()
 def user_operation(name: str, function: Callable[..., Any], digest: str) -> TableOperation:
     """Return the record of a function of a row's inputs, with its attributes as keywords."""
     golden = functools.partial(_goldens, name, function)
-    return TableOperation(name=name, parse=_parse, golden=golden, function_digest=digest)
+    return TableOperation(
+        name=name, parse=_parse, golden=golden, takes_narrow_types=True, function_digest=digest
+    )
 
 
 def _parse(operation: TableOperation, description: CaseDescription) -> Case:
@@ -77,7 +79,7 @@ def _as_golden(what: str, output: np.ndarray) -> np.ndarray:
         raise AscendError(f"{what} is empty, so there is nothing to judge.")
     require_size(what, output.shape, output.dtype)
     # This is a copy, as the function may use the same buffer for its next result.
-    return np.array(output, as_dtype(output.dtype), order="C", ndmin=1)
+    return np.array(output, as_dtype(output.dtype.name), order="C", ndmin=1)
 
 
 def _file_of(function: Callable[..., Any]) -> str | None:

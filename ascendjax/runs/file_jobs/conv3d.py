@@ -10,10 +10,11 @@ import numpy as np
 
 from ascendjax.conv.api import conv3d
 from ascendjax.conv.contractions import forward_contraction
-from ascendjax.conv.problem import Conv3DProblem, mode_of
+from ascendjax.conv.problem import Conv3DProblem, mode_of, with_rank
 from ascendjax.conv.tiling.check import TilingCheck, check_tiling
 from ascendjax.conv.tiling.heuristic import tiling_for
 from ascendjax.conv.tiling.struct import Tiling
+from ascendjax.core.errors import AscendError
 from ascendjax.cube.reference import Reference
 from ascendjax.io.atomic import require_writable
 from ascendjax.io.tensors.convolution import ConvFiles
@@ -55,6 +56,7 @@ def run_conv3d(
     samples: int,
     out: Path | None,
     announce: Callable[[str], None],
+    rank: int = 5,
 ) -> Conv3DRun:
     """Run a convolution, and check it against float64 at sampled outputs.
 
@@ -68,10 +70,13 @@ def run_conv3d(
         samples: how many outputs to check.
         out: where to save the result, in the layout of the files.
         announce: called with the name of each stage as it starts.
+        rank: the number of axes that the user's tensors have, and so the saved result too.
 
     Returns:
         The tiling that ran, the times, and the error at the samples.
     """
+    if problem.precision.adds_exactly:
+        raise AscendError("this command runs floats; for int8, call quant_conv3d, or use verify.")
     if stored is None:
         soc = soc or "A2"
         tiling = tiling_for("conv3d", problem, None, soc)
@@ -113,7 +118,10 @@ def run_conv3d(
     reference = Reference(contraction, TensorView(x), TensorView(weight), bias, saturate)
     error = sampled_error(result, reference, samples=samples, seed=seed)
     if out is not None:
-        write_tensor(out, blocked_result if files.device_layout else result)
+        if files.device_layout:
+            write_tensor(out, blocked_result if rank == 5 else blocked_result[:, 0])
+        else:
+            write_tensor(out, result.reshape(with_rank(result.shape, rank)))
     return Conv3DRun(
         problem=problem,
         tiling=tiling,

@@ -1,8 +1,8 @@
 """The work of `ascendjax verify`: from the user's files to a diagnosis.
 
-`job_against_golden` or `job_against_inputs` opens the files, checks that they fit together, and
-returns a `Job`. `run_job` then judges it. The files hold either one case, or a stack of cases along
-a first axis. `stack` is that axis as a shape: (cases,), or () for one case.
+`job_against_golden`, or a function of `sums.py`, opens the files, checks that they fit together,
+and returns a `Job`. `run_job` then judges it. The files hold either one case, or a stack of cases
+along a first axis. `stack` is that axis as a shape: (cases,), or () for one case.
 """
 
 import collections
@@ -12,23 +12,17 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, cast
 
-import ml_dtypes
 import numpy as np
 from jax.tree_util import Partial
 
-from ascendjax.conv.contractions import forward_contraction
-from ascendjax.conv.problem import Conv3DProblem, mode_of
-from ascendjax.conv.tiling.check import require_same_problem
 from ascendjax.core.args import Shape, as_enum
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.core.words import Tensor
-from ascendjax.cube.reference import Reference
-from ascendjax.io.tensors.convolution import ConvFiles
 from ascendjax.io.tensors.file import TensorFile, agreed_dtype, open_tensor
 from ascendjax.io.tensors.formatted import open_golden, read_stored_tensor, split_batch
-from ascendjax.io.tensors.printed import RESOLUTION, nearest_that_prints_alike
+from ascendjax.io.tensors.printed import nearest_that_prints_alike
 from ascendjax.io.tilings.fields import StoredTiling
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.stored import StoredTensor, without_row_gaps
@@ -37,10 +31,9 @@ from ascendjax.runs.stacks.chunks import judge_in_chunks
 from ascendjax.runs.stacks.result import BatchResult
 from ascendjax.verification import rules
 from ascendjax.verification.api import check_comparable
-from ascendjax.verification.conv import tiled_golden
 from ascendjax.verification.diagnosis import Diagnosis
 from ascendjax.verification.golden import Golden
-from ascendjax.verification.judge import PIECE, against_golden, against_inputs, judge_whole
+from ascendjax.verification.judge import PIECE, against_golden, judge_whole
 from ascendjax.verification.result import Evidence, Verification, equal_bits
 
 Track: TypeAlias = Callable[[range], Iterable[int]]
@@ -125,9 +118,9 @@ def job_against_golden(
     _require_axis_of_cases(views["actual"], stack)
     check_comparable(rule, views["actual"], views["golden"], views.get("control"))
     if files["actual"].is_printed:
-        views["actual"] = _snap_to_print_precision(views["actual"], _values(views["golden"]))
+        views["actual"] = snap_to_print_precision(views["actual"], _values(views["golden"]))
     if files["golden"].is_printed:
-        views["golden"] = _snap_to_print_precision(views["golden"], _values(views["actual"]))
+        views["golden"] = snap_to_print_precision(views["golden"], _values(views["actual"]))
 
     def diagnose(case: int) -> Diagnosis:
         one = {name: view.case(case) if stack else view for name, view in views.items()}
@@ -238,7 +231,7 @@ def _values(view: TensorView) -> np.ndarray:
     return view[whole_box(view.shape)]
 
 
-def _snap_to_print_precision(printed: TensorView, other: np.ndarray) -> TensorView:
+def snap_to_print_precision(printed: TensorView, other: np.ndarray) -> TensorView:
     """Move each printed value as near to `other` as the digits that were printed allow.
 
     A log holds six decimals, and what it lost must not count as an error of the device.
@@ -263,83 +256,10 @@ def _judge_traced_case(
     return [judge_whole(Evidence(actual, actual_storage, Golden(golden, rule, *control)))]
 
 
-def job_against_inputs(
-    files: ConvFiles,
-    problem: Conv3DProblem,
-    *,
-    stored: StoredTiling | None,
-    stack: Shape,
-    standard: str | None,
-    thresholds: rules.Thresholds,
-    saturate: bool,
-    soc: str | None = None,
-) -> Job:
-    """Prepare to judge a convolution's output by its inputs. `stored` is the tiling that it ran."""
-    if stored is not None:
-        require_same_problem("verify", stored.tiling, problem)
-    contraction = forward_contraction(problem, mode_of(problem, _chip(soc, stored)))
-    rule = rules.rule_for_sums(standard, contraction.mode.output_dtype, thresholds)
-    stacks = _read_convolution(files, problem, stack)
-    for name, tensor in stacks.items():
-        is_printed_operand = name != "output" and files.files[name].is_printed
-        if is_printed_operand and isinstance(rule, rules.Bound):
-            rule = rule.widened(_share_lost_in_printing(tensor), contraction.terms)
-    tiling = None if stored is None else stored.tiling
-
-    def diagnose(case: int) -> Diagnosis:
-        tensors = {name: tensor[case] if stack else tensor for name, tensor in stacks.items()}
-        actual, x, weight = (
-            TensorView(tensors[name], files.stored(name, problem))
-            for name in ("output", "input", "weight")
-        )
-        reference = Reference(contraction, x, weight, tensors.get("bias"), saturate)
-        if files.files["output"].is_printed:
-            actual = _snap_to_print_precision(actual, _whole_golden(reference))
-        return against_inputs(actual, reference, rule, tiled_golden(reference, tiling, rule))
-
-    return Job(stack, diagnose)
-
-
-def _chip(soc: str | None, stored: StoredTiling | None) -> Soc:
+def chip_for(soc: str | None, stored: StoredTiling | None) -> Soc:
     """Return the chip that the user named, or else the one in the tiling's file, or else A2."""
     setting = {} if stored is None else stored.setting
     return get_soc(soc or setting.get("soc", "A2"))
-
-
-def _read_convolution(
-    files: ConvFiles, problem: Conv3DProblem, stack: Shape
-) -> dict[str, np.ndarray]:
-    """Read the "output", "input", "weight" and any "bias", as their files hold them."""
-    tensors = {name: files.raw(name, problem, stack) for name in ("output", "input")}
-    for name in ("weight", "bias"):
-        if name not in files.files:
-            continue
-        # All cases of a stack may share one weight, or one bias.
-        try:
-            shared = files.raw(name, problem)
-        except AscendError:
-            tensors[name] = files.raw(name, problem, stack)
-        else:
-            tensors[name] = np.broadcast_to(shared, stack + shared.shape)
-    return tensors
-
-
-def _share_lost_in_printing(operand: np.ndarray) -> float:
-    """Return what a printed operand has lost with its last digits, as a share of its values.
-
-    It takes the loss to be spread evenly over them.
-    """
-    sizes = np.abs(operand[np.isfinite(operand)]).astype(float)
-    # A large value is read back exactly, as its type's steps are coarser than the printed digits.
-    is_inexact = sizes * float(ml_dtypes.finfo(operand.dtype).eps) < 4 * RESOLUTION
-    return float(RESOLUTION * is_inexact.sum() / max(sizes.sum(), RESOLUTION))
-
-
-def _whole_golden(reference: Reference) -> np.ndarray:
-    golden = np.empty(reference.shape, reference.dtype)
-    for box, piece in reference.golden():
-        golden[box] = piece
-    return golden
 
 
 def run_job(
@@ -350,6 +270,7 @@ def run_job(
     sources: tuple[Path, Path] | None = None,
     source_dtype: str | None = None,
     track: Track = iter,
+    tile: tuple[int, int] | None = None,
 ) -> JobResult:
     """Judge every case of a job, and diagnose the first that fails.
 
@@ -360,6 +281,7 @@ def run_job(
         sources: Compare's two inputs, with which the diagnosis can test for EQ.
         source_dtype: their type, unless their headers give it.
         track: goes through the steps of a stack.
+        tile: for a result that is matrices, the (M, N) of the tiles in which to place the errors.
 
     Returns:
         That diagnosis, and the totals of all cases.
@@ -377,9 +299,9 @@ def run_job(
             warnings=batch.warnings,
         )
 
-    diagnosis = result.diagnosis
+    diagnosis = dataclasses.replace(result.diagnosis, tile=tile)
     if stored is not None:
-        chip = _chip(soc, stored)
+        chip = chip_for(soc, stored)
         diagnosis = diagnosis.with_tiling(stored.tiling, chip.cube_cores, stored.split)
     if sources is not None:
         # Each byte of Compare's result stands for eight lanes.

@@ -8,9 +8,9 @@ import datetime
 import functools
 import hashlib
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from rich.filesize import decimal
 
@@ -37,12 +37,16 @@ from ascendjax.runs.pool.worker_processes import WorkerProcesses
 from ascendjax.runs.tables.result import RunResult, facts_of
 from ascendjax.runs.tables.second_run import RunPlan, plan_rerun
 from ascendjax.runs.tables.settings import JudgeSettings, standard_name
-from ascendjax.verification.rules import BOUND
+from ascendjax.verification.rules import BOUND, Thresholds, checked_tile
 
 if TYPE_CHECKING:
     from ascendjax.cube.reference.on_devices import Devices
     from ascendjax.ops.user_defined.collection import OperationsLike, UserOperations
     from ascendjax.runs.tables.case_files import CaseFiles
+
+
+Patterns: TypeAlias = str | Iterable[str]
+Progress: TypeAlias = Callable[[int, int], None]
 
 
 class _AssumedSoc(str):
@@ -62,8 +66,8 @@ def write_goldens(
     coordinator: str | None = None,
     processes: int | None = None,
     process_index: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    only: str | Iterable[str] | None = None,
+    progress: Progress | None = None,
+    only: Patterns | None = None,
     changed: str | None = None,
     soc: SocLike = "A2",
     announce: Callable[[str], None] | None = None,
@@ -141,7 +145,7 @@ def validate_table(
     *,
     report: PathLike | None = None,
     standard: str | None = None,
-    thresholds: Mapping[str, float | str] | None = None,
+    thresholds: Thresholds | None = None,
     saturate: bool = False,
     soc: SocLike = ASSUMED_SOC,
     workers: int | None = 1,
@@ -149,13 +153,14 @@ def validate_table(
     coordinator: str | None = None,
     processes: int | None = None,
     process_index: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    only: str | Iterable[str] | None = None,
+    progress: Progress | None = None,
+    only: Patterns | None = None,
     device: DeviceChoice = "cpu",
     strict: bool = False,
     labels: Mapping[str, object] | None = None,
     rerun_failed: bool = False,
     operations: OperationsLike | None = None,
+    tile: Sequence[int] | None = None,
 ) -> RunResult:
     """Judge the device's outputs for every case, and say where and why any is wrong.
 
@@ -187,6 +192,7 @@ def validate_table(
         rerun_failed: keep the passes of the last run in `report`, and judge only the other rows. A
             case whose row, goldens or dump has changed is judged again too.
         operations: your own, as for `write_goldens`.
+        tile: the (M, N) of a Matmul kernel's tiles, by which its errors are then located.
 
     Returns:
         Whether the run `.passed`, its `.headline`, and a record for each of its `.cases`.
@@ -213,6 +219,7 @@ def validate_table(
         soc=chip,
         by_both_rules=folder is not None or bool(strict),
         function_digests={} if own is None else own.digests,
+        tile=checked_tile("validate_table", tile),
     )
     facts = dataclasses.replace(
         _table_facts(Path(table), all_rows, rows, patterns, chip),
@@ -259,7 +266,7 @@ def validate_table(
     return result
 
 
-def _as_patterns(only: str | Iterable[str] | None) -> list[str] | None:
+def _as_patterns(only: Patterns | None) -> list[str] | None:
     if only is None:
         return None
     return [only] if isinstance(only, str) else list(only)
@@ -389,7 +396,7 @@ def _join_and_lock(
 
 
 def _run_rows(
-    pool: WorkerProcesses, work: Work, rows: list[Row], progress: Callable[[int, int], None] | None
+    pool: WorkerProcesses, work: Work, rows: list[Row], progress: Progress | None
 ) -> Iterator[CaseRecord]:
     """Do the work on each row, and yield the records in order as they come."""
     records = pool.map(functools.partial(RowRunner.run, work=work), rows, out_of_memory)

@@ -16,7 +16,7 @@ import numpy as np
 from ascendjax.core.arith import round_up
 from ascendjax.core.boxes import whole_box
 from ascendjax.core.chips import Soc
-from ascendjax.core.dtypes import as_dtype
+from ascendjax.core.dtypes import as_dtype, is_narrow, stored_bytes, type_name
 from ascendjax.core.errors import AscendError
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.runs.replay_folder import (
@@ -26,6 +26,7 @@ from ascendjax.io.runs.replay_folder import (
     golden_name,
     goldens_among,
     input_name,
+    tensor_bytes,
     unwanted_golden_name,
 )
 from ascendjax.io.tables.cells import require_enabled
@@ -36,7 +37,7 @@ from ascendjax.io.tensors.file import TensorFile, map_raw
 from ascendjax.layout.view import TensorView
 from ascendjax.ops import table_operations
 from ascendjax.ops.record import Arguments, Case, Input, Output, TableOperation
-from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.ops.reference_spec import SumsSpec
 from ascendjax.ops.user_defined.collection import UserOperations
 from ascendjax.runs.tables.drawing import draw_input
 
@@ -113,7 +114,7 @@ class CaseFiles:
                 self.golden_names[number] = name
         self._tensors: dict[str, Input | Output] = {**self.inputs, **self.outputs}
         for name, each in self._tensors.items():
-            self.sizes[name] = math.prod(each.shape) * each.dtype.itemsize
+            self.sizes[name] = stored_bytes(math.prod(each.shape), each.dtype)
 
     def _follow_older_numbering(self, output_slots: tuple[int, ...]) -> None:
         """Number the inputs with no gap for the outputs, if the folder was written that way."""
@@ -215,6 +216,10 @@ class CaseFiles:
         """The goldens that follow from the row and the folder's inputs, by their files' names."""
         return self.compute_goldens(self.stored_arguments).tensors
 
+    def bytes_of(self, name: str, tensor: np.ndarray) -> memoryview:
+        """Return what the file of this name should hold, given the tensor as it is stored."""
+        return tensor_bytes(tensor, self._tensors[name].dtype)
+
     def is_intact(self, record: ReplayRecord, name: str) -> bool:
         """Return whether a file still has the size and the checksum that the record gives it."""
         file = self._open(name)
@@ -271,7 +276,7 @@ class CaseFiles:
 
 
 def _fill_with_sums(
-    golden: TensorView, spec: ReferenceSpec, arguments: Arguments, devices: Devices | None
+    golden: TensorView, spec: SumsSpec, arguments: Arguments, devices: Devices | None
 ) -> str:
     """Fill `golden` with a convolution's exactly rounded sums, and return the backend used."""
     reference = spec.build(arguments, devices)
@@ -289,7 +294,7 @@ def _fillers(description: CaseDescription, case: Case) -> dict[str, int]:
         if spec.dtype is None or spec.shape is None:
             sizes[input_name(slot, None)] = 0
         else:
-            sizes[input_name(slot, spec.dtype)] = math.prod(spec.shape) * spec.dtype.itemsize
+            sizes[input_name(slot, spec.dtype)] = stored_bytes(math.prod(spec.shape), spec.dtype)
     # The goldens' numbers may have no gap.
     for number, output in enumerate(case.outputs):
         if output is None:
@@ -312,12 +317,21 @@ def _parse(
     if operation is None:
         raise Unmodelled(f"the operator {name!r} is not modelled")
     description = dataclasses.replace(dialect.describe(row), soc=soc)
+    if not operation.takes_narrow_types:
+        _require_no_narrow_type(description, name)
     case = operation.parse(operation, description)
     outputs = [
         None if output is None else _as_the_table_gives_it(output, description, number)
         for number, output in enumerate(case.outputs)
     ]
     return description, operation, dataclasses.replace(case, outputs=outputs)
+
+
+def _require_no_narrow_type(description: CaseDescription, name: str) -> None:
+    """Skip a row that has an 8-bit float or a 4-bit type."""
+    for spec in (*description.inputs, *description.outputs):
+        if spec is not None and spec.dtype is not None and is_narrow(spec.dtype):
+            raise Unmodelled(f"{type_name(spec.dtype)} is not modelled in {name}")
 
 
 def _require_stated_outputs(outputs: list[Output], description: CaseDescription, name: str) -> None:
@@ -344,9 +358,12 @@ def _as_the_table_gives_it(output: Output, description: CaseDescription, number:
     if stated.dtype is not None:
         if not output.accepts_dtype(stated.dtype):
             raise Unmodelled(
-                f"{stated.dtype} output is not modelled; this case gives {output.dtype}"
+                f"{type_name(stated.dtype)} output is not modelled; this case gives "
+                f"{type_name(output.dtype)}"
             )
-        output = output._replace(dtype=stated.dtype)
+        # A table may call codes uint8, but their own type says how many go into a byte.
+        if not is_narrow(output.dtype):
+            output = output._replace(dtype=stated.dtype)
     if stated.shape is not None:
         if stated.shape not in output.shapes:
             message = f"the inputs give {output.shape}, not {stated.shape}"

@@ -14,11 +14,11 @@ from ascendjax.core.errors import AscendError, reason_of
 from ascendjax.io.reports.path_coverage import FROM_DUMP, FROM_GET_TILING
 from ascendjax.io.reports.record import CaseRecord
 from ascendjax.io.tilings.file import read_one
-from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.ops.reference_spec import SumsSpec, is_forward_convolution
 
 
 def with_paths(
-    record: CaseRecord, spec: ReferenceSpec | None, tiling_files: Sequence[Path], soc: Soc
+    record: CaseRecord, spec: SumsSpec | None, tiling_files: Sequence[Path], soc: Soc
 ) -> CaseRecord:
     """Add its paths to the record of a forward convolution. Any other comes back as it is."""
     problem = None if spec is None else tiled_problem(spec)
@@ -48,10 +48,9 @@ def with_paths(
     return dataclasses.replace(record, paths=codes, paths_from=source)
 
 
-def tiled_problem(spec: ReferenceSpec) -> Conv3DProblem | None:
+def tiled_problem(spec: SumsSpec) -> Conv3DProblem | None:
     """Return the layer as the cube runs it, or None unless it is a whole forward convolution."""
-    is_whole_output = not spec.shape or spec.shape == spec.problem.output_shape
-    if spec.result != "output" or not is_whole_output:
+    if not is_forward_convolution(spec) or spec.shape not in ((), spec.problem.output_shape):
         return None
     mode = spec.modes[0]
     return dataclasses.replace(

@@ -15,7 +15,7 @@ import numpy as np
 
 from ascendjax.core.args import Shape
 from ascendjax.core.boxes import Box, box_shape, boxes, map_in_threads
-from ascendjax.core.dtypes import is_float
+from ascendjax.core.dtypes import is_float, is_from_ml_dtypes
 from ascendjax.io.tables.description import Values
 from ascendjax.layout.view import TensorView
 from ascendjax.ops.record import Input
@@ -39,7 +39,8 @@ def draw_input(tensor: Input, seed: int, case_name: str, number: int, attempt: i
     rng = np.random.Generator(np.random.PCG64(int.from_bytes(digest[:16])))
     # A value beyond the range of a narrow type is meant to become infinite.
     with np.errstate(over="ignore"):
-        view = _draw_floats(tensor, rng) if is_float(tensor.dtype) else _draw_integers(tensor, rng)
+        draws_floats = is_float(tensor.dtype) or tensor.encode is not None
+        view = _draw_floats(tensor, rng) if draws_floats else _draw_integers(tensor, rng)
         _plant_values(view, tensor, rng)
     return view
 
@@ -47,12 +48,18 @@ def draw_input(tensor: Input, seed: int, case_name: str, number: int, attempt: i
 def _draw_integers(tensor: Input, rng: np.random.Generator) -> TensorView:
     low = int(tensor.values.low)
     high = int(tensor.values.high)
-    return TensorView(rng.integers(low, high, tensor.shape, tensor.dtype, endpoint=True))
+    # NumPy's generator knows only NumPy's own types.
+    drawn_dtype = np.dtype(np.int8) if is_from_ml_dtypes(tensor.dtype) else tensor.dtype
+    storage = tensor.storage
+    shape = tensor.shape if storage is None else storage.batch + storage.logical
+    values = rng.integers(low, high, shape, drawn_dtype, endpoint=True)
+    values = values.astype(tensor.dtype, copy=False)
+    return TensorView(values if storage is None else storage.store(values), storage)
 
 
 def _draw_floats(tensor: Input, rng: np.random.Generator) -> TensorView:
     """Draw a tensor of floats a piece at a time, while other threads round and store the pieces."""
-    view = TensorView.zeros(tensor.shape, tensor.dtype, tensor.storage)
+    view = TensorView.zeros(tensor.shape, np.dtype(tensor.dtype.name), tensor.storage)
     pieces = _float_pieces(tensor, view, rng)
     is_large = view.size > _MIN_ELEMENTS_FOR_THREADS
     list(map_in_threads(functools.partial(_store_piece, view), pieces, is_large))
@@ -74,7 +81,7 @@ def _float_pieces(
             values[is_outlier] *= _OUTLIER_SCALE
         if distribution == "special":
             values = _with_edge_values(values, tensor, rng)
-        yield box, values
+        yield box, values if tensor.encode is None else tensor.encode(values)
 
 
 def _store_piece(view: TensorView, piece: tuple[Box, np.ndarray]) -> None:
@@ -117,28 +124,39 @@ def _ordinary_values(spec: Values, shape: Shape, rng: np.random.Generator) -> np
 
 def _with_edge_values(values: np.ndarray, tensor: Input, rng: np.random.Generator) -> np.ndarray:
     """Replace a share of the values with the edge values of the tensor's type."""
-    limits = ml_dtypes.finfo(tensor.dtype)
+    dtype = _drawn_as(tensor)
+    limits = ml_dtypes.finfo(dtype)
     if tensor.max_nonfinite is None:
         edges = [np.nan, np.inf, -np.inf, -0.0, limits.max, limits.smallest_subnormal]
     else:
         # The others would leave no sum finite. `_plant_values` adds just a few of those.
         edges = [-0.0, limits.smallest_subnormal]
-    values = values.astype(tensor.dtype)
+    values = values.astype(dtype)
     is_edge = rng.random(values.shape, np.float32) < _EDGE_SHARE
-    values[is_edge] = rng.choice(np.array(edges, tensor.dtype), is_edge.sum())
+    values[is_edge] = rng.choice(np.array(edges, dtype), is_edge.sum())
     return values
 
 
 def _plant_values(view: TensorView, tensor: Input, rng: np.random.Generator) -> None:
     """Put the values that the row requires at random places, and any that make sums non-finite."""
     planted = list(tensor.values.required)
-    if tensor.values.distribution == "special" and tensor.max_nonfinite:
-        largest = ml_dtypes.finfo(tensor.dtype).max
-        choices = np.array([np.nan, np.inf, -np.inf, largest], tensor.dtype)
+    if (
+        tensor.values.distribution == "special"
+        and tensor.max_nonfinite
+        and is_float(_drawn_as(tensor))
+    ):
+        largest = ml_dtypes.finfo(_drawn_as(tensor)).max
+        choices = np.array([np.nan, np.inf, -np.inf, largest], _drawn_as(tensor))
         planted += rng.choice(choices, tensor.max_nonfinite).tolist()
     planted = planted[: view.size]
     if not planted:
         return
     flat_places = rng.choice(view.size, len(planted), replace=False)
     places = np.transpose(np.unravel_index(flat_places, view.shape))
-    view.put(places, np.array(planted).astype(tensor.dtype))
+    values = np.array(planted).astype(_drawn_as(tensor))
+    view.put(places, values if tensor.encode is None else tensor.encode(values))
+
+
+def _drawn_as(tensor: Input) -> np.dtype:
+    """Return the type that an input's values have before any encoding."""
+    return tensor.dtype if tensor.encode is None else np.dtype(np.float32)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -27,10 +27,12 @@ from ascendjax.layout.stored import StoredTensor
 from ascendjax.ops.reference_spec import ReferenceSpec
 from ascendjax.ops.user_defined.collection import OperationsLike, UserOperations
 from ascendjax.runs.tables.case_files import CaseFiles
+from ascendjax.runs.tables.case_paths import tiled_problem
 from ascendjax.runs.tables.judge_case import judge_case
 from ascendjax.runs.tables.settings import JudgeSettings, standard_name
 from ascendjax.verification.conv import sets_the_order
 from ascendjax.verification.diagnosis import Diagnosis
+from ascendjax.verification.rules import checked_tile
 
 _VARIABLE_FOR_ROLE = {"input": "x", "weight": "weight", "bias": "bias"}
 """What the script calls each tensor."""
@@ -99,6 +101,7 @@ def explain_case(
     saturate: bool = False,
     soc: SocLike = "A2",
     operations: OperationsLike | None = None,
+    tile: Sequence[int] | None = None,
 ) -> ExplainedCase:
     """Judge one case as `validate_table` does, and follow a failure to its block, tile and K step.
 
@@ -108,7 +111,7 @@ def explain_case(
         case: its name.
         outputs: the folder of the device's dumps.
         tiling: the one that the device ran. By default the dumped one, else `get_tiling`'s.
-        standard, thresholds, saturate, soc, operations: as for `validate_table`.
+        standard, thresholds, saturate, soc, operations, tile: as for `validate_table`.
 
     Returns:
         The case's `.record`, where to `.stop` the simulator, a `.script`, and `.explain()`.
@@ -123,6 +126,7 @@ def explain_case(
         saturate=saturate,
         soc=chip,
         tiling=None if tiling is None else as_static("explain_case", tiling),
+        tile=checked_tile("explain_case", tile),
     )
     own = None if operations is None else UserOperations(operations)
     files = CaseFiles(row, settings.goldens, chip, own)
@@ -133,8 +137,12 @@ def explain_case(
     if diagnosis is None or diagnosis.passed or spec is None:
         return explained
 
+    problem = tiled_problem(spec)
     try:
-        problem = _problem_to_simulate(spec)
+        if problem is None or not isinstance(spec, ReferenceSpec):
+            raise AscendError("it walks only the forward convolution.")
+        if "scale" in spec.parameters:
+            raise AscendError("it does not scale its sums.")
         usable_tiling, note = _tiling_to_simulate(problem, diagnosis.tiling, chip)
     except AscendError as reason:
         return dataclasses.replace(explained, note=f"The simulator cannot run this case: {reason}")
@@ -152,17 +160,6 @@ def _find_row(table: Path, name: str) -> Row:
     if len(rows) > 1:
         raise AscendError(f"{name!r} matches {len(rows)} cases; name one.")
     return rows[0]
-
-
-def _problem_to_simulate(spec: ReferenceSpec) -> Conv3DProblem:
-    """Return the convolution as the cube runs it, after any cast of the operands."""
-    is_whole_output = not spec.shape or spec.shape == spec.problem.output_shape
-    if spec.result != "output" or not is_whole_output:
-        raise AscendError("it walks only the forward convolution.")
-    mode = spec.modes[0]
-    return dataclasses.replace(
-        spec.problem, dtype=mode.operand_dtype, hf32=mode.is_hf32, bias="bias" in spec.parameters
-    )
 
 
 def _tiling_to_simulate(

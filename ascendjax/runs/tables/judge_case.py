@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ascendjax.core.dtypes import type_name
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.reports.record import CaseRecord
@@ -19,7 +20,7 @@ from ascendjax.io.tensors.file import open_tensor
 from ascendjax.io.tensors.formatted import read_stored_tensor
 from ascendjax.layout.view import TensorView
 from ascendjax.ops.record import Output
-from ascendjax.ops.reference_spec import ReferenceSpec
+from ascendjax.ops.reference_spec import SumsSpec
 from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles
 from ascendjax.runs.tables.case_paths import with_paths
 from ascendjax.runs.tables.judge_output import JudgedOutput, explain_output, judge_output
@@ -35,8 +36,8 @@ class JudgedCase(NamedTuple):
     record: CaseRecord
     diagnosis: Diagnosis | None = None
     """That of the first dump that failed, or else of the first. None if none could be read."""
-    reference_spec: ReferenceSpec | None = None
-    """For a convolution, the sums behind the output that this dump holds."""
+    reference_spec: SumsSpec | None = None
+    """For a result of the cube, the sums behind the output that this dump holds."""
 
 
 class _DumpResult(NamedTuple):
@@ -211,7 +212,7 @@ def _case_record(
 
     operation = files.operation.name
     largest_input = max(files.inputs.values(), key=lambda tensor: math.prod(tensor.shape))
-    dtype = files.case.dtype_name or largest_input.dtype.name
+    dtype = files.case.dtype_name or type_name(largest_input.dtype)
     elements = sum(math.prod(tensor.shape) for tensor in files.inputs.values())
     elements += sum(math.prod(output.shape) for output in files.outputs.values())
     return CaseRecord(

@@ -13,11 +13,12 @@ from ascendjax.io.tables import cells
 from ascendjax.io.tables.rows import Row
 from ascendjax.io.tilings.file import read_one
 from ascendjax.layout.view import TensorView
+from ascendjax.ops.reference_spec import MatmulSpec, is_forward_convolution
 from ascendjax.runs.tables.case_files import CaseFiles
 from ascendjax.runs.tables.settings import JudgeSettings
 from ascendjax.verification import rules
 from ascendjax.verification.diagnosis import Diagnosis
-from ascendjax.verification.judge import against_golden, against_inputs
+from ascendjax.verification.judge import against_golden, against_inputs, with_reference
 from ascendjax.verification.shortcuts import Departures, find_departures
 
 _VENDORS_RULE = "mixed"
@@ -71,14 +72,15 @@ def judge_output(
         rule = _rule_for_golden(files, number, settings)
         return JudgedOutput(against_golden(actual, files.read(name), rule), {}, "cpu")
 
-    judge = _ConvolutionJudge(files, number, actual, stored, settings.saturate, devices)
+    judge = _SumsJudge(files, number, actual, stored, settings.saturate, devices)
     diagnosis = judge.diagnose(settings.standard, settings.thresholds)
     verdicts = {diagnosis.standard.name: diagnosis.passed}
-    if settings.by_both_rules:
+    if settings.by_both_rules and is_float(output.dtype):
         if settings.standard is None:
             verdicts[_VENDORS_RULE] = judge.passes_vendors_rule()
         else:
-            verdicts[rules.BOUND] = judge.diagnose(None, {}).passed
+            by_default = judge.diagnose(None, {})
+            verdicts[by_default.standard.name] = by_default.passed
     return JudgedOutput(diagnosis, verdicts, judge.backend)
 
 
@@ -107,8 +109,10 @@ def explain_output(
     """Add to a diagnosis the tiling that the device ran, and whatever the operation can tell."""
     spec = files.outputs[files.golden_names[dump.output]].reference_spec
     # We can read the tiling of the forward convolution only.
-    if spec is not None and spec.result == "output":
+    if is_forward_convolution(spec):
         diagnosis = _with_tiling(diagnosis, dump, settings)
+    elif isinstance(spec, MatmulSpec):
+        diagnosis = dataclasses.replace(diagnosis, tile=settings.tile)
     return files.operation.diagnose(diagnosis, lambda: files.stored_arguments)
 
 
@@ -127,8 +131,8 @@ def _with_tiling(diagnosis: Diagnosis, dump: Dump, settings: JudgeSettings) -> D
         return dataclasses.replace(diagnosis, remarks=(remark,))
 
 
-class _ConvolutionJudge:
-    """Judges one output of a convolution, by one rule after another, and shares their work.
+class _SumsJudge:
+    """Judges one output of the cube, by one rule after another, and shares their work.
 
     Attributes:
         backend: "cpu", until an accelerator has computed sums for it.
@@ -152,7 +156,8 @@ class _ConvolutionJudge:
         self._actual = actual
         self._saturate = saturate
         self._devices = devices
-        self._is_forward = spec.result == "output"
+        # A gradient's sums are too long, or too thinly spread, to be taken one by one.
+        self._has_quick_sums = isinstance(spec, MatmulSpec) or is_forward_convolution(spec)
         self._reference = spec.build(files.stored_arguments, saturate=saturate)
         self._golden = files.read(name)
 
@@ -167,12 +172,13 @@ class _ConvolutionJudge:
         """Judge by a named rule, or by the error bound if `standard` is None."""
         thresholds = _with_rows_tolerances(self._files.row, self._number, standard, thresholds)
         dtype = self._actual.dtype
-        rule = rules.rule_for_sums(standard, dtype, thresholds, self._default_slack)
+        exact_rule = self._reference.contraction.mode.exact_rule
+        rule = rules.rule_for_sums(standard, dtype, thresholds, self._default_slack, exact_rule)
         if isinstance(rule, rules.Standard):
             diagnosis = against_golden(self._actual, self._golden, rule, saturate=self._saturate)
         else:
             diagnosis = self._diagnose_by_bound(rule)
-        return dataclasses.replace(diagnosis, golden=self._golden, reference=self._reference)
+        return with_reference(dataclasses.replace(diagnosis, golden=self._golden), self._reference)
 
     def passes_vendors_rule(self) -> bool:
         """Return the verdict of the vendor's rule, for which the differing elements are enough."""
@@ -188,7 +194,7 @@ class _ConvolutionJudge:
 
     def _diagnose_by_bound(self, bound: rules.Bound) -> Diagnosis:
         # An element that equals an exact golden passes. So if the few others do, that settles it.
-        if self._golden_is_exact and self._is_forward and self._departures is not None:
+        if self._golden_is_exact and self._has_quick_sums and self._departures is not None:
             diagnosis = self._departures.pass_by_bound(self._reference, bound)
             if diagnosis is not None:
                 return diagnosis

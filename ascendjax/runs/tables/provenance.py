@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ascendjax.io.runs.replay_folder import ReplayRecord, checksum, tensor_bytes
 from ascendjax.runs.tables.case_files import CaseFiles
 from ascendjax.verification.judge import against_inputs
-from ascendjax.verification.rules import Bound
+from ascendjax.verification.rules import Bound, Rule, resolve_standard
 
 _CLOCK_TOLERANCE_SECONDS = 2
 
@@ -130,7 +130,7 @@ def _inputs_not_from_seed(
     """Return the names of the inputs whose files do not hold what the seed draws."""
     names = []
     for name in files.inputs:
-        drawn = tensor_bytes(files.draw(name, seed).stored)
+        drawn = files.bytes_of(name, files.draw(name, seed).stored)
         if hashlib.sha256(drawn).hexdigest() != checksums.get(name):
             names.append(name)
     return tuple(names)
@@ -155,7 +155,10 @@ def _goldens_follow_from_inputs(files: CaseFiles) -> bool:
         assert output.reference_spec is not None
         reference = output.reference_spec.build(arguments)
         # Our oldest goldens and the kit's are float32 sums, in an order that may lose the most.
-        bound = Bound.worst_case(reference.contraction.terms)
-        if not against_inputs(stored[name], reference, bound).passed:
+        rule: Rule = Bound.worst_case(reference.contraction.terms)
+        exact_rule = reference.contraction.mode.exact_rule
+        if exact_rule is not None:
+            rule = resolve_standard(exact_rule, output.dtype, {})
+        if not against_inputs(stored[name], reference, rule).passed:
             return False
     return True

@@ -49,6 +49,8 @@ class JudgeSettings:
     """The tiling to assume, in place of any that the device dumped."""
     function_digests: dict[str, str] = dataclasses.field(default_factory=dict)
     """A digest of each of the user's operations, under its name."""
+    tile: tuple[int, int] | None = None
+    """The (M, N) of the tiles in which to place the errors of a matrix product."""
 
     def __post_init__(self) -> None:
         for folder in (self.goldens, self.outputs):
@@ -90,6 +92,8 @@ class JudgeSettings:
             f"saturate={self.saturate!a}, soc={self.soc!a}, "
             f"by_both_rules={self.by_both_rules!a}, tiling={self.tiling!a})"
         )
+        if self.tile is not None:
+            text += ascii(self.tile)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def _files_read_for(self, row: Row) -> list[Path | os.DirEntry[str]]:

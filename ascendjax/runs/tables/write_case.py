@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ from ascendjax.core.errors import AscendError, listed
 from ascendjax.cube.reference.on_devices import Devices
 from ascendjax.io.atomic import writing
 from ascendjax.io.reports.record import CaseRecord
-from ascendjax.io.runs.replay_folder import ReplayRecord, checksum, tensor_bytes
+from ascendjax.io.runs.replay_folder import ReplayRecord, checksum
 from ascendjax.layout.view import TensorView
 from ascendjax.runs.tables.case_files import NO_OUTPUT, CaseFiles, Goldens
 from ascendjax.runs.tables.provenance import Provenance, find_provenance
+from ascendjax.verification.measurement import MOST_OVERFLOWS, MOSTLY_OVERFLOWS
 
 _MAX_ATTEMPTS = 32
 _MAX_BYTES_TO_REDRAW = 2**18
@@ -65,7 +67,15 @@ def write_case(
     )
     with writing(folder.path):
         folder.write(record, contents, adopted)
-    return _case_record(files, "written", record)
+    return _case_record(files, "written", record, _overflow_warnings(files, data.goldens))
+
+
+def _overflow_warnings(files: CaseFiles, goldens: Goldens) -> list[str]:
+    """Warn of a scaled result that tests little, before any time is spent on it on the device."""
+    if not any(tensor.parameter == "scale" for tensor in files.inputs.values()):
+        return []
+    (golden,) = goldens.tensors.values()
+    return [MOSTLY_OVERFLOWS] if np.isfinite(golden).mean() < 1 - MOST_OVERFLOWS else []
 
 
 def _is_up_to_date(provenance: Provenance, record: ReplayRecord, seed: int) -> bool:
@@ -182,9 +192,9 @@ def _file_contents(
             contents[name] = _zeros(size)
     for name, view in data.inputs.items():
         if name not in adopted:
-            contents[name] = tensor_bytes(view.stored)
+            contents[name] = files.bytes_of(name, view.stored)
     for name, golden in data.goldens.tensors.items():
-        contents[name] = tensor_bytes(golden)
+        contents[name] = files.bytes_of(name, golden)
     return contents
 
 
@@ -226,8 +236,10 @@ def _protect_users_files(
         )
 
 
-def _case_record(files: CaseFiles, status: str, record: ReplayRecord) -> CaseRecord:
-    warnings = []
+def _case_record(
+    files: CaseFiles, status: str, record: ReplayRecord, of_data: Sequence[str] = ()
+) -> CaseRecord:
+    warnings = list(of_data)
     if record.adopted:
         warnings.append("the golden is for inputs that were not drawn from the seed")
     if not files.outputs:

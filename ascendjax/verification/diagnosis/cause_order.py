@@ -23,6 +23,7 @@ from ascendjax.verification.diagnosis.hypotheses import (
 from ascendjax.verification.diagnosis.hypotheses.trials import Hypothesis, Trials, can_recompute
 from ascendjax.verification.diagnosis.misplaced_rows import misplaced
 from ascendjax.verification.diagnosis.summation import summation_error
+from ascendjax.verification.diagnosis.tile_counts import TileCounts
 from ascendjax.verification.diagnosis.tile_map import TileMap
 from ascendjax.verification.rules import BITWISE, BOUND, Standard
 
@@ -64,7 +65,7 @@ def find_causes(
     equal_bits: np.ndarray | None,
     reference: Reference | None,
     tiling: Tiling | None,
-    tiles: TileMap | None,
+    tiles: TileCounts | None,
 ) -> list[Cause]:
     """Return the causes of a failure, with the main one first.
 
@@ -80,7 +81,7 @@ def find_causes(
         # Then come the patterns that are plain to see in the values.
         found = value_causes.wrong_layout(errors)
         if reference is not None and reference.bias is not None:
-            found += value_causes.wrong_bias(errors, np.asarray(reference.start))
+            found += value_causes.wrong_bias(errors, reference)
         found += (
             _causes_in_bits(errors, standard, golden, equal_bits)
             or value_causes.saturation(errors)
@@ -129,12 +130,13 @@ def _causes_in_bits(
     return found
 
 
-def _places(errors: ErrorMap, tiling: Tiling | None, tiles: TileMap | None) -> list[Cause]:
+def _places(errors: ErrorMap, tiling: Tiling | None, tiles: TileCounts | None) -> list[Cause]:
     """Try each kind of place to which a convolution's errors may be confined."""
     if tiles is None:
         return place_causes.border(errors, tiling)
     one_tile = place_causes.one_tile(tiles)
-    found = one_tile + place_causes.one_core(tiles) + place_causes.tail_tiles(tiles)
+    one_core = place_causes.one_core(tiles) if isinstance(tiles, TileMap) else []
+    found = one_tile + one_core + place_causes.tail_tiles(tiles)
     # A single tile may well lie on the border, which then means nothing.
     if not one_tile:
         found += place_causes.border(errors, tiling)

@@ -1,4 +1,4 @@
-"""Causes that say only to which kind of place the errors of a convolution are confined.
+"""Causes that say only to which kind of place the errors of a result are confined.
 
 Each function returns a list that holds its cause, or is empty.
 """
@@ -16,13 +16,14 @@ from ascendjax.core.arith import ceil_div
 from ascendjax.core.boxes import Box, box_shape, whole_box
 from ascendjax.verification.diagnosis.cause import Cause, is_beyond_chance
 from ascendjax.verification.diagnosis.error_map import ErrorMap
-from ascendjax.verification.diagnosis.tile_map import MOST_LISTED, TileMap
+from ascendjax.verification.diagnosis.tile_counts import MOST_LISTED, TileCounts
+from ascendjax.verification.diagnosis.tile_map import TileMap
 
 _LEAST_ERROR_RATE = 0.3
 """A face of the border is blamed only if more than this share of it is wrong."""
 
 
-def one_tile(tiles: TileMap) -> list[Cause]:
+def one_tile(tiles: TileCounts) -> list[Cause]:
     """Test whether all errors lie in a single tile."""
     if len(tiles.worst_first) != 1 or not _holds_all_errors(tiles, tiles.counts > 0):
         return []
@@ -42,10 +43,11 @@ def one_core(tiles: TileMap) -> list[Cause]:
     return [Cause("one_core", f"The errors are confined to one core's work: {names}.")]
 
 
-def tail_tiles(tiles: TileMap) -> list[Cause]:
+def tail_tiles(tiles: TileCounts) -> list[Cause]:
     """Test whether all errors lie in tiles that are not full."""
-    is_short_m = (tiles.m.sizes < tiles.tiling.mL0)[None, None, None, :]
-    is_short_n = (tiles.n.sizes < tiles.tiling.nL0)[None, :, None, None]
+    full_m, full_n = tiles.full_sizes
+    is_short_m = (tiles.m.sizes < full_m)[None, None, None, :]
+    is_short_n = (tiles.n.sizes < full_n)[None, :, None, None]
     regions = {"M": is_short_m, "N": is_short_n, "M and N": is_short_m | is_short_n}
     for axes, region in regions.items():
         if _is_to_blame(tiles, np.broadcast_to(region, tiles.counts.shape)):
@@ -53,7 +55,7 @@ def tail_tiles(tiles: TileMap) -> list[Cause]:
     return []
 
 
-def _holds_all_errors(tiles: TileMap, region: np.ndarray) -> bool:
+def _holds_all_errors(tiles: TileCounts, region: np.ndarray) -> bool:
     """Tell whether the tiles that `region` flags hold all errors, and hardly by chance."""
     if tiles.counts[~region].any():
         return False
@@ -63,7 +65,7 @@ def _holds_all_errors(tiles: TileMap, region: np.ndarray) -> bool:
     return is_beyond_chance(elements / tiles.errors.size, tiles.errors.count)
 
 
-def _is_to_blame(tiles: TileMap, region: np.ndarray) -> bool:
+def _is_to_blame(tiles: TileCounts, region: np.ndarray) -> bool:
     """Tell whether the errors point to a set of tiles as a whole, and not just to one of them."""
     share = float(region.mean())
     # Most of the tiles are no place in particular.

@@ -14,6 +14,7 @@ from ascendjax.layout.view import TensorView
 from ascendjax.verification.diagnosis.cause import Cause
 from ascendjax.verification.diagnosis.cause_order import find_causes
 from ascendjax.verification.diagnosis.error_map import FIRST_KEPT, ErrorMap, Sample
+from ascendjax.verification.diagnosis.tile_counts import MatrixTiles, TileCounts
 from ascendjax.verification.diagnosis.tile_map import (
     TileMap,
     can_locate,
@@ -53,6 +54,8 @@ class Diagnosis:
     """How the device shared the blocks among its cores. Without it, they are dealt in turn."""
     remarks: tuple[str, ...] = ()
     """Sentences that end the explanation, on what was given and could not be used."""
+    tile: tuple[int, int] | None = None
+    """For a result that is matrices, the (M, N) of the kernel's tiles."""
 
     def with_tiling(
         self, tiling: Tiling, cube_cores: int, split: CoreSplit | None = None
@@ -175,8 +178,7 @@ class Diagnosis:
             lines.append(f"  {tuple(point)}: {got!s}, expected {wanted!s}")
 
         if self._tiles is not None:
-            lines += self._tiles.block_lines()
-            lines += self._tiles.tile_lines()
+            lines += self._tiles.lines()
         return lines
 
     @property
@@ -189,8 +191,10 @@ class Diagnosis:
         return self.faults.sample.first_errors(FIRST_KEPT)
 
     @functools.cached_property
-    def _tiles(self) -> TileMap | None:
-        """The errors by tile. It is None unless the result is one volume, with a usable tiling."""
+    def _tiles(self) -> TileCounts | None:
+        """The errors by tile: of matrices with a tile's size, or of a volume with a tiling."""
+        if self.tile is not None and len(self.errors.shape) >= 2:
+            return MatrixTiles(self.faults, self.tile)
         if self.tiling is None or len(self.errors.shape) != 5 or not can_locate(self.tiling):
             return None
         mode = mode_for_tiles(self.tiling, self.errors.actual.dtype, self.reference)

@@ -1,6 +1,5 @@
 """In which of a tiling's core blocks and tiles the errors of a convolution lie."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -22,10 +21,13 @@ from ascendjax.core.errors import AscendError
 from ascendjax.cube.mode import FLOAT16, MODES, CubeMode, cube_mode
 from ascendjax.cube.reference import Reference
 from ascendjax.verification.diagnosis.error_map import ErrorMap
-
-MOST_LISTED = 4
-"""An explanation names up to this many blocks, and as many tiles."""
-_MOST_AS_DATA = 100
+from ascendjax.verification.diagnosis.tile_counts import (
+    MOST_AS_DATA,
+    MOST_LISTED,
+    AxisTiles,
+    TileCounts,
+    listing,
+)
 
 
 def require_same_output(shape: Shape, t: Tiling) -> None:
@@ -61,31 +63,7 @@ def mode_for_tiles(
     return cube_mode("verify: a tiling with groups", "A2", result_dtype)
 
 
-class AxisTiles:
-    """The tiles along M or along N, given by where each starts and then where the last ends."""
-
-    def __init__(self, edges: np.ndarray) -> None:
-        self.starts = edges[:-1]
-        self.sizes = np.diff(edges)
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def span(self, tile: int) -> Span:
-        """Return the elements of the tile with this number."""
-        return Span(int(self.starts[tile]), int(self.sizes[tile]))
-
-    def tile_at(self, element: int) -> int:
-        """Return the number of the tile that holds an element."""
-        return int(np.searchsorted(self.starts, element, side="right")) - 1
-
-    def cut(self, start: int, size: int) -> tuple[slice, np.ndarray]:
-        """Return the tiles that a run of elements meets, and where in the run each one starts."""
-        tiles = slice(self.tile_at(start), self.tile_at(start + size - 1) + 1)
-        return tiles, np.maximum(self.starts[tiles] - start, 0)
-
-
-class TileMap:
+class TileMap(TileCounts):
     """Counts the errors of a result in NCDHW by tile. The tiling need not be legal.
 
     Its arrays have the axes (item, N tile, plane, M tile), and a tile is an index into them. The
@@ -101,6 +79,7 @@ class TileMap:
         split: CoreSplit | None,
     ) -> None:
         self.errors = errors
+        self.full_sizes = (tiling.mL0, tiling.nL0)
         self.tiling = tiling
         self._mode = mode
         self._cube_cores = cube_cores
@@ -110,7 +89,6 @@ class TileMap:
 
         items = errors.shape[0]
         self.counts = np.zeros((items, len(self.n), tiling.orgDo, len(self.m)), np.int32)
-        """The number of errors in each tile."""
         for box, wrong in errors.pieces():
             self._count_piece(box, wrong)
 
@@ -133,13 +111,6 @@ class TileMap:
         by_n_tile = np.stack([part.sum(axis=1, dtype=np.int32) for part in parts], axis=1)
         self.counts[items, n_tiles, planes, m_tiles] += np.add.reduceat(by_n_tile, m_starts, axis=3)
 
-    @functools.cached_property
-    def worst_first(self) -> np.ndarray:
-        """A row for each tile that has an error, from the most errors to the fewest."""
-        has_errors = self.counts > 0
-        order = np.argsort(-self.counts[has_errors], kind="stable")
-        return np.argwhere(has_errors)[order]
-
     @property
     def cores(self) -> np.ndarray:
         """The number of each tile's core."""
@@ -153,7 +124,7 @@ class TileMap:
     def wrong_tiles(self) -> list[dict[str, int]]:
         """Return the worst tiles as plain data, under the names that `tile_schedule` uses."""
         records = []
-        for item, n, plane, m in self.worst_first[:_MOST_AS_DATA].tolist():
+        for item, n, plane, m in self.worst_first[:MOST_AS_DATA].tolist():
             positions = self.m.span(m)
             channels = self.n.span(n)
             record = {
@@ -169,7 +140,10 @@ class TileMap:
             records.append(record)
         return records
 
-    def block_lines(self) -> list[str]:
+    def lines(self) -> list[str]:
+        return self._block_lines() + super().lines()
+
+    def _block_lines(self) -> list[str]:
         """Return lines that say how many core blocks have errors, and list the worst."""
         counts = np.bincount(self.blocks.ravel(), weights=self.counts.ravel()).astype(int)
         wrong_count = int(np.count_nonzero(counts))
@@ -177,14 +151,7 @@ class TileMap:
         worst = []
         for block in worst_first[:MOST_LISTED].tolist():
             worst.append(f"{self.block_name(block)}: {counts[block]} wrong")
-        return _listing(worst, wrong_count, f"{counts.size} core blocks")
-
-    def tile_lines(self) -> list[str]:
-        """Return lines that say how many tiles have errors, and list the worst."""
-        worst = []
-        for tile in self.worst_first[:MOST_LISTED].tolist():
-            worst.append(f"{self.tile_name(tile)}: {self.counts[tuple(tile)]} wrong")
-        return _listing(worst, len(self.worst_first), f"{self.counts.size} tiles")
+        return listing(worst, wrong_count, f"{counts.size} core blocks")
 
     def block_name(self, number: int) -> str:
         """Name the block with this number by its ranges, and say which core computes it."""
@@ -201,15 +168,6 @@ class TileMap:
         """Name a tile by its ranges."""
         item, n, plane, m = tile
         return OutputTile(item, plane, channels=self.n.span(n), positions=self.m.span(m)).name
-
-
-def _listing(worst: list[str], wrong_count: int, total: str) -> list[str]:
-    """Put a heading above the lines on the worst blocks or tiles, and count the rest below."""
-    lines = [f"In {wrong_count} of {total}:"]
-    lines += [f"  {line}" for line in worst]
-    if wrong_count > len(worst):
-        lines.append(f"  and {wrong_count - len(worst)} more")
-    return lines
 
 
 class OutputTile(NamedTuple):

@@ -12,7 +12,8 @@ import numpy as np
 
 from ascendjax.core.bits import narrowed
 from ascendjax.core.boxes import box_shape
-from ascendjax.core.dtypes import is_float
+from ascendjax.core.dtypes import is_coded, is_float
+from ascendjax.cube.reference import Reference
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.bound import Bounds, ranks
 from ascendjax.verification.diagnosis.cause import FEWEST_ERRORS, Cause, is_beyond_chance
@@ -41,8 +42,8 @@ BIAS_FAULTS = (
 
 
 def holds_real_numbers(dtype: np.dtype) -> bool:
-    """Tell whether a type is a float or an integer, and so not a boolean or a complex number."""
-    return is_float(dtype) or dtype.kind in "iu"
+    """Tell whether a type is a float or an integer, and not a boolean, complex or a code."""
+    return is_float(dtype) or (dtype.kind in "iu" and not is_coded(dtype))
 
 
 def wrong_layout(errors: ErrorMap) -> list[Cause]:
@@ -66,13 +67,14 @@ def wrong_layout(errors: ErrorMap) -> list[Cause]:
     return []
 
 
-def wrong_bias(errors: ErrorMap, bias: np.ndarray) -> list[Cause]:
-    """Test whether the bound accepts the wrong values if each channel's `bias` is off."""
+def wrong_bias(errors: ErrorMap, reference: Reference) -> list[Cause]:
+    """Test whether the bound accepts the wrong values if each channel's bias is off."""
     wrong = errors.sample.select(errors.sample.wrong)
     bounds = wrong.expected
     if errors.count < FEWEST_ERRORS or not isinstance(bounds, Bounds):
         return []
-    channels = wrong.points[:, 1]
+    bias = np.asarray(reference.start)
+    channels = wrong.points[:, reference.contraction.column_dimension]
     found = []
     for fault in BIAS_FAULTS:
         sums = bounds.values + fault.extra * bias[channels]

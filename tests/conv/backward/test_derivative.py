@@ -8,7 +8,7 @@ from jax import lax
 
 import ascendjax as aj
 from ascendjax.conv.engines import banded
-from ascendjax.conv.engines.processors import Processor
+from ascendjax.core.processors import Processor
 from tests.conv.cases import blocked, tiled_problems
 from tests.reference import layouts
 from tests.support import only_on_a_cpu

@@ -11,10 +11,10 @@ import pytest
 import ascendjax as aj
 from ascendjax.conv.engines import banded
 from ascendjax.conv.engines.choice import Engine, quickest
-from ascendjax.conv.engines.processors import ACCELERATOR, Processor
 from ascendjax.conv.engines.tiled.executor import tiled_conv
 from ascendjax.conv.engines.tiled.walk import plan_walk
 from ascendjax.conv.operands import checked_operands
+from ascendjax.core.processors import ACCELERATOR, Processor
 from tests.conv.cases import blocked, exact, golden, integer_data, operator_case, random_case
 from tests.reference import conv
 from tests.support import assert_same_bits, refused, workloads

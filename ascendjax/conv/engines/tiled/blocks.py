@@ -11,7 +11,6 @@ from jax import lax
 from jaxtyping import Array
 
 from ascendjax.conv.axis import over_arrays
-from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled.step import Step
 from ascendjax.conv.engines.tiled.walk import Walk, plan_walk
 from ascendjax.conv.tiling import geometry
@@ -19,6 +18,7 @@ from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import arange32, ceil_div, varying_zeros
 from ascendjax.core.bits import kept_rounded, to_bits, type_for_slicing
 from ascendjax.core.fusion import all_finite, unfused
+from ascendjax.core.processors import Processor
 from ascendjax.cube.mode import GRANULE, CubeMode
 
 

@@ -9,12 +9,12 @@ from jax import lax
 from jaxtyping import Array, Num
 
 from ascendjax.conv.engines import depthwise
-from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled.blocks import run_walk
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import arange32, ceil_div
 from ascendjax.core.fusion import all_finite
+from ascendjax.core.processors import Processor
 from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.convert import Conversion
 from ascendjax.layout.formats import LAYOUTS, DataFormat

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ascendjax.conv.axis import live_taps
-from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.loop_nest import m_edges, n_edges
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.arith import ceil_div, divisors
+from ascendjax.core.processors import Processor
 from ascendjax.cube.mode import GRANULE, CubeMode
 
 _MAX_SIZES_TRIED = 8

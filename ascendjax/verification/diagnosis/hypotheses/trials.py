@@ -30,7 +30,7 @@ _LONGEST_K = 2**16
 
 def can_recompute(reference: Reference) -> bool:
     """Tell whether the sums are those of a forward convolution that a probe can hold."""
-    if not isinstance(reference.contraction, ForwardContraction):
+    if not isinstance(reference.contraction, ForwardContraction) or reference.scale is not None:
         return False
     _, channels, *kernel = reference.contraction.problem.weight_shape
     return max(channels, GRANULE) * math.prod(kernel) <= _LONGEST_K

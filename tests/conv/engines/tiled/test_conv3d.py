@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ascendjax as aj
-from ascendjax.conv.engines.processors import Processor
 from ascendjax.conv.engines.tiled import walk
 from ascendjax.conv.engines.tiled.blocks import run_walk
+from ascendjax.core.processors import Processor
 from tests.conv.cases import blocked, exact, golden, integer_data, tiled_problems
 from tests.support import BF16, assert_same_bits, refused
 

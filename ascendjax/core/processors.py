@@ -37,17 +37,22 @@ class Processor(NamedTuple):
 
 
 ACCELERATOR = Processor(
-    working_set=2**30, step_depth=2**14, block_channels=2**13, narrow_types=("bfloat16", "float16")
+    working_set=2**30,
+    step_depth=2**14,
+    block_channels=2**13,
+    narrow_types=("bfloat16", "float16", "int8"),
 )
 """Small steps would leave a GPU or TPU idle, so it gets few, large ones."""
 
 
 def processor_for(platform: str) -> Processor:
-    """Describe the processor of a platform, as `register_computation` names it."""
+    """Describe the processor of a platform, such as "cpu" or "cuda"."""
     if platform != "cpu":
         return ACCELERATOR
     # Without such instructions, XLA's bfloat16 product has two thirds of the speed of float32.
-    return Processor(narrow_types=("bfloat16",) if has_bfloat16_instructions() else ())
+    return Processor(
+        narrow_types=("int8", "bfloat16") if has_bfloat16_instructions() else ("int8",)
+    )
 
 
 @functools.cache
