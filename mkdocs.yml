@@ -35,6 +35,7 @@ nav:
   - glossary.md
   - Guides: [guides/sign-off.md, guides/tune.md, guides/check-a-model.md]
   - The APIs: [basics.md, layouts.md, compare.md, vector.md, pack.md, conv3d.md, operator.md]
+  - Products and 8 bits: [matmul.md, quantisation.md]
   - Validating: [validation.md, diagnosis.md, tables.md, own-operations.md, reports.md]
   - Tuning: [search.md, cost-model.md, simulator.md, tiling-files.md]
   - Models: [embedding.md]

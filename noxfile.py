@@ -12,6 +12,7 @@ nox.options.sessions = ["lint", "types", "tests"]
 MAIN_JOB = "conv3d --input-shape 1,64,16,56,56 --weight-shape 128,64,3,3,3 --padding 1"
 FIGURES = [
     "conv3d_speed",
+    "matmul_speed",
     "largest_layer",
     "large_tensors",
     "vector_speed",

@@ -1,9 +1,10 @@
 """The vendor's tables, unedited: our goldens against PyTorch, and PyTorch through `validate`.
 
-Usage: python -m experiments.vendor_tables TABLE...
+Usage: python -m experiments.vendor_tables [--every N] TABLE...
 Cases run one at a time, and each one's files are removed before the next.
 """
 
+import argparse
 import collections
 import math
 import sys
@@ -16,7 +17,7 @@ import torch
 
 import ascendjax as aj
 from experiments.common import print_header, print_machine, print_row
-from experiments.torch_tables import Layer, read_layers
+from experiments.torch_tables import Layer, Row, read_layers
 
 SAMPLES = 64
 MOST_WHOLE = 2**27
@@ -36,13 +37,19 @@ def read_goldens(folder: Path) -> dict[int, torch.Tensor]:
     return goldens
 
 
-def result_type(layer: Layer, golden: torch.Tensor) -> torch.dtype:
+def result_type(layer: Row, golden: torch.Tensor) -> torch.dtype:
     is_narrowed = layer.rounding == "float16" and "grad" not in layer.inputs
     return torch.float16 if is_narrowed and golden.dtype == torch.float32 else golden.dtype
 
 
 def is_rounding_of(golden: torch.Tensor, true: torch.Tensor, dtype: torch.dtype) -> bool:
     """Up to the order of float64's additions, which can tip a tie."""
+    is_finite = true.isfinite()
+    if not torch.equal(golden[~is_finite].double().nan_to_num(), true[~is_finite].nan_to_num()):
+        return False
+    golden, true = golden[is_finite], true[is_finite]
+    if not true.numel():
+        return True
     slack = 1e-12 * true.abs().max() + (dtype == torch.bfloat16) * 2**-24 * true.abs()
     ends = ((true + side * slack).numpy() for side in (-1, 1))
     # PyTorch would round to float16 through float32.
@@ -52,13 +59,17 @@ def is_rounding_of(golden: torch.Tensor, true: torch.Tensor, dtype: torch.dtype)
     return bool(((low <= golden) & (golden <= high)).all())
 
 
-def check_goldens(
-    layer: Layer, tensors: dict, goldens: dict[int, torch.Tensor]
-) -> tuple[bool, bool]:
-    """Whether they agree with float64, and whether on a sample only."""
+def is_large(layer: Row, tensors: dict, goldens: dict[int, torch.Tensor]) -> bool:
+    if not isinstance(layer, Layer):
+        return False
     shapes = layer.shapes | {name: tensor.shape for name, tensor in tensors.items()}
     largest = max(tensor.numel() for tensor in (*tensors.values(), *goldens.values()))
-    if largest * math.prod(shapes["weight"][2:]) <= MOST_WHOLE:
+    return largest * math.prod(shapes["weight"][2:]) > MOST_WHOLE
+
+
+def check_goldens(layer: Row, tensors: dict, goldens: dict[int, torch.Tensor]) -> tuple[bool, bool]:
+    """Whether they agree with float64, and whether on a sample only."""
+    if not is_large(layer, tensors, goldens):
         true = layer.run(tensors, torch.float64)
         return all(
             is_rounding_of(g, true[k], result_type(layer, g)) for k, g in goldens.items()
@@ -78,7 +89,7 @@ def save(tensor: torch.Tensor, path: Path) -> None:
     tensor.contiguous().view(-1).view(torch.uint8).numpy().tofile(path)
 
 
-def torch_script(layer: Layer, tensors: dict, goldens: dict[int, torch.Tensor], out: Path) -> None:
+def torch_script(layer: Row, tensors: dict, goldens: dict[int, torch.Tensor], out: Path) -> None:
     """Draws and writes inputs as a script would, but computes on ours, so as to be judged."""
     for tensor in tensors.values():
         save(torch.empty(tensor.shape).uniform_(-1, 1).to(tensor.dtype), out / "input.bin")
@@ -87,7 +98,7 @@ def torch_script(layer: Layer, tensors: dict, goldens: dict[int, torch.Tensor], 
         save(rounded, out / f"{layer.name}_dyn_output_{number}.bin")
 
 
-def run_case(table: Path, layer: Layer, root: Path) -> collections.Counter:
+def run_case(table: Path, layer: Row, root: Path) -> collections.Counter:
     found, clock = collections.Counter(Rows=1), time.perf_counter()
 
     def lap(name: str) -> None:
@@ -115,15 +126,15 @@ def run_case(table: Path, layer: Layer, root: Path) -> collections.Counter:
     return found
 
 
-def run_table(table: Path) -> collections.Counter:
+def run_table(table: Path, every: int) -> collections.Counter:
     totals = collections.Counter()
-    for layer in read_layers(table):
+    for layer in list(read_layers(table))[::every]:
         with tempfile.TemporaryDirectory() as root:
             totals.update(run_case(table, layer, Path(root)))
     return totals
 
 
-def main(tables: list[Path]) -> None:
+def main(tables: list[Path], every: int) -> None:
     def show(name: str, found: collections.Counter) -> None:
         print_row([name, *(int(found[k]) for k in COLUMNS), *(f"{found[k]:.1f}" for k in TIMES)])
 
@@ -131,10 +142,13 @@ def main(tables: list[Path]) -> None:
     print_header("Table", *COLUMNS, *(f"{name}, s" for name in TIMES))
     totals = collections.Counter()
     for table in tables:
-        show(table.name, found := run_table(table))
+        show(table.name, found := run_table(table, every))
         totals.update(found)
     show("**All**", totals)
 
 
 if __name__ == "__main__":
-    main([Path(name) for name in sys.argv[1:]])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("tables", nargs="+", type=Path)
+    parser.add_argument("--every", type=int, default=1, help="Take only every so-manyth row.")
+    main(**vars(parser.parse_args()))

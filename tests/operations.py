@@ -61,6 +61,33 @@ def _operator():
     }
 
 
+def _products():
+    a, b, bias = _floats((2, 5, 20), "int8"), _floats((20, 7), "int8", 1), _floats(7, "int32")
+    x, weight = _floats((1, 6, 4, 4), "int8"), _floats((7, 6, 2, 2), "int8", 1)
+    scale = np.linspace(0.01, 0.02, 7, dtype="float32")
+    halves = np.float16(a // 9), np.float16(b // 9)
+    return {
+        "matmul": (aj.matmul, *halves),
+        "matmul hf32": (call(aj.matmul, hf32=True), np.float32(a), np.float32(b)),
+        "matmul int8": (aj.matmul, a, b, bias),
+        "matmul scaled": (lambda a, b, scale: aj.matmul(a, b, scale=scale), a, b, scale),
+        "verify_matmul": (
+            lambda out, a, b: aj.verify_matmul(out, a, b).passed,
+            halves[0] @ halves[1],
+            *halves,
+        ),
+        "pack_scale": (aj.pack_scale, scale),
+        "quant_conv3d": (aj.quant_conv3d, x, weight, scale, np.float32(bias)),
+        "quant_conv3d packed": (
+            lambda x, w, s, b: aj.quant_conv3d(x, w, aj.pack_scale(s), b, padding=1, offset_x=-3),
+            x,
+            weight,
+            scale,
+            bias,
+        ),
+    }
+
+
 def _layer(dtype):
     layer = aj.nn.Conv3d(20, 18, 2, (1, 2, 1), "SAME", key=jax.random.key(0), compute_dtype=dtype)
     return jax.tree.map(lambda leaf: _floats(leaf.shape, "float32"), layer)
@@ -108,6 +135,9 @@ def _vectors():
         "cast odd": (call(aj.cast, dtype="half", round_mode="ODD"), a / 7),
         "cast int8": (call(aj.cast, dtype="int8", round_mode="FLOOR"), halves / 7),
         "cast int32": (call(aj.cast, dtype="float", round_mode="CEIL"), random_bits(64, "int32")),
+        "cast float8": (call(aj.cast, dtype="float8_e4m3fn", round_mode="RINT", soc="950"), a / 7),
+        "cast hifloat8": (call(aj.cast, dtype="hifloat8", round_mode="HYBRID", soc="950"), a / 7),
+        "cast int4": (call(aj.cast, dtype="int4", round_mode="CEIL"), halves / 7),
         "fake_cast": (call(aj.fake_cast, dtype="int8", via="half"), a / 7),
         "reg.pack": (aj.reg.pack, words),
         "reg.unpack": (aj.reg.unpack, random_bits(64, "int32")),
@@ -135,4 +165,4 @@ def _gradients():
 
 
 CONVOLUTIONS = _convolutions("float16") | _convolutions("bfloat16")
-OPERATIONS = CONVOLUTIONS | _operator() | _tilings() | _vectors() | _gradients()
+OPERATIONS = CONVOLUTIONS | _operator() | _products() | _tilings() | _vectors() | _gradients()

@@ -51,6 +51,9 @@ CALLS = {
     "input gradient": (partial(aj.conv3d_backprop_input, input_shape=X.shape), [DY], [W]),
     "filter gradient": (partial(aj.conv3d_backprop_filter, weight_shape=W.shape), [X, DY], []),
     "transposed": (with_gradients(partial(aj.conv3d_transpose, stride=2)), [DY], [W]),
+    "matmul": (with_gradients(aj.matmul), [integers(BATCH, 64, 44)], [integers(44, 28)]),
+    "matmul of rows": (with_gradients(aj.matmul), [integers(512, 44)], [integers(44, 28)]),
+    "quant_conv3d": (partial(aj.quant_conv3d, scale=0.1), [np.int8(X)], [np.int8(W)]),
     "emulate": (with_gradients(EMULATED), [np.float32(X)], [np.float32(W)]),
     "layer": (with_gradients(lambda x, layer: jax.vmap(layer)(x)), [np.float32(X)], [LAYER]),
     "convert_format": (

@@ -50,10 +50,10 @@ def conv3d_on_another_product_line():
 
 def a_mode_of_the_cube():
     rng = np.random.default_rng(0)
-    x, weight = drawn("int8", lambda shape: rng.integers(-128, 128, shape))
+    x, weight = drawn("int16", lambda shape: rng.integers(-300, 300, shape))
     # float32 cannot hold these, so a sum that passed through it would show.
     bias = rng.integers(2**29, 2**30, len(weight)).astype("int32")
-    problem = aj.Conv3DProblem(x.shape, weight.shape, padding=1, dtype="int8", bias=True)
+    problem = aj.Conv3DProblem(x.shape, weight.shape, padding=1, dtype="int16", bias=True)
     expected = conv.conv3d(x, weight, bias, padding=(1,) * 6).astype("int32")
     np.testing.assert_array_equal(
         aj.conv3d_ncdhw(x, weight, bias, padding=1), expected, strict=True
@@ -74,10 +74,10 @@ def a_mode_of_the_cube():
         assert door(expected)
         assert "FAILED exact: 1 of" in door(off_by_one).explain()
 
-    write_table(CONV | {"input_dtypes": ("int8",)})
+    write_table(CONV | {"input_dtypes": ("int16",), "input_data_ranges": ((-300, 300),)})
     assert aj.write_goldens("t.csv", "g").passed
     inputs = zip(sorted(Path("g/c").glob("input_*")), CONV["input_shapes"], strict=False)
-    right = conv.conv3d(*(np.fromfile(path, "int8").reshape(shape) for path, shape in inputs))
+    right = conv.conv3d(*(np.fromfile(path, "int16").reshape(shape) for path, shape in inputs))
     Path("out").mkdir()
     for error in (0, 1):
         (right + error).astype("int32").tofile("out/c_dyn_output_0.bin")

@@ -6,6 +6,5 @@
 - `library` is one of XLA's own convolutions, which is quickest on a GPU or TPU.
 - `simulator` is slow and faithful. It takes every step that a core takes, and counts the traffic.
 
-`choice` picks among them, `processors` has the sizes that suit each backend, and `unrolling` spares
-the CPU's engines a huge padding.
+`choice` picks among them, and `unrolling` spares the CPU's engines a huge padding.
 """

@@ -72,10 +72,15 @@ def find_dialect(row: Row) -> Dialect:
 def _blocked_spellings() -> set[str]:
     """Return the names and the codes of the blocked formats."""
     # This loads JAX, which a process that only hands out rows does without.
-    from ascendjax.layout.formats import LAYOUTS
+    from ascendjax.layout.formats import LAYOUTS, DataFormat
 
-    blocked = [data_format for data_format, layout in LAYOUTS.items() if layout.is_blocked]
-    return {spelling for each in blocked for spelling in (each.name, str(each.value))}
+    # Unlike iteration, `__members__` has the second names too, such as FRACTAL_NZ.
+    return {
+        spelling
+        for name, data_format in DataFormat.__members__.items()
+        if LAYOUTS[data_format].is_blocked
+        for spelling in (name, str(data_format.value))
+    }
 
 
 def _describe_kernel_row(row: Row) -> CaseDescription:
