@@ -251,7 +251,7 @@ def _from_kernel(row: dict[str, str]) -> Row:
     if "mat_mul" in row["op_name"]:
         return _product(row, shapes, dtypes, given)
     names, (which,) = KERNELS[row["op_name"]]
-    transposed, extra = "output_padding" in given, given.get("output_padding", [0] * 5)
+    transposed, extra = "output_padding" in given, given.get("output_padding", [0] * len(shapes[0]))
     steps = (
         given["strides"][2:],
         given["pads"][::2],
