@@ -11,19 +11,13 @@ import time
 import numpy as np
 
 import ascendjax as aj
+from ascendjax.core.places import PLACES
 from experiments.common import print_header, print_row
 from experiments.stand_in_kernel import BUGS, Kernel
 
 NOISES = ("noise everywhere", "noise in one place", "noise of one step")
-NAMES = {
-    *BUGS,
-    "bias_missing",
-    "bias_doubled",
-    "layout",
-    "saturation",
-    "rounding_mode",
-    "misplaced",
-}
+NOT_NAMES = {*PLACES, "never_written"}
+"""A kernel that leaves out all of K does write nothing but zeros."""
 OUTCOMES = ("own name", "another's", "none")
 
 
@@ -105,7 +99,7 @@ def trial(seed: int, bug: str) -> tuple[set[str], float] | None:
     if result.passed:
         return None
     start = time.perf_counter()
-    return NAMES & result.causes().keys(), time.perf_counter() - start
+    return result.causes().keys() - NOT_NAMES, time.perf_counter() - start
 
 
 def study(count: int, first_seed: int = 0) -> dict[str, collections.Counter]:

@@ -213,7 +213,9 @@ def test_a_tiling_also_admits_its_own_order_of_addition(rule):
     assert rule != "exact" or not verify(p, own)
     for cases in (2, SCREENED):
         xs, owns = (np.stack([each] * cases) for each in (x, own))
-        assert aj.validate_batch("conv3d_ncdhw", xs, owns, standard=rule, weight=weight)
+        assert aj.validate_batch(
+            "conv3d_ncdhw", xs, owns, standard=rule, weight=weight, tiling=tiling
+        )
         together = jax.vmap(lambda x: aj.conv3d_ncdhw(x, weight))(xs)
         assert aj.validate_batch("conv3d_ncdhw", xs, together, standard=rule, weight=weight)
 

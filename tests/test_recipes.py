@@ -111,10 +111,10 @@ def an_operation_for_stacks_and_tables():
 
 def a_cause():
     x, weight = drawn("float16", np.random.default_rng(0).standard_normal)
-    negated = -aj.conv3d_ncdhw(x, weight, padding=1)
-    assert list(aj.verify_conv3d(negated, x, weight, LAYER, data_format="NCDHW").causes()) == [
-        "negated"
-    ]
+    signs = np.float16([1, -1]).reshape(2, 1, 1)
+    out = aj.conv3d_ncdhw(x, weight * signs[None, None], padding=1)
+    result = aj.verify_conv3d(out, x, weight, LAYER, data_format="NCDHW")
+    assert list(result.causes()) == ["subtracted"]
 
 
 def a_dialect_of_table():

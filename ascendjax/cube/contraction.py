@@ -143,6 +143,8 @@ class Contraction:
     """How many neighbouring groups the cube runs as one, with zeros between them in `b`."""
     skips_padding: bool = False
     """Whether padding takes no part in the true sums. Otherwise it is multiplied, as a zero."""
+    operand_names: tuple[str, str] = ("matrix A", "matrix B")
+    """What a report calls `a` and `b`."""
 
     @functools.cached_property
     def whole(self) -> Region:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ascendjax.conv.contractions import ForwardContraction, forward_contraction
+from ascendjax.conv.contractions import forward_contraction, is_forward
 from ascendjax.conv.engines.choice import Engine
 from ascendjax.conv.forward import PLAIN, ConvPlan, convolve
 from ascendjax.conv.operands import operands_of
@@ -241,7 +241,7 @@ def tiled_golden(
     The bound has none, since it admits every order of addition.
     """
     contraction = reference.contraction
-    if tiling is None or isinstance(rule, Bound) or not isinstance(contraction, ForwardContraction):
+    if tiling is None or isinstance(rule, Bound) or not is_forward(contraction):
         return None
     # Integers give the same sums in any order.
     if contraction.mode.adds_exactly or not sets_the_order(tiling, contraction.problem):

@@ -67,7 +67,7 @@ def test_dtype_spellings(spelling, name):
     assert as_dtype(spelling) == np.dtype(name)
 
 
-@pytest.mark.parametrize("spelling", ["hifloat8", "str", "object", "f2,f2", "(", "", None])
+@pytest.mark.parametrize("spelling", ["hifloat16", "str", "object", "f2,f2", "(", "", None])
 def test_other_spellings_are_refused(spelling):
     with refused("not a numeric type"):
         as_dtype(spelling)

@@ -154,7 +154,7 @@ def test_a_layer_with_no_tiling_is_emulated_with_a_warning_and_is_not_priced():
 @pytest.mark.parametrize("api", [aj.nn.emulate, aj.nn.drift, aj.nn.price])
 @pytest.mark.parametrize("dtype", ["float64", "int16", "float8_e5m2"])
 def test_a_type_that_the_cube_lacks_is_refused(api, dtype):
-    with refused(f"{dtype} is not supported"):
+    with refused(f"{dtype} is not (modelled|supported)"):
         api(conv, dtype=dtype)
 
 

@@ -149,7 +149,7 @@ TILING = aj.get_tiling(aj.Conv3DProblem((1, 4, 5, 5, 5), (6, 4, 3, 3, 3)))
         ({"padding": "FULL"}, "padding"),
         ({"padding": -1}, "each at least 0"),
         ({"stride": 64}, "no tiling exists"),
-        ({"compute_dtype": "int8"}, "int8 is not supported"),
+        ({"compute_dtype": "int8"}, "int8 is not modelled"),
         ({"hf32": True}, "hf32=True is for float32"),
         ({"data_format": "NDHWC"}, "must be NCDHW or NDC1HWC0"),
         ({"soc": "200I"}, "A2"),

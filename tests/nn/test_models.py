@@ -79,7 +79,7 @@ def test_a_reason_does_not_name_the_function_that_found_it():
 
 
 def test_bad_options_are_refused_and_not_reported_as_layers_left():
-    with refused("int8 is not supported"):
+    with refused("int8 is not modelled"):
         aj.nn.swap_convolutions(Net(), compute_dtype="int8")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 MATRIX = ["ND", "NZ", "ZZ", "ZN"]
 IMAGE = ["NCHW", "NHWC", "HWCN", "NC1HWC0", "FRACTAL_Z"]
-VOLUME = ["NCDHW", "NDHWC", "DHWCN", "NDC1HWC0", "FRACTAL_Z_3D"]
+VOLUME = ["NCDHW", "NDHWC", "DHWCN", "DHWNC", "NDC1HWC0", "FRACTAL_Z_3D"]
 
 
 def _blocks(size, lanes):
@@ -43,6 +43,7 @@ def _volume_law(name, shape, z):
         "NCDHW": ((N, C, D, H, W), (n, c, d, h, w)),
         "NDHWC": ((N, D, H, W, C), (n, d, h, w, c)),
         "DHWCN": ((D, H, W, C, N), (d, h, w, c, n)),
+        "DHWNC": ((D, H, W, N, C), (d, h, w, n, c)),
         "NDC1HWC0": ((N, D, _blocks(C, z), H, W, z), (n, d, c // z, h, w, c % z)),
         "FRACTAL_Z_3D": (
             (D, _blocks(C, z), H, W, _blocks(N, 16), 16, z),

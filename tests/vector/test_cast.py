@@ -79,7 +79,7 @@ def test_only_the_listed_pairs_and_modes_are_taken(soc):
     for source, target, mode in itertools.product(TYPES, TYPES, aj.RoundMode):
         # A misplaced mask is checked after the pair, and so stops an accepted call early.
         is_listed = mode.name in table.get(f"{source} {target}", [])
-        with refused("belong with repeat_time" if is_listed else "modelled pairs|takes"):
+        with refused("belong with repeat_time" if is_listed else "modelled pairs|takes|give scale"):
             aj.cast(np.zeros(1, TYPES[source]), TYPES[target], mode, soc=soc, mask=1)
 
 

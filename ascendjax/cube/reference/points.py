@@ -84,7 +84,7 @@ def coordinates_on_the_cube(c: Contraction, points: np.ndarray) -> Coordinates:
 
     They have a dimension for the points, and then one for each axis of K, with the lanes last. The
     lanes run over the point's whole merged group, in whole blocks of C0. So they reach other
-    groups and pad lanes, which lie outside `b` and so get a zero from it.
+    groups and pad lanes, for which `b` must give a zero.
     """
     if c.lanes not in c.k:
         return _coordinates(c, points, grid(c.whole, c.k))

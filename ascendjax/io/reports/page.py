@@ -18,11 +18,11 @@ from ascendjax.io.reports.record import (
     verdict_labels,
 )
 from ascendjax.io.reports.rule_texts import RULE_TEXTS
+from ascendjax.io.reports.stories import failure_stories
 from ascendjax.io.reports.summary import (
     cases_by_message,
     cases_by_warning,
     count_rules,
-    failure_groups,
     list_names,
 )
 from ascendjax.io.reports.verdict import RunVerdict, conclude
@@ -70,7 +70,7 @@ def report_page(cases: Sequence[CaseRecord], counts: Mapping[str, int], facts: R
         coverage=sorted(_count_coverage(cases).items()),
         paths=path_coverage(cases),
         agreement=_count_agreement(cases),
-        groups=failure_groups(cases),
+        stories=failure_stories(cases),
         case_list={
             "warnings": [printable(text) for text in warnings],
             "rows": [_table_row(case, warning_numbers) for case in worst_first],

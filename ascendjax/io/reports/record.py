@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from ascendjax.core.errors import printable
+from ascendjax.core.places import PLACES
 from ascendjax.io.text import Json
 
 GOLDEN_STATUSES = ("written", "kept", "error", "skipped")
@@ -106,7 +107,7 @@ def finite_compared(case: CaseRecord) -> int:
 
 def likeliest_cause(case: CaseRecord) -> str | None:
     """Return the sentence on the likeliest cause of a failure, or None if no cause was found."""
-    return next(iter(case.causes.values()), None)
+    return next((text for code, text in case.causes.items() if code not in PLACES), None)
 
 
 def lacks_usable_output(case: CaseRecord) -> bool:
@@ -123,7 +124,7 @@ def cause_label(case: CaseRecord) -> str:
         return ""
     if lacks_usable_output(case):
         return "no usable output"
-    return next(iter(case.causes), "no cause found")
+    return next((code for code in case.causes if code not in PLACES), "no cause found")
 
 
 def rule_label(case: CaseRecord) -> str:

@@ -11,7 +11,8 @@ from ascendjax.core.errors import AscendError
 from ascendjax.io.reports.facts import RunFacts
 from ascendjax.io.reports.path_coverage import path_coverage
 from ascendjax.io.reports.record import VALIDATION_STATUSES, CaseRecord, as_json
-from ascendjax.io.reports.summary import cases_by_warning, failure_groups
+from ascendjax.io.reports.stories import failure_stories
+from ascendjax.io.reports.summary import cases_by_warning
 from ascendjax.io.reports.verdict import conclude
 from ascendjax.io.text import Json
 
@@ -53,9 +54,17 @@ def results_document(
     if coverage is not None:
         document["paths"] = coverage.as_json()
     groups = []
-    for group in failure_groups(cases):
-        names = [case.name for case in group.cases]
-        groups.append({"cause": group.cause, "in_common": group.in_common, "cases": names})
+    for number, story in enumerate(failure_stories(cases)):
+        for group in story.groups:
+            names = [case.name for case in group.cases]
+            groups.append(
+                {
+                    "cause": group.cause,
+                    "in_common": group.in_common,
+                    "cases": names,
+                    "story": number,
+                }
+            )
     if groups:
         document["groups"] = groups
     return document

@@ -1,79 +1,20 @@
-"""A run's failures grouped by cause, and the whole run as a few lines of text."""
+"""A whole run as a few lines of text."""
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from ascendjax.core.errors import listed, printable
+from ascendjax.core.errors import printable
 from ascendjax.io.reports.facts import RunFacts, chip_text, labels_text
 from ascendjax.io.reports.path_coverage import path_coverage
 from ascendjax.io.reports.record import (
     CaseRecord,
-    cause_label,
     finite_compared,
     lacks_usable_output,
     likeliest_cause,
     rule_label,
 )
+from ascendjax.io.reports.stories import FailureGroup, Story, failure_stories
 from ascendjax.io.reports.verdict import conclude
-
-_MAX_COMMON_TRAITS = 3
-_MAX_CHANCE = 0.01
-"""A common trait is reported only if so many failures would share it by chance this seldom."""
-
-
-class FailureGroup(NamedTuple):
-    """A group holds the failed cases that have one cause."""
-
-    cause: str
-    cases: list[CaseRecord]
-    """The smallest case comes first, as it is the easiest to debug."""
-    in_common: str
-    """A clause on the traits that set these cases apart from the passing ones, or ""."""
-
-    @property
-    def title(self) -> str:
-        return f"{len(self.cases)} with {self.cause}"
-
-
-def failure_groups(cases: Sequence[CaseRecord]) -> list[FailureGroup]:
-    """Group the failed ones of `cases` by cause, and return the largest group first."""
-    by_cause = collections.defaultdict(list)
-    for case in cases:
-        if case.status == "failed":
-            by_cause[cause_label(case)].append(case)
-    passing = [frozenset(case.traits) for case in cases if case.status == "passed"]
-
-    groups = []
-    for cause, failed in by_cause.items():
-        smallest_first = sorted(failed, key=lambda case: case.elements)
-        groups.append(FailureGroup(cause, smallest_first, _describe_common_traits(failed, passing)))
-    return sorted(groups, key=lambda group: len(group.cases), reverse=True)
-
-
-def _describe_common_traits(failed: Sequence[CaseRecord], passing: list[frozenset[str]]) -> str:
-    """Say which traits all the failed cases have and few passing cases do, or return "".
-
-    `passing` holds the traits of each passing case.
-    """
-    candidates = sorted(set.intersection(*(set(case.traits) for case in failed)))
-    chosen: list[str] = []
-    alike = passing  # the passing cases that have every trait chosen so far
-    while candidates and alike and len(chosen) < _MAX_COMMON_TRAITS:
-        counts = {trait: sum(trait in traits for traits in alike) for trait in candidates}
-        rarest = min(candidates, key=lambda trait: counts[trait])
-        # If failures fell at random, each would have the trait with this probability.
-        frequency = (counts[rarest] + len(failed)) / (len(alike) + len(failed))
-        if frequency ** len(failed) > _MAX_CHANCE:
-            break
-        chosen.append(rarest)
-        alike = [traits for traits in alike if rarest in traits]
-
-    if not chosen:
-        return ""
-    if not alike:
-        return f"all have {listed(chosen)}, and no passing case does"
-    return f"all have {listed(chosen)}, as do {len(alike)} of {len(passing)} passing cases"
 
 
 def cases_by_warning(cases: Sequence[CaseRecord]) -> dict[str, list[CaseRecord]]:
@@ -124,7 +65,7 @@ def summary_lines(
     lines = _skipped_lines(cases, most)
     errors = [f"error {case.name}: {case.message}" for case in cases if case.status == "error"]
     lines += _truncate(errors, most, "error")
-    lines += _failure_lines(failure_groups(cases), most)
+    lines += _failure_lines(failure_stories(cases), most)
 
     rules = count_rules(cases)
     lines += [f"{count} judged by {rule}" for rule, count in rules.items()]
@@ -163,15 +104,24 @@ def _skipped_lines(cases: Sequence[CaseRecord], most: int | None) -> list[str]:
     return _truncate(lines, most, "reasons to skip")
 
 
-def _failure_lines(groups: list[FailureGroup], most: int | None) -> list[str]:
-    """Describe up to `most` groups. With a limit, only the largest gets a whole diagnosis."""
-    shown = groups[:most]
-    hidden = groups[len(shown) :]
-    lines = []
-    for index, group in enumerate(shown):
-        lines += _group_lines(group, most, in_full=most is None or index == 0)
+def _failure_lines(stories: list[Story], most: int | None) -> list[str]:
+    """Describe up to `most` groups. With a limit, only the first gets a whole diagnosis."""
+    lines: list[str] = []
+    shown = 0
+    hidden = 0
+    for story in stories:
+        indent = "  " if story.in_common else ""
+        for group in story.groups:
+            if shown == most:
+                hidden += len(group.cases)
+                continue
+            if story.in_common and group is story.groups[0]:
+                lines.append(f"{story.size} failed, and {story.in_common}:")
+            group_lines = _group_lines(group, most, in_full=most is None or shown == 0)
+            lines += [indent + line for line in group_lines]
+            shown += 1
     if hidden:
-        lines.append(f"... and {sum(len(group.cases) for group in hidden)} more failed")
+        lines.append(f"... and {hidden} more failed")
     return lines
 
 
@@ -182,7 +132,7 @@ def _group_lines(group: FailureGroup, most: int | None, in_full: bool) -> list[s
     shown = group.cases[:most] if shows_several else group.cases[:1]
     others = group.cases[len(shown) :]
 
-    lines = [f"{group.title}: {group.in_common}" if group.in_common else group.title]
+    lines = [group.title]
     for case in shown:
         lines.append(f"  failed {case.name}: {case.message}")
         lines += [f"    {line}" for line in _detail_lines(case, in_full)]
@@ -197,7 +147,9 @@ def _detail_lines(case: CaseRecord, in_full: bool) -> list[str]:
         repeats_message = case.explanation[:1] == [case.message]
         return case.explanation[1:] if repeats_message else case.explanation
     cause = likeliest_cause(case)
-    return [] if cause is None else [f"Likely cause: {cause}"]
+    if cause is not None:
+        return [f"Likely cause: {cause}"]
+    return [f"Place: {text}" for text in case.causes.values()]
 
 
 def _truncate(lines: list[str], most: int | None, noun: str) -> list[str]:

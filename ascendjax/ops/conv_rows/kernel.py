@@ -13,7 +13,7 @@ from ascendjax.conv.problem import Conv3DProblem, Padding, mode_of, transposed_p
 from ascendjax.core.args import Shape, as_enum, as_flag, as_int, as_ints
 from ascendjax.core.dtypes import is_float
 from ascendjax.core.errors import AscendError
-from ascendjax.cube.mode import INT8
+from ascendjax.cube.mode import MODES
 from ascendjax.io.tables.description import CaseDescription, InputSpec, TableError, Unmodelled
 from ascendjax.layout.convert import checked_groups, logical_shape
 from ascendjax.layout.formats import LAYOUTS, DataFormat, default_c0
@@ -127,8 +127,8 @@ def _input_specs(operator: Operator, description: CaseDescription) -> dict[str, 
         raise description.error("input_shapes", f"this convolution needs {needs}")
 
     first, second = (specs[role] for role in operator.operands)
-    # Only the forward convolution takes int8.
-    if operator is not FORWARD or first.dtype != INT8.operand_dtype:
+    # Only the forward convolution takes integers.
+    if operator is not FORWARD or first.dtype not in MODES or first.dtype != second.dtype:
         cube_rows.require_float_modes([first, second], "a convolution")
     offset = description.attributes.get("offset_x", 0)
     if offset != 0:
@@ -136,7 +136,9 @@ def _input_specs(operator: Operator, description: CaseDescription) -> dict[str, 
     if first.dtype != second.dtype:
         raise Unmodelled(f"Conv3D of {first.dtype} with {second.dtype} is not modelled")
     bias = specs.get("bias")
-    bias_types = (first.dtype, np.float32) if is_float(first.dtype) else (INT8.bias_dtype,)
+    bias_types = (
+        (first.dtype, np.float32) if is_float(first.dtype) else (MODES[first.dtype].bias_dtype,)
+    )
     if bias is not None and bias.dtype not in bias_types:
         raise Unmodelled(f"a {bias.dtype} bias with {first.dtype} data is not modelled")
     if any(description.inputs[len(operator.inputs) :]):

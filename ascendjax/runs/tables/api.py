@@ -425,7 +425,8 @@ def _spelling_hint(row: Row, known: Collection[str]) -> str:
     if not row.text(dialect.operator_column):
         return ""
     name = dialect.operation_name(row)
-    meant = None if name in known else nearest_name(name, known)
+    # A product that adds a matrix, such as addmm, is a call of its own and no misspelt mm.
+    meant = None if name in known or "add" in name else nearest_name(name, known)
     return "" if meant is None else f"; did you mean {meant!r}?"
 
 

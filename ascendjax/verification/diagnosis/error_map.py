@@ -131,23 +131,17 @@ class ErrorMap:
             wrong[box] = flags
         return wrong
 
-    def points_in(self, region: Box) -> np.ndarray:
-        """Return the indices of the errors in a small region, with a row for each."""
-        found = [np.empty((0, len(region)), int)]
+    def is_wrong(self, points: np.ndarray) -> np.ndarray:
+        """Flag each row of indices that is an error's."""
+        wrong = np.zeros(len(points), bool)
         for box, packed in self._packed_flags:
-            shared = []
-            for of_box, of_region in zip(box, region, strict=True):
-                start = max(of_box.start, of_region.start)
-                stop = min(of_box.stop, of_region.stop)
-                shared.append(np.arange(start, stop))
-            points = np.stack(np.meshgrid(*shared, indexing="ij"), -1).reshape(-1, len(box))
-
-            # Reading single bits is quicker than unpacking the piece. A byte's first is its top.
             in_box = points - _corner(box)
-            byte, bit = np.divmod(np.ravel_multi_index(tuple(in_box.T), box_shape(box)), 8)
-            flags = (packed[byte] >> (7 - bit)) & 1
-            found.append(points[flags == 1])
-        return np.concatenate(found)
+            is_inside = ((in_box >= 0) & (in_box < box_shape(box))).all(axis=1)
+            # Reading single bits is quicker than unpacking the piece. A byte's first is its top.
+            offsets = np.ravel_multi_index(tuple(in_box[is_inside].T), box_shape(box))
+            byte, bit = np.divmod(offsets, 8)
+            wrong[is_inside] = (packed[byte] >> (7 - bit)) & 1
+        return wrong
 
     def counts_in(self, regions: list[Box]) -> list[int]:
         """Return the number of errors in each of some regions."""

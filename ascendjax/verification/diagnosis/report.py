@@ -9,12 +9,15 @@ from ascendjax.conv.tiling.core_split import CoreSplit
 from ascendjax.conv.tiling.loop_nest import Span
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.bits import narrowed
+from ascendjax.core.places import PLACES
 from ascendjax.cube.reference import Reference
 from ascendjax.layout.view import TensorView
 from ascendjax.verification.diagnosis.cause import Cause
 from ascendjax.verification.diagnosis.cause_order import find_causes
 from ascendjax.verification.diagnosis.error_map import FIRST_KEPT, ErrorMap, Sample
-from ascendjax.verification.diagnosis.tile_counts import MatrixTiles, TileCounts
+from ascendjax.verification.diagnosis.hypotheses.trials import LONGEST_K, can_recompute
+from ascendjax.verification.diagnosis.result_axes import axes_of, matrix_axes
+from ascendjax.verification.diagnosis.tile_counts import TileCounts, even_tiles, inferred_tiles
 from ascendjax.verification.diagnosis.tile_map import (
     TileMap,
     can_locate,
@@ -55,7 +58,7 @@ class Diagnosis:
     remarks: tuple[str, ...] = ()
     """Sentences that end the explanation, on what was given and could not be used."""
     tile: tuple[int, int] | None = None
-    """For a result that is matrices, the (M, N) of the kernel's tiles."""
+    """Where there is no tiling, the (M, N) of the kernel's tiles."""
 
     def with_tiling(
         self, tiling: Tiling, cube_cores: int, split: CoreSplit | None = None
@@ -109,7 +112,7 @@ class Diagnosis:
 
     @property
     def wrong_tiles(self) -> list[dict[str, int]]:
-        """The tiles with the most errors, if there is a tiling."""
+        """The tiles with the most errors, if the tiles are known or can be seen."""
         if not self._has_errors_to_explain or self._tiles is None:
             return []
         return self._tiles.wrong_tiles()
@@ -134,7 +137,10 @@ class Diagnosis:
         lines = self._verdict_lines()
         if self._has_errors_to_explain:
             lines += self._place_lines()
-            lines += [f"Likely cause: {text}" for text in self.causes.values()]
+            for code, text in self.causes.items():
+                lines.append(f"{'Place' if code in PLACES else 'Likely cause'}: {text}")
+            if self.reference is not None and not can_recompute(self.reference):
+                lines.append(f"No fault was tried on the sums, as K is above {LONGEST_K}.")
         return [*lines, *self.remarks]
 
     def _verdict_lines(self) -> list[str]:
@@ -177,9 +183,12 @@ class Diagnosis:
         for point, got, wanted in zip(self.first_wrong, first.actual, expected, strict=True):
             lines.append(f"  {tuple(point)}: {got!s}, expected {wanted!s}")
 
-        if self._tiles is not None:
-            lines += self._tiles.lines()
-        return lines
+        if self._tiles is None:
+            return lines
+        if not self._has_tiling and self.tile is None:
+            m, n = self._tiles.full_sizes
+            lines.append(f"They fill tiles of M={m} by N={n}; the kernel's may be a part of that.")
+        return lines + self._tiles.lines()
 
     @property
     def _has_errors_to_explain(self) -> bool:
@@ -192,13 +201,24 @@ class Diagnosis:
 
     @functools.cached_property
     def _tiles(self) -> TileCounts | None:
-        """The errors by tile: of matrices with a tile's size, or of a volume with a tiling."""
-        if self.tile is not None and len(self.errors.shape) >= 2:
-            return MatrixTiles(self.faults, self.tile)
-        if self.tiling is None or len(self.errors.shape) != 5 or not can_locate(self.tiling):
+        """The errors by tile: by a tiling, by a given size, or by the size that they show."""
+        if self._has_tiling:
+            assert self.tiling is not None
+            mode = mode_for_tiles(self.tiling, self.errors.actual.dtype, self.reference)
+            return TileMap(self.faults, self.tiling, mode, self.cube_cores, self.split)
+        if self.reference is not None:
+            axes = axes_of(self.reference.contraction)
+        elif self.tile is not None and len(self.errors.shape) >= 2:
+            axes = matrix_axes(self.errors.shape)
+        else:
             return None
-        mode = mode_for_tiles(self.tiling, self.errors.actual.dtype, self.reference)
-        return TileMap(self.faults, self.tiling, mode, self.cube_cores, self.split)
+        if self.tile is None:
+            return inferred_tiles(self.faults, axes)
+        return even_tiles(self.faults, axes, self.tile)
+
+    @property
+    def _has_tiling(self) -> bool:
+        return self.tiling is not None and len(self.errors.shape) == 5 and can_locate(self.tiling)
 
     @functools.cached_property
     def _causes(self) -> list[Cause]:

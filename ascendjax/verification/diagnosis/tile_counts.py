@@ -1,18 +1,24 @@
 """A result's errors, counted by the tile in which they lie."""
 
-import abc
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ascendjax.conv.tiling.loop_nest import Span
+from ascendjax.core.boxes import Box
+from ascendjax.cube.mode import GRANULE
 from ascendjax.verification.diagnosis.error_map import ErrorMap
+from ascendjax.verification.diagnosis.result_axes import ResultAxes
 
 MOST_LISTED = 4
 """An explanation names up to this many blocks, and as many tiles."""
 MOST_AS_DATA = 100
+
+_MOST_WRONG = 0.9
+"""If a larger share of a result is wrong, its errors have no pattern."""
+_LEAST_FILLED = 0.6
+"""Errors show tiles only if they fill this share of most granules that they touch."""
 
 
 class AxisTiles:
@@ -33,30 +39,62 @@ class AxisTiles:
         """Return the number of the tile that holds an element."""
         return int(np.searchsorted(self.starts, element, side="right")) - 1
 
-    def cut(self, start: int, size: int) -> tuple[slice, np.ndarray]:
-        """Return the tiles that a run of elements meets, and where in the run each one starts."""
-        tiles = slice(self.tile_at(start), self.tile_at(start + size - 1) + 1)
-        return tiles, np.maximum(self.starts[tiles] - start, 0)
+    def cut(self, elements: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the tiles that some rising elements meet, and at which of them each one starts."""
+        tiles = np.searchsorted(self.starts, elements, side="right") - 1
+        return np.unique(tiles, return_index=True)
 
 
-class TileCounts(abc.ABC):
-    """The arrays here have the axes (item, N tile, plane, M tile). A tile is an index into them."""
+class TileCounts:
+    """Counts errors by tile.
 
-    errors: ErrorMap
-    m: AxisTiles
-    n: AxisTiles
-    full_sizes: tuple[int, int]
-    """The (M, N) of a tile that is no tail."""
-    counts: np.ndarray
-    """The number of errors in each tile."""
+    Its arrays have the axes (item, N tile, plane, M tile), and a tile is an index into them.
 
-    @abc.abstractmethod
+    Args:
+        errors: the result's.
+        axes: how the result's dimensions make up items, N, planes and M.
+        m, n: the tiles along those two.
+        full_sizes: the (M, N) of a tile that is no tail.
+    """
+
+    def __init__(
+        self,
+        errors: ErrorMap,
+        axes: ResultAxes,
+        m: AxisTiles,
+        n: AxisTiles,
+        full_sizes: tuple[int, int],
+    ) -> None:
+        self.errors = errors
+        self.axes = axes
+        self.m = m
+        self.n = n
+        self.full_sizes = full_sizes
+        items, _, planes, _ = axes.sizes
+        self.counts = np.zeros((items, len(n), planes, len(m)), np.int32)
+        """The number of errors in each tile."""
+        for box, wrong in errors.pieces():
+            self._count_piece(box, wrong)
+
+    def _count_piece(self, box: Box, wrong: np.ndarray) -> None:
+        """Add the errors of one piece to the counts of the tiles that it meets."""
+        items, channels, planes, positions = self.axes.ranges_of(box)
+        n_tiles, n_starts = self.n.cut(channels)
+        m_tiles, m_starts = self.m.cut(positions)
+        parts = np.split(self.axes.folded(wrong), n_starts[1:], axis=1)
+        by_n_tile = np.stack([part.sum(axis=1, dtype=np.int32) for part in parts], axis=1)
+        by_tile = np.add.reduceat(by_n_tile, m_starts, axis=3)
+        self.counts[np.ix_(items, n_tiles, planes, m_tiles)] += by_tile
+
+    def tile_of(self, point: Sequence[int]) -> tuple[int, int, int, int]:
+        """Return the tile that holds the output with these indices."""
+        item, channel, plane, position = self.axes.places(np.array(point)).tolist()
+        return item, self.n.tile_at(channel), plane, self.m.tile_at(position)
+
     def tile_name(self, tile: Sequence[int]) -> str:
         """Name a tile by its ranges."""
-
-    @abc.abstractmethod
-    def wrong_tiles(self) -> list[dict[str, int]]:
-        """Return the worst tiles as plain data."""
+        item, n, plane, m = tile
+        return f"tile {self.axes.describe(item, self.n.span(n), plane, self.m.span(m))}"
 
     @functools.cached_property
     def worst_first(self) -> np.ndarray:
@@ -64,6 +102,22 @@ class TileCounts(abc.ABC):
         has_errors = self.counts > 0
         order = np.argsort(-self.counts[has_errors], kind="stable")
         return np.argwhere(has_errors)[order]
+
+    def wrong_tiles(self) -> list[dict[str, int]]:
+        """Return the worst tiles as plain data, under the names that `tile_schedule` uses."""
+        return [self._as_data(tuple(tile)) for tile in self.worst_first[:MOST_AS_DATA].tolist()]
+
+    def _as_data(self, tile: tuple[int, ...]) -> dict[str, int]:
+        item, n, plane, m = tile
+        return {
+            "item": item,
+            "plane": plane,
+            "m_start": self.m.span(m).start,
+            "m_size": self.m.span(m).size,
+            "n_start": self.n.span(n).start,
+            "n_size": self.n.span(n).size,
+            "wrong": int(self.counts[tile]),
+        }
 
     def lines(self) -> list[str]:
         """Return lines that say how many tiles have errors, and list the worst."""
@@ -73,43 +127,35 @@ class TileCounts(abc.ABC):
         return listing(worst, len(self.worst_first), f"{self.counts.size} tiles")
 
 
-class MatrixTiles(TileCounts):
-    """Counts the errors of a batch of matrices. Each matrix is an item, with a single plane."""
+def even_tiles(errors: ErrorMap, axes: ResultAxes, size: tuple[int, int]) -> TileCounts:
+    """Count errors by tiles of one (M, N), which start at the result's first element."""
+    _, channels, _, positions = axes.sizes
+    m = AxisTiles(np.append(np.arange(0, positions, size[0]), positions))
+    n = AxisTiles(np.append(np.arange(0, channels, size[1]), channels))
+    return TileCounts(errors, axes, m, n, size)
 
-    def __init__(self, errors: ErrorMap, tile: tuple[int, int]) -> None:
-        *batch, rows, columns = errors.shape
-        self.errors = errors
-        self.full_sizes = tile
-        self.m = AxisTiles(np.append(np.arange(0, rows, tile[0]), rows))
-        self.n = AxisTiles(np.append(np.arange(0, columns, tile[1]), columns))
 
-        counts = np.zeros((*batch, len(self.m), len(self.n)), np.int32)
-        for box, wrong in errors.pieces():
-            m_tiles, m_starts = self.m.cut(box[-2].start, wrong.shape[-2])
-            n_tiles, n_starts = self.n.cut(box[-1].start, wrong.shape[-1])
-            by_n_tile = np.add.reduceat(wrong, n_starts, axis=-1, dtype=np.int32)
-            counts[*box[:-2], m_tiles, n_tiles] += np.add.reduceat(by_n_tile, m_starts, axis=-2)
-        self.counts = counts.reshape(math.prod(batch), len(self.m), 1, -1).swapaxes(1, 3)
+def inferred_tiles(errors: ErrorMap, axes: ResultAxes) -> TileCounts | None:
+    """Count errors by the largest tiles that their pattern fills. Give None if it fills none.
 
-    def tile_name(self, tile: Sequence[int]) -> str:
-        item, n, _, m = tile
-        batch = self.errors.shape[:-2]
-        matrix = f"batch={list(map(int, np.unravel_index(item, batch)))} " if batch else ""
-        return f"tile {matrix}m={self.m.span(m).label()} n={self.n.span(n).label()}"
+    Every tile is made of the cube's granules, so the wrong granules show where tiles end.
+    """
+    if not GRANULE <= errors.count <= _MOST_WRONG * errors.size:
+        return None
+    granules = even_tiles(errors, axes, (GRANULE, GRANULE))
+    is_wrong = granules.counts > 0
+    areas = granules.n.sizes[:, None, None] * granules.m.sizes
+    shares = (granules.counts / areas)[is_wrong]
+    if is_wrong.all() or np.quantile(shares, 0.25) < _LEAST_FILLED:
+        return None
 
-    def wrong_tiles(self) -> list[dict[str, int]]:
-        records = []
-        for item, n, plane, m in self.worst_first[:MOST_AS_DATA].tolist():
-            record = {
-                "item": item,
-                "m_start": self.m.span(m).start,
-                "m_size": self.m.span(m).size,
-                "n_start": self.n.span(n).start,
-                "n_size": self.n.span(n).size,
-                "wrong": int(self.counts[item, n, plane, m]),
-            }
-            records.append(record)
-        return records
+    def tile_size(axis: int, length: int) -> int:
+        other_axes = tuple(other for other in range(is_wrong.ndim) if other != axis)
+        edges = np.flatnonzero(np.diff(is_wrong, axis=axis).any(axis=other_axes)) + 1
+        return int(np.gcd.reduce(edges)) * GRANULE or length
+
+    _, channels, _, positions = axes.sizes
+    return even_tiles(errors, axes, (tile_size(3, positions), tile_size(1, channels)))
 
 
 def listing(worst: list[str], wrong_count: int, total: str) -> list[str]:

@@ -4,7 +4,9 @@ Each function takes the errors and returns the causes that fit, which is mostly 
 is tested on the sample, or a piece at a time until it fails, so a wrong one costs little.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import ml_dtypes
@@ -48,15 +50,9 @@ def holds_real_numbers(dtype: np.dtype) -> bool:
 
 def wrong_layout(errors: ErrorMap) -> list[Cause]:
     """Test whether the result is right when its bytes are read in another format."""
-    actual = errors.actual
-    if actual.storage is None:
-        return []
     sample = errors.sample
     first = sample.first_errors(_QUICK_LOOK)
-    for name, storage in actual.storage.lookalikes().items():
-        if math.prod(storage.shape) != actual.stored.size:
-            continue
-        reread = TensorView(actual.stored, storage)
+    for name, reread in _rereadings(errors):
         _, is_still_wrong = judge_at_once(reread.take(first.points), first.expected)
         if is_still_wrong.mean() >= 0.5:
             continue
@@ -65,6 +61,30 @@ def wrong_layout(errors: ErrorMap) -> list[Cause]:
             text = f"The result is right if read with {name}: its layout is wrong."
             return [Cause("layout", text)]
     return []
+
+
+def _rereadings(errors: ErrorMap) -> Iterator[tuple[str, TensorView]]:
+    """Give the other ways to read a result's bytes, each with the words for how it differs."""
+    actual = errors.actual
+    if actual.storage is not None:
+        for name, storage in actual.storage.lookalikes().items():
+            if math.prod(storage.shape) == actual.stored.size:
+                yield name, TensorView(actual.stored, storage)
+
+    # A few errors, or a few values, could fall into place by accident.
+    wrong_values = errors.sample.first_errors(_QUICK_LOOK).actual
+    if len(np.unique(bit_patterns(wrong_values)[0])) < FEWEST_ERRORS:
+        return
+    if actual.stored.size != actual.size:
+        return
+    names = errors.axis_names
+    # In a volume or a weight any two axes may be swapped, and elsewhere those of a matrix.
+    axes = range(len(names)) if len(names) == 5 else range(len(names))[-2:]
+    for first, second in itertools.combinations(axes, 2):
+        sizes = list(errors.shape)
+        sizes[first], sizes[second] = sizes[second], sizes[first]
+        swapped = actual.stored.reshape(sizes).swapaxes(first, second)
+        yield f"{names[first]} and {names[second]} transposed", TensorView(swapped)
 
 
 def wrong_bias(errors: ErrorMap, reference: Reference) -> list[Cause]:

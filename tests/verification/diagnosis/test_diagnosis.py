@@ -43,7 +43,7 @@ def off_at(c=slice(None), d=slice(None), m=slice(None), to=None):
     [
         (off_at(3, 1, 55), set()),
         (RIGHT + 999 * (np.random.default_rng(0).random(RIGHT.shape) < 0.1), set()),
-        (RIGHT * 2, set()),
+        (RIGHT * 2, {"scaled"}),
         (off_at(slice(16, 32), 1, slice(32, 64)), {"one_tile"}),
         (off_at(d=slice(2, 4)), {"one_core"}),
         (off_at(m=slice(96, 100), to=0), {"tail_tiles", "never_written", "border"}),

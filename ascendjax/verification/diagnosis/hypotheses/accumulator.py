@@ -1,36 +1,59 @@
 """Sums that started from the wrong value."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from ascendjax.conv.contractions import is_forward
 from ascendjax.cube.mode import GRANULE
-from ascendjax.verification.diagnosis.cause import Cause
-from ascendjax.verification.diagnosis.hypotheses.probe import MARGIN_BITS, Probe
-from ascendjax.verification.diagnosis.value_causes import BIAS_FAULTS
+from ascendjax.verification.diagnosis.functions import common_ratio
+from ascendjax.verification.diagnosis.hypotheses.fitting import (
+    MARGIN_BITS,
+    Fault,
+    best_fault,
+    cause_at,
+)
+from ascendjax.verification.diagnosis.hypotheses.probe import Probe
+from ascendjax.verification.diagnosis.result_axes import axes_of
 
-_MOST_SOURCES = 2**19
+_MOST_SOURCES = 2**18
 """A stale value is looked for among about this many other outputs."""
 _TRIAL_ROWS = 3
 """A source is dropped unless it fits one of this many further outputs, and half of the rest."""
 
 
-def bias_missing_or_doubled(probe: Probe) -> Cause | None:
-    """Test whether the bias was left out, or added twice."""
-    found = probe.best_sums([probe.sums + fault.extra * probe.bias for fault in BIAS_FAULTS])
-    if found is None:
+def output_not_zeroed(probe: Probe) -> Fault | None:
+    """Test whether atomic adds met an output that held one value, or an earlier run's result.
+
+    The forward convolution stores each output once, so it cannot have this fault.
+    """
+    if is_forward(probe.contraction) or probe.mode.scale_path is not None:
         return None
-    return probe.cause(BIAS_FAULTS[found].code, BIAS_FAULTS[found].text)
+    start = "The output was not zeroed before the sums were added to it: it held"
+    cause = cause_at(probe, "stale_accumulator", f"{start} the result of an earlier run.")
+    faults = [Fault(cause, lambda probe: probe.expected, may_be_local=True)]
+
+    fill = common_ratio(probe.residual, np.ones(len(probe)), probe.tolerance)
+    # On data of one sign, a small loss or a factor is about the same everywhere too.
+    varies = np.ptp(probe.expected) > 16 * np.median(probe.tolerance)
+    is_sharp = fill and abs(fill) > 16 * np.median(probe.tolerance)
+    is_a_bias = probe.column_biases.any() and len(np.unique(probe.columns)) < 2
+    if fill and varies and is_sharp and not is_a_bias:
+        cause = cause_at(probe, "stale_accumulator", f"{start} {fill:g}.", {"fill": fill})
+        faults.append(Fault(cause, lambda probe: np.full(len(probe), fill), may_be_local=True))
+    # The value was fitted, which uses up one output's evidence.
+    return best_fault(probe, faults, tried=2**12)
 
 
-def stale_accumulator(probe: Probe) -> Cause | None:
+def stale_accumulator(probe: Probe) -> Fault | None:
     """Test whether the sums started from what L0C still held.
 
     That is what the device wrote for another tile, so it is looked for in the result.
     """
     search = _SourceSearch(probe)
-    bias_uses = _BIAS_USES if probe.channel_biases.any() else _BIAS_USES[:1]
+    bias_uses = _BIAS_USES if probe.column_biases.any() else _BIAS_USES[:1]
     matches = [search.best_match(bias_use) for bias_use in bias_uses]
     convincing = [match for match in matches if match is not None]
     if not convincing:
@@ -38,12 +61,13 @@ def stale_accumulator(probe: Probe) -> Cause | None:
 
     best = max(convincing, key=lambda match: match.score)
     output = probe.points[0].tolist()
-    source = [int(index) for index in search.indices(search.places[0] + best.shift)]
+    source = search.points(search.places[0] + best.shift).tolist()
     text = (
-        f"L0C was not cleared: {probe.tile_name(output)} started from the sums of "
-        f"{probe.tile_name(source)}."
+        f"L0C was not cleared: {probe.scene.tile_name(output)} started from the sums of "
+        f"{probe.scene.tile_name(source)}."
     )
-    return probe.cause("stale_accumulator", text, {"output": output, "source": source}, k=0)
+    cause = cause_at(probe, "stale_accumulator", text, {"output": output, "source": source}, k=0)
+    return Fault(cause, lambda probe: _SourceSearch(probe).change(best), may_be_local=True)
 
 
 class _BiasUse(NamedTuple):
@@ -64,6 +88,7 @@ _BIAS_USES = (
 
 
 class _Match(NamedTuple):
+    bias_use: _BiasUse
     shift: np.ndarray
     """What to add to an output's place to reach the place of its stale value."""
     score: float
@@ -78,19 +103,31 @@ class _SourceSearch:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        items, channels, self._depth, height, self._width = probe.result.shape
-        self._sizes = np.array([items * self._depth, channels, height * self._width])
-        item, channel, plane, row, column = probe.points.T
-        self.places = np.c_[item * self._depth + plane, channel, row * self._width + column]
-        self._sources = _possible_sources(self.places[0], self._sizes)
-        self._source_values = self._written_at(self._sources)
+        self._axes = axes_of(probe.contraction)
+        items, channels, self._depth, positions = self._axes.sizes
+        self._sizes = np.array([items * self._depth, channels, positions])
+        item, channel, plane, position = self._axes.places(probe.points).T
+        self.places = np.c_[item * self._depth + plane, channel, position]
 
-    def indices(self, places: np.ndarray) -> list[np.ndarray]:
-        """Turn places, along the last axis, into the five indices of the result."""
+    @functools.cached_property
+    def _sources(self) -> np.ndarray:
+        return _possible_sources(self.places[0], self._sizes)
+
+    @functools.cached_property
+    def _source_values(self) -> np.ndarray:
+        return self._written_at(self._sources)
+
+    def points(self, places: np.ndarray) -> np.ndarray:
+        """Turn places, along the last axis, into the result's indices."""
         plane, channel, position = np.moveaxis(places, -1, 0)
         item, plane_of_item = np.divmod(plane, self._depth)
-        row, column = np.divmod(position, self._width)
-        return [item, channel, plane_of_item, row, column]
+        return self._axes.points(np.stack([item, channel, plane_of_item, position], axis=-1))
+
+    def change(self, match: _Match) -> np.ndarray:
+        """Return what a match adds to each output: its residual if the source has it, or 0."""
+        sources = self.places + match.shift
+        misses = self._misses(slice(None), sources, self._written_at(sources), match.bias_use)
+        return np.where(misses <= 1, self._probe.residual, 0)
 
     def best_match(self, bias_use: _BiasUse) -> _Match | None:
         """Return the shift that explains most outputs, or None if chance could do as well."""
@@ -118,25 +155,30 @@ class _SourceSearch:
         # The margin has two more bits, since four uses of the bias are tried.
         if 2 * agreeing < others or chance_of_all >= 2.0 ** -(MARGIN_BITS + 2):
             return None
-        return _Match(shifts[scores.argmax()], scores.max())
+        return _Match(bias_use, shifts[scores.argmax()], scores.max())
 
     def _written_at(self, places: np.ndarray) -> np.ndarray:
         """Return what the device wrote at some places, or NaN for those outside the result."""
         is_inside = ((places >= 0) & (places < self._sizes)).all(axis=-1)
-        values = self._probe.result.at(self.indices(places.clip(0, self._sizes - 1)))
+        values = self._probe.scene.result.take(self.points(places.clip(0, self._sizes - 1)))
         return np.where(is_inside, values.astype(float), np.nan)
 
     def _misses(
-        self, row: int, sources: np.ndarray, written: np.ndarray, bias_use: _BiasUse
+        self, row: int | slice, sources: np.ndarray, written: np.ndarray, bias_use: _BiasUse
     ) -> np.ndarray:
         """Measure how far each source is from explaining an output, in units of what rounds."""
         probe = self._probe
-        added = written
-        if bias_use.is_added_on_the_way_out:
-            added = added - probe.channel_biases.take(sources[:, 1], mode="clip")
+        columns = sources[:, 1]
+        scales = probe.column_scales.take(columns, mode="clip")
+        biases = probe.column_biases.take(columns, mode="clip")
+        added = written / scales
+        if probe.has_late_bias:
+            added = added - biases / scales
+        elif bias_use.is_added_on_the_way_out:
+            added = added - biases
         if bias_use.is_replaced:
             added = added - probe.bias[row]
-        tolerance = probe.tolerance[row] + probe.half_step(written)
+        tolerance = probe.tolerance[row] + probe.half_step(written) / np.abs(scales)
         return np.abs(added - probe.residual[row]) / tolerance
 
 

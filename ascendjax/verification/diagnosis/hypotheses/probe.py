@@ -1,200 +1,285 @@
-"""A probe is a few wrong outputs with every product behind them, on which to try faults."""
+"""A probe is a few outputs with every product behind them, on which to try faults."""
 
+import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, cast
+from typing import Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from ascendjax.conv.contractions import ForwardContraction, forward_contraction
-from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.dtypes import is_float
 from ascendjax.cube.contraction import Coordinates
-from ascendjax.cube.mode import CubeMode
+from ascendjax.cube.mode import CubeMode, ScalePath
 from ascendjax.cube.reference import Reference
 from ascendjax.cube.reference.gathering import values_at
 from ascendjax.cube.reference.points import coordinates_on_the_cube
-from ascendjax.layout.formats import DataFormat
-from ascendjax.layout.groups import GroupedWeight
-from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.verification.diagnosis.cause import Cause
-from ascendjax.verification.diagnosis.tile_map import tile_around
+from ascendjax.verification.diagnosis.hypotheses.k_orders import KOrder, KOrders
+from ascendjax.verification.diagnosis.tile_counts import TileCounts
 from ascendjax.verification.rules import Bound
 from ascendjax.verification.second_look import widest_swings
-
-MARGIN_BITS = 10
-"""A fit counts only if chance would give it once in 2**10 tries, among all that were tried."""
-
-_MOST_BITS_EACH = 12
-"""One output gives no more evidence than this, however closely it is matched."""
 
 _INTEGER_HALF_STEP = 0.49
 """Integers must match exactly. Two of these add up to less than 1, and one can be divided by."""
 
-Changes: TypeAlias = Callable[[int, np.ndarray], np.ndarray]
-"""Takes a row of a probe and the numbers of some faults. Gives what each would add to that output,
-or NaN where that cannot be known."""
+Operand: TypeAlias = Literal["a", "b"]
+OPERANDS: tuple[Operand, ...] = ("a", "b")
+
+Change: TypeAlias = Callable[["Probe"], np.ndarray]
+"""Gives what a fault would add to each output of any probe, or NaN where that cannot be known."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """What all probes of one result share."""
+
+    reference: Reference
+    mode: CubeMode
+    """The one of the reference's modes in which the cube is taken to have run."""
+    result: TensorView
+    tiles: TileCounts | None
+    step_length: int
+    """The length of one of the cube's steps along K. Without a tiling, it is that of a block."""
+    orders: KOrders
+
+    def tile_name(self, point: Sequence[int]) -> str:
+        """Name the tile that holds the output at `point`, as well as the tiles are known."""
+        if self.tiles is None:
+            return f"the tile around {tuple(point)}"
+        return self.tiles.tile_name(self.tiles.tile_of(point))
 
 
 class Probe:
-    """Holds some outputs of a forward convolution, with the factors of all of their products.
+    """Holds some outputs of a contraction, with the factors of all of their products.
 
     Unless it says otherwise, each array has a row for each output, and is in float64. Factors have
-    the axes (output, kd, kh, kw, lane). A *block* of K is the C0 lanes of one (kd, c1, kh, kw).
+    a further dimension for each axis of K, with any lanes last. Every value is in the units of the
+    sums, so that of a scaled result has been divided by its scale.
 
     Args:
-        reference: the convolution's inputs.
-        mode: the one of the reference's modes in which the cube is taken to have run.
-        result: all that the device wrote.
-        points: the outputs' indices, as rows of (item, channel, d, h, w).
-        tiling: the tiling that the device ran, if it is known.
+        scene: the result and its inputs.
+        points: the outputs' indices, with a row for each.
+        assumed: the faults that have been taken out, and so are no part of `residual`.
     """
 
-    def __init__(
-        self,
-        reference: Reference,
-        mode: CubeMode,
-        result: TensorView,
-        points: np.ndarray,
-        tiling: Tiling | None,
-    ) -> None:
-        self.reference = reference
-        self.mode = mode
-        self.result = result
+    def __init__(self, scene: Scene, points: np.ndarray, assumed: tuple[Change, ...] = ()) -> None:
+        self.scene = scene
         self.points = points
-        self.tiling = tiling
-        self.problem = cast(ForwardContraction, reference.contraction).problem
+        self.assumed = assumed
+        self.reference = scene.reference
+        self.contraction = scene.reference.contraction
+        self.mode = scene.mode
+        self.orders = scene.orders
+        self._source: tuple[Probe, np.ndarray | slice] | None = None
+        self._outputs: dict[int, Probe] = {}
+        self._running_totals: dict[KOrder, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.points)
 
     def select(self, rows: np.ndarray | slice) -> "Probe":
-        """Return a probe of just some of the outputs."""
-        probe = Probe(self.reference, self.mode, self.result, self.points[rows], self.tiling)
-        # Gathering is the slow part, so it is not done again.
-        probe.raw_inputs = self.raw_inputs[rows]
-        probe.raw_weights = self.raw_weights[rows]
+        """Return a probe of just some of the outputs. It shares their factors."""
+        probe = Probe(self.scene, self.points[rows], self.assumed)
+        probe._source = (self, rows)
         return probe
+
+    def without(self, fault: Change) -> "Probe":
+        """Return a probe of the same outputs, with a fault taken out."""
+        probe = self.select(slice(None))
+        probe.assumed = (*self.assumed, fault)
+        return probe
+
+    def output(self, row: int) -> "Probe":
+        """Return a probe of a single output, which keeps what it has computed."""
+        if row not in self._outputs:
+            self._outputs[row] = self.select(slice(row, row + 1))
+        return self._outputs[row]
+
+    @property
+    def first(self) -> "Probe":
+        """The first output alone, on which nearly every wrong guess already fails."""
+        return self.output(0)
 
     def beyond_noise(self) -> "Probe":
         """Return a probe of the finite outputs that the bound rejects, with the clearest first."""
-        dtype = self.reference.dtype
-        limits = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
         clarity = np.abs(self.residual) / self.tolerance
-        # An output at the type's limit may have been clamped, and then says little about its sum.
-        is_in_range = np.abs(self.actual) < float(limits.max)
-        rows = np.flatnonzero(is_in_range & np.isfinite(clarity) & (clarity > 1))
+        rows = np.flatnonzero(np.isfinite(clarity) & (clarity > 1))
         return self.select(rows[np.argsort(-clarity[rows], kind="stable")])
 
     # Gathering the factors.
 
     @functools.cached_property
-    def _contraction(self) -> ForwardContraction:
-        """The layer in this probe's mode, whose C0 decides the lanes."""
-        return forward_contraction(self.problem, self.mode, self.reference.shape)
+    def coordinates(self) -> Coordinates:
+        """The place of every product along each named axis."""
+        return coordinates_on_the_cube(self.contraction, self.points)
 
-    @functools.cached_property
-    def _coordinates(self) -> Coordinates:
-        return coordinates_on_the_cube(self._contraction, self.points)
+    def gather(
+        self, operand: Operand, tensor: TensorView | None = None, **moved: np.ndarray
+    ) -> np.ndarray:
+        """Return the factors that the outputs take from an operand, in its own type.
 
-    @functools.cached_property
-    def lane_channels(self) -> np.ndarray:
-        """The input channel in each lane, as (output, lane). The lanes cover a merged group."""
-        channels = self._contraction.a.indices(self._coordinates)[1]
-        return channels[:, 0, 0, 0]
-
-    def gather_inputs(self, x: TensorView) -> np.ndarray:
-        """Return the factors that the outputs would take from the input `x`, in its own type."""
-        return values_at(x, self._contraction.a.indices(self._coordinates))
-
-    def gather_weights(self, weight: TensorView) -> np.ndarray:
-        """Return the factors that the outputs would take from `weight`, in its own type.
-
-        They are zero in pad lanes, and in the lanes of other groups.
+        They are read from `tensor`, if that is given, and with any coordinates that were `moved`.
+        Those that lie outside their axis give zeros, as do the lanes of other groups in `b`.
         """
-        return values_at(weight, self._contraction.b.indices(self._coordinates))
+        c = self.contraction
+        coordinates = {**self.coordinates, **moved}
+        tensor = getattr(self.reference, operand) if tensor is None else tensor
+        factors = values_at(tensor, getattr(c, operand).indices(coordinates))
+        limited = set(moved)
+        if operand == "b" and self.orders.lanes is not None:
+            limited.add(self.orders.lanes)
+        for name in limited:
+            is_inside = (coordinates[name] >= 0) & (coordinates[name] < c.size((name,)))
+            if not is_inside.all():
+                factors = np.where(is_inside, factors, np.zeros((), factors.dtype))
+        return np.broadcast_to(factors, (len(self), *self.orders.shape))
 
-    def gather_stored_weights(self, weight: TensorView) -> np.ndarray:
-        """Do as `gather_weights` does, but read what FRACTAL_Z_3D holds where zeros belong."""
-        storage = weight.storage
-        c0 = self.mode.c0
-        is_fractal = storage is not None and storage.data_format is DataFormat.FRACTAL_Z_3D
-        if storage is None or not is_fractal or storage.lanes != c0:
-            return self.gather_weights(weight)
-        # Seen as a weight without groups whose channels fill their blocks, every lane is data.
-        grouped = GroupedWeight(weight.shape, storage.groups, c0)
-        outputs, _, *kernel = grouped.dense_shape
-        shape = (outputs, self.lane_channels.shape[1], *kernel)
-        dense = StoredTensor(DataFormat.FRACTAL_Z_3D, (), shape, weight.dtype, c0=c0)
-        index = grouped.dense_index(tuple(self._contraction.b.indices(self._coordinates)))
-        return values_at(TensorView(weight.stored, dense), index)
+    @functools.cached_property
+    def raw(self) -> dict[Operand, np.ndarray]:
+        """The factors from each operand, in its own type and before any rounding."""
+        if self._source is None:
+            return {operand: self.gather(operand) for operand in OPERANDS}
+        source, rows = self._source
+        return {operand: factors[rows] for operand, factors in source.raw.items()}
 
     def as_multiplied(self, factors: np.ndarray) -> np.ndarray:
-        """Round factors as the cube does before it multiplies them, and return them in float64."""
-        return self.mode.round_operand(factors).astype(float)
+        """Round factors as the cube does before it multiplies them. float32 holds them all."""
+        return self.mode.round_operand(factors).astype(np.float32)
 
     @functools.cached_property
-    def raw_inputs(self) -> np.ndarray:
-        """The factors from the input, in its own type and before any rounding."""
-        return self.gather_inputs(self.reference.a)
+    def a(self) -> np.ndarray:
+        return self.as_multiplied(self.raw["a"])
 
     @functools.cached_property
-    def raw_weights(self) -> np.ndarray:
-        """The factors from the weight, in its own type and before any rounding."""
-        return self.gather_weights(self.reference.b)
+    def b(self) -> np.ndarray:
+        return self.as_multiplied(self.raw["b"])
 
     @functools.cached_property
-    def inputs(self) -> np.ndarray:
-        return self.as_multiplied(self.raw_inputs)
+    def products(self) -> np.ndarray:
+        return np.multiply(self.a, self.b, dtype=float)
 
-    @functools.cached_property
-    def weights(self) -> np.ndarray:
-        return self.as_multiplied(self.raw_weights)
+    def running_totals(self, order: KOrder) -> np.ndarray:
+        """Return the sum of the products before each place in an order, and then that of all."""
+        if order not in self._running_totals:
+            totals = np.zeros((len(self), order.length + 1))
+            np.cumsum(self.orders.along(order, self.products), axis=1, out=totals[:, 1:])
+            self._running_totals[order] = totals
+        return self._running_totals[order]
+
+    def change_from(self, operand: Operand, factors: np.ndarray) -> np.ndarray:
+        """Return what each output would gain if one operand gave these factors."""
+        other = self.b if operand == "a" else self.a
+        return sum_products(self.as_multiplied(factors), other) - self.sums
 
     # What the outputs are, and what they should be.
 
     @functools.cached_property
-    def channel_biases(self) -> np.ndarray:
-        """The bias of every output channel of the layer. Without one, these are zeros."""
-        return np.asarray(self.reference.start).astype(float)
+    def columns(self) -> np.ndarray:
+        """The column of each output, which decides its bias and its scale."""
+        return self.points[:, self.contraction.column_dimension]
+
+    @functools.cached_property
+    def column_scales(self) -> np.ndarray:
+        """The scale of every column of the result. Without one, these are ones."""
+        if self.reference.scale is None:
+            return np.ones(len(self.column_biases))
+        return np.asarray(self.reference.scale).astype(float)
+
+    @functools.cached_property
+    def column_biases(self) -> np.ndarray:
+        """The bias of every column of the result, as it was given. Without one, these are zeros."""
+        is_late = self.has_late_bias and self.reference.bias is not None
+        return np.asarray(self.reference.bias if is_late else self.reference.start).astype(float)
+
+    @property
+    def has_late_bias(self) -> bool:
+        """Whether any bias is added after the scale."""
+        return self.mode.scale_path is ScalePath.VECTOR
+
+    @functools.cached_property
+    def scale(self) -> np.ndarray:
+        return self.column_scales[self.columns]
+
+    def bias_of(self, columns: np.ndarray) -> np.ndarray:
+        """Return what the bias of these columns, one for each output, would add to its sum."""
+        bias = self.column_biases.take(columns, mode="clip")
+        return bias / self.scale if self.has_late_bias else bias
 
     @functools.cached_property
     def bias(self) -> np.ndarray:
-        return self.channel_biases[self.points[:, 1]]
+        return self.bias_of(self.columns)
+
+    @functools.cached_property
+    def written(self) -> np.ndarray:
+        """What the device wrote, in the result's own units. At the type's limits it is NaN.
+
+        Such an output may have been clamped, and then says little about its sum.
+        """
+        dtype = self.reference.dtype
+        limits = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+        values = self.scene.result.take(self.points).astype(float)
+        return np.where(np.abs(values) < float(limits.max), values, np.nan)
 
     @functools.cached_property
     def actual(self) -> np.ndarray:
-        return self.result.take(self.points).astype(float)
+        return self.written / self.scale
 
     @functools.cached_property
     def sums(self) -> np.ndarray:
         """The true sums of the products, without the bias."""
-        return sum_products(self.inputs, self.weights)
+        if self._source is not None:
+            return self._source[0].sums[self._source[1]]
+        return self.products.reshape(len(self), -1).sum(axis=1)
+
+    @functools.cached_property
+    def expected(self) -> np.ndarray:
+        """What each output should be, given the faults that are assumed."""
+        if not self.assumed:
+            return self.sums + self.bias
+        right = self.select(slice(None))
+        right.assumed = ()
+        return right.expected + sum(change(right) for change in self.assumed)
 
     @functools.cached_property
     def residual(self) -> np.ndarray:
         """What the fault added to each output."""
-        return self.actual - self.sums - self.bias
+        return self.actual - self.expected
+
+    @functools.cached_property
+    def sum_sizes(self) -> np.ndarray:
+        """How large each sum gets on its way, as the bound counts it."""
+        if self._source is not None:
+            return self._source[0].sum_sizes[self._source[1]]
+        norms = np.linalg.norm(self.products.reshape(len(self), -1), axis=1)
+        return np.maximum(norms, widest_swings(self.products) + np.abs(self.bias))
 
     @functools.cached_property
     def addition_error(self) -> np.ndarray:
-        """How far the order of addition may move each sum, according to the bound."""
+        """How far the order of addition may move each sum, or for integers, scaling in float32."""
+        if self.mode.scale_path is not None:
+            return 2 * float(np.finfo(np.float32).eps) * (np.abs(self.actual) + np.abs(self.bias))
         if self.mode.adds_exactly:
-            return np.zeros(len(self.points))
-        squares = sum_products(np.square(self.inputs), np.square(self.weights))
-        swings = widest_swings(self.inputs * self.weights) + np.abs(self.bias)
-        sizes = np.maximum(np.sqrt(squares), swings)
-        share = Bound().share(self.reference.contraction.terms, rounds_products=True)
+            return np.zeros(len(self))
+        share = Bound().share(self.contraction.terms, rounds_products=True)
         # Whatever the fault added went through the accumulator too.
-        return share * np.maximum(sizes, np.abs(self.residual))
+        return share * np.maximum(self.sum_sizes, np.abs(self.residual))
+
+    @functools.cached_property
+    def rounding_error(self) -> np.ndarray:
+        """The most by which rounding to the result's type may have moved each output."""
+        error = self.half_step(self.written) / np.abs(self.scale)
+        if self.contraction.mode.adds_bias_after_rounding and self.reference.bias is not None:
+            error = error + self.half_step(self.actual - self.bias)
+        return error
 
     @functools.cached_property
     def tolerance(self) -> np.ndarray:
         """How far a recomputed output may be from the device's."""
-        return self.half_step(self.actual) + self.addition_error
+        return self.rounding_error + self.addition_error
 
     def half_step(self, values: np.ndarray) -> np.ndarray:
-        """Return the most by which rounding to the result's type may have moved each value."""
+        """Return half of a step of the result's type at each value."""
         if not is_float(self.reference.dtype):
             return np.full(np.shape(values), _INTEGER_HALF_STEP)
         limits = ml_dtypes.finfo(self.reference.dtype)
@@ -203,82 +288,8 @@ class Probe:
         _, exponents = np.frexp(sizes)
         return np.ldexp(float(limits.eps), exponents - 2)
 
-    # The blocks of K.
 
-    def along_k(self, factors: np.ndarray) -> np.ndarray:
-        """Reorder factors to (output, K), with K in the cube's order of (kd, c1, kh, kw, c0)."""
-        by_block = factors.reshape(*factors.shape[:4], -1, self.mode.c0)
-        return np.moveaxis(by_block, 4, 2).reshape(len(factors), -1)
-
-    @functools.cached_property
-    def block_sums(self) -> np.ndarray:
-        """The sum of each block's products, as (output, block)."""
-        products = self.along_k(self.inputs * self.weights)
-        return products.reshape(len(products), -1, self.mode.c0).sum(axis=2)
-
-    @property
-    def block_count(self) -> int:
-        """The number of blocks in K."""
-        return self.inputs[0].size // self.mode.c0
-
-    def block_label(self, block: int) -> tuple[int, ...]:
-        """Return the (kd, c1, kh, kw) of the block with this number."""
-        _, kd, kh, kw, lanes = self.inputs.shape
-        index = np.unravel_index(block, (kd, lanes // self.mode.c0, kh, kw))
-        return tuple(map(int, index))
-
-    # Trying faults.
-
-    def best_fault(self, changes: Changes, count: int) -> int | None:
-        """Return the number of the fault that best reproduces every output, or None if none does.
-
-        There are `count` faults, and `changes` says what they do. It is asked only about those
-        that fit all earlier outputs. Among fits that are about as close, the lowest number wins.
-        """
-        faults = np.arange(count)
-        evidence_bits = np.zeros(count)
-        half_steps = self.half_step(self.actual)
-        for row, residual in enumerate(self.residual):
-            if not faults.size:
-                return None
-            miss = np.abs(changes(row, faults) - residual)
-            # Chance comes this close about once in residual / miss tries.
-            bits = np.log2(abs(residual) / np.maximum(miss, half_steps[row]))
-            # A miss of NaN counts neither for a fault nor against it.
-            evidence_bits += np.nan_to_num(bits.clip(max=_MOST_BITS_EACH))
-            is_refuted = miss > self.tolerance[row]
-            faults = faults[~is_refuted]
-            evidence_bits = evidence_bits[~is_refuted]
-
-        is_convincing = evidence_bits >= math.log2(max(count, 1)) + MARGIN_BITS
-        if not is_convincing.any():
-            return None
-        best = evidence_bits[is_convincing].round().argmax()
-        return int(faults[is_convincing][best])
-
-    def best_sums(self, candidates: Sequence[np.ndarray]) -> int | None:
-        """Do as `best_fault` does, for faults that are each given by what `sums` would become."""
-        changes = np.reshape(candidates, (len(candidates), len(self.points))) - self.sums
-        return self.best_fault(lambda row, faults: changes[faults, row], len(candidates))
-
-    def is_reproduced_by(self, sums: np.ndarray) -> bool:
-        """Tell whether these sums, with the bias added, give the device's values."""
-        return self.best_sums([sums]) is not None
-
-    def cause(
-        self, code: str, text: str, details: dict[str, object] | None = None, k: int | None = None
-    ) -> Cause:
-        """Return a `Cause` with these fields, whose point is the probe's first output."""
-        point = tuple(self.points[0].tolist())
-        return Cause(code, text, details=details or {}, point=point, k=k)
-
-    def tile_name(self, point: Sequence[int]) -> str:
-        """Name the tile that holds the output at `point`, as well as the tiling is known."""
-        if self.tiling is None:
-            return f"the tile around {tuple(point)}"
-        return tile_around(point, self.tiling, self.mode).name
-
-
-def sum_products(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Multiply factors of the shape (output, kd, kh, kw, lane), and return each output's sum."""
-    return (inputs * weights).sum(axis=(1, 2, 3, 4))
+def sum_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Multiply factors that have a row for each output, and return each output's sum in float64."""
+    products = np.multiply(a, b, dtype=float)
+    return products.reshape(len(products), -1).sum(axis=1)

@@ -1,17 +1,20 @@
 """Weights that were read in the wrong order."""
 
-import itertools
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ascendjax.conv.contractions import ConvContraction, is_forward
 from ascendjax.core.boxes import whole_box
+from ascendjax.cube.reference.gathering import values_at
 from ascendjax.layout.formats import DataFormat
+from ascendjax.layout.groups import GroupedWeight
 from ascendjax.layout.stored import StoredTensor
 from ascendjax.layout.view import TensorView
-from ascendjax.verification.diagnosis.cause import Cause
-from ascendjax.verification.diagnosis.hypotheses.probe import Probe, sum_products
+from ascendjax.verification.diagnosis.hypotheses.fitting import Fault, best_fault, cause_at
+from ascendjax.verification.diagnosis.hypotheses.probe import Probe
 
 _MOST_WEIGHTS = 2**24
 """Each guess at a layout copies the whole weight, so larger ones are not tried."""
@@ -32,37 +35,45 @@ _FRACTAL_ORDERS = (
 )
 
 
-def kernel_flipped(probe: Probe) -> Cause | None:
-    """Test whether the kernel was reversed along some of its axes."""
-    long_axes = [axis for axis in (1, 2, 3) if probe.weights.shape[axis] > 1]
-    flips = [axes for count in (1, 2, 3) for axes in itertools.combinations(long_axes, count)]
-    sums = [sum_products(probe.inputs, np.flip(probe.weights, axes)) for axes in flips]
-    found = probe.best_sums(sums)
-    if found is None:
-        return None
-    names = ["DHW"[axis - 1] for axis in flips[found]]
-    text = f"The kernel was reversed along {', '.join(names)}."
-    return probe.cause("kernel_flipped", text, {"axes": names})
-
-
-def weight_layout(probe: Probe) -> Cause | None:
+def weight_layout(probe: Probe) -> Fault | None:
     """Test whether the weight's bytes were in one layout, and were read as another."""
-    if probe.reference.b.size > _MOST_WEIGHTS:
+    c = probe.contraction
+    reads_a_weight = isinstance(c, ConvContraction) and c.result != "weight"
+    if not reads_a_weight or probe.reference.b.size > _MOST_WEIGHTS:
         return None
-    first = probe.select(slice(1))
     for stored_as, read_as, weight in _misreadings(probe):
-        # Nearly every wrong guess already fails on one output.
-        miss = _sums_with(first, weight) - first.sums - first.residual
-        fits_first = (np.abs(miss) <= first.tolerance).all()
-        if fits_first and probe.is_reproduced_by(_sums_with(probe, weight)):
-            text = f"Weights that were stored as {stored_as} were read as {read_as}."
-            return probe.cause("weight_layout", text, {"stored_as": stored_as, "read_as": read_as})
+        text = f"Weights that were stored as {stored_as} were read as {read_as}."
+        cause = cause_at(probe, "weight_layout", text, {"stored_as": stored_as, "read_as": read_as})
+        # Each holds a copy of the weight, so they are tried one by one.
+        fault = best_fault(probe, [Fault(cause, functools.partial(_change, weight))])
+        if fault is not None:
+            return fault
     return None
 
 
-def _sums_with(probe: Probe, weight: TensorView) -> np.ndarray:
-    """Return the probe's sums with another weight in place of the layer's."""
-    return sum_products(probe.inputs, probe.as_multiplied(probe.gather_stored_weights(weight)))
+def _change(weight: TensorView, probe: Probe) -> np.ndarray:
+    return probe.change_from("b", stored_weights(probe, weight))
+
+
+def stored_weights(probe: Probe, weight: TensorView) -> np.ndarray:
+    """Gather the factors from a weight. A forward pass also reads FRACTAL_Z_3D's pad lanes."""
+    storage = weight.storage
+    c0 = probe.orders.c0
+    is_fractal = storage is not None and storage.data_format is DataFormat.FRACTAL_Z_3D
+    if (
+        storage is None
+        or not is_fractal
+        or storage.lanes != c0
+        or not is_forward(probe.contraction)
+    ):
+        return probe.gather("b", weight)
+    # Seen as a weight without groups whose channels fill their blocks, every lane is data.
+    grouped = GroupedWeight(weight.shape, storage.groups, c0)
+    outputs, _, *kernel = grouped.dense_shape
+    shape = (outputs, probe.orders.shape[-1], *kernel)
+    dense = StoredTensor(DataFormat.FRACTAL_Z_3D, (), shape, weight.dtype, c0=c0)
+    index = grouped.dense_index(tuple(probe.contraction.b.indices(probe.coordinates)))
+    return values_at(TensorView(weight.stored, dense), index)
 
 
 class _Misreading(NamedTuple):
@@ -86,8 +97,8 @@ def _misreadings(probe: Probe) -> Iterator[_Misreading]:
         (),
         weight.shape,
         weight.dtype,
-        c0=probe.mode.c0,
-        groups=probe.problem.groups,
+        c0=probe.orders.c0,
+        groups=probe.contraction.size(probe.contraction.groups),
     )
     fractal = storage.store(weight)
     for order in _FRACTAL_ORDERS:

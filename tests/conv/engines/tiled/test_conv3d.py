@@ -196,7 +196,7 @@ def test_buffer_capacity_is_not_the_executors_business():
     [
         ("x", lambda x: x[:, :2], r"x has shape \(2, 2, 2, 6, 5, 16\)"),
         ("x", lambda x: x[0], "NDC1HWC0 has six axes"),
-        ("x", lambda x: x.astype("int8"), "int8 is not supported"),
+        ("x", lambda x: x.astype("int16"), "int16 is not supported"),
         ("x", lambda x: x.astype("float64"), "float64 is not supported"),
         ("weight", lambda w: w[:1], "in FRACTAL_Z_3D"),
         ("weight", lambda w: w.astype(BF16), "x is float16 and weight is bfloat16"),
