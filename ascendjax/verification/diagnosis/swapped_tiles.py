@@ -33,10 +33,10 @@ def swapped_tiles(errors: ErrorMap) -> list[Cause]:
     if len(np.unique(wanted)) < FEWEST_ERRORS or max(is_alike.mean(), is_small.mean()) > 0.25:
         return []
 
-    def is_found(shifts: np.ndarray) -> np.ndarray:
+    def is_found(shifts: np.ndarray, signs: tuple[int, ...] = (1, -1)) -> np.ndarray:
         """Flag, as (shift, output), whose value stands that far away in either direction."""
         found = np.zeros((len(shifts), len(points)), bool)
-        for sign in (1, -1):
+        for sign in signs:
             sources = points + sign * shifts[:, None]
             inside = sources.clip(0, np.subtract(errors.shape, 1))
             values = errors.actual.at(np.moveaxis(inside, -1, 0)).astype(float)
@@ -61,6 +61,9 @@ def swapped_tiles(errors: ErrorMap) -> list[Cause]:
 
     assert first_pair is not None
     point, shift = first_pair
+    # A result that only moved one way is more likely read from the wrong place.
+    if is_found(np.array([shift]), signs=(-1,)).sum() < _FEWEST_EACH:
+        return []
     partner = tuple(index + step for index, step in zip(point, shift, strict=True))
     text = (
         "The values are right, but parts of the result changed places: that of "

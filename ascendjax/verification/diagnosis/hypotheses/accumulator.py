@@ -33,7 +33,7 @@ def output_not_zeroed(probe: Probe) -> Fault | None:
         return None
     start = "The output was not zeroed before the sums were added to it: it held"
     cause = cause_at(probe, "stale_accumulator", f"{start} the result of an earlier run.")
-    faults = [Fault(cause, lambda probe: probe.expected, may_be_local=True)]
+    faults = [Fault(cause, lambda probe: probe.expected)]
 
     fill = common_ratio(probe.residual, np.ones(len(probe)), probe.tolerance)
     # On data of one sign, a small loss or a factor is about the same everywhere too.

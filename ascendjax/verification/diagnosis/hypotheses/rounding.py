@@ -62,11 +62,10 @@ def operands_rounded(probe: Probe) -> Fault | None:
     """Test whether the cube got its operands with other digits than the layer's mode leaves."""
     if probe.mode.adds_exactly:
         return None
-    faults = list(_narrowings(probe))
-    if probe.raw["a"].dtype == np.float32:
-        # Within float16's range, the 950's HF32 has its digits. The chip's own modes come later.
-        faults += _other_modes(probe)
-    return best_fault(probe, faults)
+    fault = best_fault(probe, list(_narrowings(probe)))
+    if fault is None and probe.raw["a"].dtype == np.float32:
+        return best_fault(probe, list(_other_modes(probe)))
+    return fault
 
 
 def _other_modes(probe: Probe) -> Iterator[Fault]:
@@ -101,6 +100,8 @@ def _narrowings(probe: Probe) -> Iterator[Fault]:
         for verb, operands in itertools.product(roundings, _ONE_OR_BOTH):
             which = [names[operand] for operand in operands]
             text = f"Before multiplying, the device {verb} the {listed(which)} to {mode.name}."
+            if (mode, verb, operands) == (FLOAT16, "rounded", OPERANDS):
+                text += " The 950's HF32 keeps the same digits."
             details: dict[str, object] = {"dtype": mode.name, "mode": mode.name, "operands": which}
             cause = cause_at(probe, "narrow_operands", text, details)
             for rounds_bias in {False, bool(probe.column_biases.any())}:

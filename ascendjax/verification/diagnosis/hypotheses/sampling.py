@@ -29,6 +29,7 @@ class Sampler:
         self._axes = axes_of(scene.reference.contraction)
         affordable = _MOST_PRODUCTS // scene.orders.cube.length
         self._count = min(max(affordable, _FEWEST_OUTPUTS), _MOST_OUTPUTS)
+        self._right_beside: dict[bytes, Probe | None] = {}
 
     @functools.cached_property
     def wrong(self) -> Probe:
@@ -44,15 +45,19 @@ class Sampler:
         points = np.random.default_rng(0).integers(0, shape, (_RANDOM_LOOKS, len(shape)))
         return self._probe(points[~self._errors.is_wrong(points)][: self._count])
 
-    @functools.cached_property
-    def right_in_wrong_tiles(self) -> Probe | None:
-        """Right outputs that share a tile with a wrong one, if there are any."""
-        rng = np.random.default_rng(0)
-        found = []
-        for centre in self.wrong.points[:8]:
-            points = self._around(centre, is_sure_of_the_tile=True)
-            found.append(rng.permutation(points[~self._errors.is_wrong(points)])[:8])
-        return self._probe(rng.permutation(np.concatenate(found))[: self._count])
+    def right_beside(self, wrong: Probe) -> Probe | None:
+        """Give right outputs that share a tile with some wrong ones, if there are any."""
+        centres = wrong.points[:8]
+        key = centres.tobytes()
+        if key not in self._right_beside:
+            rng = np.random.default_rng(0)
+            found = []
+            for centre in centres:
+                points = self._around(centre, is_sure_of_the_tile=True)
+                found.append(rng.permutation(points[~self._errors.is_wrong(points)])[:8])
+            shuffled = rng.permutation(np.concatenate(found))
+            self._right_beside[key] = self._probe(shuffled[: self._count])
+        return self._right_beside[key]
 
     def neighbours(self, centre: np.ndarray) -> Probe:
         """Give the wrong outputs nearest to a wrong one that share its tile, or are likely to."""

@@ -141,7 +141,7 @@ class _Search:
         return self._holds_in_tiles(fault, wrong) and _holds(fault, wrong, self._sampler.right)
 
     def _holds_in_tiles(self, fault: Fault, wrong: Probe) -> bool:
-        return _holds(fault, wrong, self._sampler.right_in_wrong_tiles)
+        return _holds(fault, wrong, self._sampler.right_beside(wrong))
 
     def _place_by_place(self, wrong: Probe) -> list[Cause]:
         """Name the faults that fit around two of the wrong outputs, or that leave only another."""
