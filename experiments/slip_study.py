@@ -202,7 +202,7 @@ def long_sum() -> dict[str, float]:
     return times
 
 
-def main(first_seed: int = 10_000) -> None:
+def main(first_seed: int = 20_000) -> None:
     def show(name: str, found: collections.Counter) -> None:
         shares = (f"{found[outcome] / found['cases']:.1%}" for outcome in OUTCOMES)
         print_row(

@@ -14,6 +14,8 @@ def snippets(page):
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    if any("import torch" in snippet for snippet in snippets(page)):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(snippets(page)), page.name, "exec"), {})
 

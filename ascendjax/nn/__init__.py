@@ -1,7 +1,8 @@
-"""The chip's numerics in models: for any JAX function, and as an Equinox layer."""
+"""The chip's numerics in any JAX function or PyTorch module, and as an Equinox layer."""
 
 from ascendjax.nn.conv import Conv3d, from_blocked, to_blocked
-from ascendjax.nn.drifting import Drift, LayerDrift, drift
+from ascendjax.nn.drift_report import Drift, LayerDrift
+from ascendjax.nn.drifting import drift
 from ascendjax.nn.emulation import emulate
 from ascendjax.nn.listing import ConvolutionList, ListedConvolution
 from ascendjax.nn.pricing import list_convolutions, price

@@ -1,4 +1,4 @@
-"""The report of what a function's convolutions would cost on the chip."""
+"""The report of what a model's layers would cost on the chip."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.arith import round_up
 from ascendjax.cube.mode import GRANULE, MODES
+from ascendjax.nn.sites import coverage_text
 from ascendjax.nn.tables import Table, times
 from ascendjax.search.cost import Estimate
 
@@ -29,13 +30,15 @@ class ListedConvolution:
 
     Attributes:
         path: the place of the layer's weight in the model, or else its `source`.
-        problem: the convolution that the chip runs for it.
+        problem: the convolution that the chip runs for it. A matrix product has a 1x1x1 kernel.
         tiling: the one that was priced.
         soc: the chip's name.
         cost: of one call.
         repeats: how often it runs: more than once inside `lax.scan`.
         source: the file and line from which it was called.
         remark: what was assumed in pricing it, if anything.
+        useful_share: the share of the problem's products that the layer needs. A transposed one
+            also multiplies the zeros between its inputs.
     """
 
     path: str
@@ -46,6 +49,7 @@ class ListedConvolution:
     repeats: int
     source: str = ""
     remark: str = ""
+    useful_share: float = 1.0
 
     def __repr__(self) -> str:
         time = f"{self.cost.microseconds:.1f} us{times(self.repeats)}"
@@ -58,12 +62,12 @@ class ListedConvolution:
 
     @property
     def padding_waste(self) -> float:
-        """The share of the cube's products that only fill up blocks, or merged groups."""
+        """The share of the cube's products that only fill up blocks, merged groups or gaps."""
         mode = MODES[self.problem.dtype]
         outputs, inputs = self.problem.weight_shape[:2]
         padded_inputs = geometry.c1(self.tiling, mode) * mode.c0
         padded_outputs = round_up(outputs, GRANULE)
-        return 1 - inputs * outputs / (padded_inputs * padded_outputs)
+        return 1 - self.useful_share * inputs * outputs / (padded_inputs * padded_outputs)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -74,13 +78,15 @@ class ConvolutionList:
         layers: the calls, in order.
         left: the reason for each convolution that could not be priced, by its name.
         left_shares: the share of each of those in all the multiplications of the function.
-        product_share: the same for its matrix products together, which are never priced.
+        product_share: the same for the matrix products that the scope leaves out.
+        scope: as it was given.
     """
 
     layers: tuple[ListedConvolution, ...]
     left: dict[str, str]
     left_shares: dict[str, float] = dataclasses.field(default_factory=dict)
     product_share: float = 0.0
+    scope: str = "convolutions"
 
     @property
     def microseconds(self) -> float:
@@ -91,6 +97,11 @@ class ConvolutionList:
     def unpriced_share(self) -> float:
         """The share of the function's multiplications that `microseconds` leaves out."""
         return sum(self.left_shares.values()) + self.product_share
+
+    @property
+    def covered_share(self) -> float:
+        """The share that it includes."""
+        return max(1 - self.unpriced_share, 0)
 
     def __repr__(self) -> str:
         parts = [f"{len(self.layers)} call(s), {self.microseconds:.1f} us"]
@@ -149,6 +160,7 @@ class ConvolutionList:
             notes = [f"Modelled total: {self.microseconds:.1f} us on {chips}."]
         else:
             notes = ["Found no Conv3d to price."]
+        notes.append(coverage_text(self.covered_share, self.scope))
         for layer in self.layers:
             note = f"{layer.path}: {layer.remark}."
             # A layer that is called twice has two rows, but needs only one note.

@@ -18,7 +18,7 @@ from ascendjax.cube.mode import CubeMode
 
 @dataclasses.dataclass(frozen=True)
 class Numerics:
-    """How a model's convolutions round. `saturate` and `backward` are as for `emulate`."""
+    """How a model's layers round. `saturate` and `backward` are as for `emulate`."""
 
     mode: CubeMode
     saturate: bool = False
@@ -37,23 +37,25 @@ class Numerics:
         self, convolve: Callable[[Array, Array, Array], Array], x: Array, weight: Array, bias: Array
     ) -> Array:
         """Call `convolve`, which rounds its operands and its result, but none of its gradients."""
-        mode = self.mode
-        operands = [x, weight, bias]
-        if self.saturate:
-            clamp = functools.partial(_clamp, dtype=mode.operand_dtype)
-            operands = [straight_through(clamp, operand) for operand in operands]
-        # The chip's backward kernels give gradients in the operands' type. float32 ones stay as
-        # they are, since HF32 shortens only what the cube reads.
-        if self.backward == "device" and mode.operand_dtype != mode.accumulator_dtype:
-            operands = [_with_rounded_gradient(self, operand) for operand in operands]
-
-        out = convolve(*operands)
-
+        operands = [self.clamped(operand) for operand in (x, weight, bias)]
+        # The chip's backward kernels give gradients in the operands' type.
+        out = convolve(*map(self.with_its_gradient, operands))
+        # Under HF32 too, the cube shortens the gradient that it reads.
         if self.backward == "device":
             out = _with_rounded_gradient(self, out)
-        if self.saturate:
-            out = straight_through(functools.partial(_clamp, dtype=mode.output_dtype), out)
-        return out
+        return self.clamped(out)
+
+    def clamped(self, values: Array) -> Array:
+        """Apply any saturation."""
+        if not self.saturate:
+            return values
+        return straight_through(functools.partial(_clamp, dtype=self.mode.operand_dtype), values)
+
+    def with_its_gradient(self, values: Array) -> Array:
+        """Have the gradient of some values rounded, if the device would keep it in 16 bits."""
+        if self.backward == "device" and self.mode.operand_dtype != self.mode.accumulator_dtype:
+            return _with_rounded_gradient(self, values)
+        return values
 
 
 def _clamp(values: Array, dtype: np.dtype) -> Array:

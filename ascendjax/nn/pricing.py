@@ -1,27 +1,26 @@
-"""price and list_convolutions: trace a function, compute nothing, and price its convolutions."""
+"""price and list_convolutions: find where a model uses the cube, and price each place."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
 
 from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling.heuristic import get_tiling
-from ascendjax.conv.tiling.setting import Setting
+from ascendjax.conv.tiling.setting import Setting, resolve_setting
 from ascendjax.conv.tiling.struct import Tiling
 from ascendjax.core.args import as_int
-from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import Soc, SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError, listed
-from ascendjax.cube.mode import GRANULE
-from ascendjax.nn.emulation import setting_for, why_no_tiling
+from ascendjax.nn.front_ends import front_end_for
+from ascendjax.nn.general import GeneralConv, GeneralProduct
+from ascendjax.nn.kernels import checked_emulation, why_no_tiling
 from ascendjax.nn.listing import ConvolutionList, ListedConvolution
-from ascendjax.nn.tracing.program import Program, Site, unique_names
-from ascendjax.nn.tracing.trace import trace_with_names
+from ascendjax.nn.sites import Scope, Site, unique_names, warn_of_coverage
 from ascendjax.search.api import search_tiling
 from ascendjax.search.cost import estimate
 from ascendjax.search.pins import PRESETS
@@ -34,27 +33,33 @@ def price(
     hf32: bool = False,
     tiling: str = "default",
     soc: SocLike = "A2",
+    scope: str = "convolutions",
 ) -> Callable[..., ConvolutionList]:
-    """List every convolution of a JAX function, with its modelled time.
+    """List a model's convolutions, or all that it runs on the cube, with their modelled times.
 
     Args:
-        fn: any function that `jax.jit` could trace, such as an Equinox or Flax model.
+        fn: as for `emulate`.
         dtype: float16, bfloat16 or float32. An `aj.nn.Conv3d` keeps its own.
         hf32: whether float32 runs as HF32.
         tiling: "default" for `get_tiling`'s or a layer's own, "search" for the best, or a preset.
         soc: the chip.
+        scope: "convolutions", or "cube" for the matrix products too. "model" prices the same.
 
     Returns:
-        A function with the arguments of `fn`, which may be `jax.ShapeDtypeStruct`s. It computes
-        nothing, and gives the `.layers`, their total `.microseconds`, and what was `.left` out.
+        A function with the arguments of `fn`, which may be `jax.ShapeDtypeStruct`s or PyTorch's
+        meta tensors. It gives the `.layers`, their total `.microseconds`, and what was `.left` out.
     """
     known = ("default", "search", *PRESETS)
     if tiling not in known:
         raise AscendError(f"price: tiling={tiling!r} is unknown; use {listed(known, 'or')}.")
-    pricer = _Pricer(setting=setting_for("price", fn, dtype, hf32, soc), tiling=tiling)
+    checked = checked_emulation("price", fn, dtype, hf32, soc, scope)
+    setting = resolve_setting("price", None, soc, dtype=dtype, hf32=hf32)
+    pricer = _Pricer(setting=setting, tiling=tiling, scope=checked.scope)
 
     def list_prices(*args: object, **kwargs: object) -> ConvolutionList:
-        return pricer.price_program(trace_with_names(fn, args, kwargs).program)
+        prices = pricer.price_sites(front_end_for(fn, args, kwargs).sites(fn, args, kwargs))
+        warn_of_coverage("price", prices.covered_share, checked.scope, stacklevel=2)
+        return prices
 
     return list_prices
 
@@ -78,61 +83,75 @@ def list_convolutions(
     Returns:
         The `.layers` with their costs, the total `.microseconds`, and what was `.left` out.
     """
+    checked = checked_emulation("list_convolutions", model, "float16", False, soc or "A2", "cube")
     pricer = _Pricer(
-        setting=setting_for("list_convolutions", model, "float16", hf32=False, soc=soc or "A2"),
+        setting=resolve_setting("list_convolutions", None, checked.soc, dtype="float16"),
         tiling="default",
         batch=as_int(batch, "list_convolutions: batch", low=1),
         uses_layers_chips=soc is None,
     )
-    trace = trace_with_names(eqx.nn.inference_mode(model), args, kwargs)
-    return pricer.price_program(trace.program)
+    model = eqx.nn.inference_mode(model)
+    return pricer.price_sites(front_end_for(model, args, kwargs).sites(model, args, kwargs))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Pricer:
-    """The options with which a program's convolutions are priced."""
+    """The options with which a model's sites are priced."""
 
     setting: Setting
     tiling: str
     """How tilings are picked: "default", "search" or the name of a preset."""
+    scope: Scope = Scope.CONVOLUTIONS
     batch: int = 1
     """The factor by which every convolution's batch is multiplied."""
     uses_layers_chips: bool = False
     """Whether a layer of this package is priced for its own chip, and not for the setting's."""
 
-    def price_program(self, program: Program) -> ConvolutionList:
-        """Price every convolution that can be priced, and say why not for the others."""
-        sites = list(program.sites())
-        all_flops = sum(site.flops * site.repeats for site in sites) + program.product_flops
+    def price_sites(self, sites: Sequence[Site]) -> ConvolutionList:
+        """Price every site of the scope that can be priced, and say why not for the others."""
         # A function with no multiplications has shares of zero.
-        all_flops = all_flops or 1
+        all_flops = sum(site.work for site in sites) or 1
+        outside = 0.0
         layers = []
         reasons = []
         shares = []
         for site in sites:
+            if not site.is_in(self.scope):
+                outside += site.work
+                continue
             outcome = site.reason or self._price_site(site)
             if isinstance(outcome, ListedConvolution):
                 layers.append(outcome)
             else:
                 reasons.append((site.name, outcome))
-                shares.append((site.name, site.flops * site.repeats / all_flops))
+                shares.append((site.name, site.work / all_flops))
         return ConvolutionList(
             layers=tuple(layers),
             left=unique_names(reasons),
             left_shares=unique_names(shares),
-            product_share=program.product_flops / all_flops,
+            product_share=outside / all_flops,
+            scope=self.scope.value,
         )
 
     def _price_site(self, site: Site) -> ListedConvolution | str:
-        """Price one convolution, or return the reason why the chip cannot run it."""
+        """Price one site, or return the reason why it has no price."""
+        if site.plan is None and site.general is None:
+            return "it is a gradient operator of this package, whose tiling is not modelled."
         chip = self._chip(site)
         problem = self._problem(site)
         own_tiling = self._own_tiling(site)
         remarks = [site.remark] if site.remark else []
-        if site.general is not None and site.general.is_transposed:
+        useful_share = 1.0
+        if isinstance(site.general, GeneralConv) and site.general.is_transposed:
             remarks.append("transposed, priced as the convolution of its input with zeros between")
-        if own_tiling is None and _is_matrix_product(problem):
-            problem = _as_matrix_product(problem)
+            useful_share = min(site.flops * self.batch / problem.flops, 1)
+        is_product = isinstance(site.general, GeneralProduct)
+        if own_tiling is None and not is_product and _is_matrix_product(problem):
+            k = math.prod(problem.weight_shape[1:])
+            product = GeneralProduct.of_sizes(1, problem.batch, k, problem.weight_shape[0])
+            problem = product.problem(problem.precision, problem.bias)
+            is_product = True
+        if is_product and site.is_convolution:
             remarks.append("priced as the matrix product that the chip runs")
         try:
             tiling = own_tiling or self._pick_tiling(problem, chip)
@@ -148,6 +167,7 @@ class _Pricer:
             repeats=site.repeats,
             source=site.source,
             remark="; ".join(remarks),
+            useful_share=useful_share,
         )
 
     def _chip(self, site: Site) -> Soc:
@@ -163,7 +183,7 @@ class _Pricer:
             batch = problem.batch * site.plan.cases * self.batch
         else:
             assert site.general is not None
-            problem = site.general.problem(self.setting.mode, has_bias=site.bias is not None)
+            problem = site.general.problem(self.setting.mode, site.has_bias)
             batch = problem.batch * self.batch
         return dataclasses.replace(problem, input_shape=(batch, *problem.input_shape[1:]))
 
@@ -184,16 +204,3 @@ class _Pricer:
 def _is_matrix_product(problem: Conv3DProblem) -> bool:
     """Say whether the kernel is the whole input, so that each item has one output position."""
     return problem.input_shape[1:] == problem.weight_shape[1:] and not any(problem.padding)
-
-
-def _as_matrix_product(problem: Conv3DProblem) -> Conv3DProblem:
-    """Restate such a layer with a 1x1x1 kernel. Its items become positions, in rows of 16."""
-    k = math.prod(problem.weight_shape[1:])
-    width = min(problem.batch, GRANULE)
-    return Conv3DProblem(
-        input_shape=(1, k, 1, ceil_div(problem.batch, width), width),
-        weight_shape=(problem.weight_shape[0], k, 1, 1, 1),
-        dtype=problem.dtype,
-        bias=problem.bias,
-        hf32=problem.hf32,
-    )

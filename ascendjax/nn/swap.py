@@ -15,7 +15,7 @@ from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
 from ascendjax.layout.formats import DataFormat
 from ascendjax.nn.conv import Conv3d, layer_problem, smallest_volume, why_not_padding_mode
-from ascendjax.nn.emulation import why_no_tiling
+from ascendjax.nn.kernels import why_no_tiling
 
 Model = TypeVar("Model")
 """Any pytree that holds layers."""

@@ -13,10 +13,12 @@ class Table(NamedTuple):
     titles: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str]
+    lead: Sequence[str] = ()
+    """Sentences that come before the table."""
 
     def text(self) -> str:
         """Lay the table out in aligned columns. With no rows, only the notes are shown."""
-        lines = []
+        lines = [printable(line) for line in self.lead]
         if self.rows:
             rows = [[printable(cell) for cell in row] for row in (self.titles, *self.rows)]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -30,7 +32,7 @@ class Table(NamedTuple):
         """Write the table as HTML, with a paragraph for each note."""
         head = f"<tr>{_elements('th', self.titles)}</tr>"
         body = "".join(f"<tr>{_elements('td', row)}</tr>" for row in self.rows)
-        return f"<table>{head}{body}</table>{_elements('p', self.notes)}"
+        return f"{_elements('p', self.lead)}<table>{head}{body}</table>{_elements('p', self.notes)}"
 
 
 def times(count: int) -> str:

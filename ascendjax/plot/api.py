@@ -15,7 +15,7 @@ from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import atomic_file
-from ascendjax.nn.drifting import Drift
+from ascendjax.nn.drift_report import Drift
 from ascendjax.plot.drift_chart import drift_chart
 from ascendjax.plot.error_map import error_map
 from ascendjax.plot.tiling_figure import tiling_figure

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ascendjax.core.words import ArrayLike
-from ascendjax.nn.drifting import Drift
+from ascendjax.nn.drift_report import Drift
 from ascendjax.plot.tiling_figure import BLUE, INK, ORANGE, RED
 
 _MAX_LABELS = 60
@@ -22,6 +22,11 @@ def drift_chart(report: Drift) -> Figure:
     total_errors = _plottable([layer.error for layer in layers])
     error_axes.bar(positions, local_errors, color=BLUE, label="added here")
     error_axes.plot(positions, total_errors, ".-", color=ORANGE, label="so far")
+    for position, layer in enumerate(layers):
+        if not np.isfinite([layer.local_error, layer.error]).all():
+            error_axes.axvspan(position - 0.4, position + 0.4, color=RED, alpha=0.25, hatch="//")
+    if not np.isfinite([local_errors, total_errors]).all():
+        error_axes.fill([], [], color=RED, alpha=0.25, hatch="//", label="infinite or NaN")
     error_axes.set(title=f"Drift in {report.dtype}", ylabel="relative error")
     error_axes.legend()
 

@@ -141,7 +141,7 @@ def test_a_layer_with_no_tiling_is_emulated_with_a_warning_and_is_not_priced():
     emulated = aj.nn.emulate(function)
     # The second call runs what the first compiled, and must still warn.
     for _ in range(2):
-        with pytest.warns(UserWarning, match=r"emulate runs test_any_function.py:\d+") as caught:
+        with pytest.warns(UserWarning, match=r"emulate runs \['wide'\]") as caught:
             out = emulated(weights, x)
         assert f"with the smallest tiles, because {reason}" in str(caught[0].message)
         assert caught[0].filename == __file__

@@ -1,6 +1,7 @@
-"""Finding every convolution in a traced JAX function, and running it with others in their place.
+"""The front end for JAX: finding the sites of a traced function, and running it with ours.
 
 - `trace` traces a function, and names its arrays after their places in the model.
-- `program` finds the convolutions in the trace. `general` reads each one, and `bias` its bias.
-- `interpreter` runs the trace again.
+- `program` finds the sites in the trace, and `bias` their biases.
+- `operators` says which other equations a framework would run as one.
+- `interpreter` runs the trace again, and `front_end` uses that to emulate and to compare.
 """

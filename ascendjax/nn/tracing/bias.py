@@ -1,28 +1,34 @@
-"""Finding a bias that is added straight after a convolution, as Flax and Equinox add theirs."""
+"""Finding a bias that is added straight after a layer, as Flax and Equinox add theirs."""
 
 import collections
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, Var
-
-from ascendjax.nn.tracing.general import array_type
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
 """These keep the order of the elements, so long as they keep their number."""
 
 
+def array_type(atom: Var | Literal) -> ShapedArray:
+    """Return the shape and dtype of a traced value that is known to be an array."""
+    return cast("ShapedArray", atom.aval)
+
+
 class BiasAddition(NamedTuple):
-    """Where a convolution's bias is added. Equations are given by their index."""
+    """Where a layer's bias is added. Equations are given by their index."""
 
     moves: list[int]
-    """The equations between the convolution and the addition, which only rearrange its result."""
+    """The equations between the layer and the addition, which only rearrange its result."""
     addition: int
     variable: Var
     """The addition's other operand, which is the bias with as many axes as the sum."""
     axis: int
     """The axis along which the bias varies."""
+    result_axis: int
+    """The same axis in the layer's own result, before the moves."""
 
     def per_channel(self, value: Array) -> Array:
         """Reduce the value of `variable` to one element for each channel."""
@@ -44,10 +50,10 @@ class BiasFinder:
                 if isinstance(atom, Var):
                     self.readers[atom].append(index)
 
-    def find_after(self, convolution: JaxprEqn) -> BiasAddition | None:
-        """Follow a convolution's result to its bias. Return None if it has none."""
-        value = convolution.outvars[0]
-        axis: int | None = convolution.params["dimension_numbers"].out_spec[1]
+    def find_after(self, layer: JaxprEqn, result_axis: int) -> BiasAddition | None:
+        """Follow a layer's result to a bias along one of its axes. Return None if it has none."""
+        value = layer.outvars[0]
+        axis: int | None = result_axis
         moves: list[int] = []
         while axis is not None:
             # Any other reader needs the result without the bias.
@@ -59,7 +65,7 @@ class BiasFinder:
                 bias = self._bias_in(reader, value, axis)
                 if bias is None:
                     return None
-                return BiasAddition(moves=moves, addition=index, variable=bias, axis=axis)
+                return BiasAddition(moves, index, bias, axis, result_axis)
             moves.append(index)
             axis = _channel_axis_after(reader, axis)
             if axis is not None:

@@ -4,13 +4,13 @@ import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 
-from ascendjax.nn.tracing.program import Context, Program
+from ascendjax.nn.tracing.program import Context, Origin, Program
 
 _WEIGHT_SUFFIX = re.compile(
     r"(\.(weight|kernel|w)|\['(weight|kernel|w)'\])(\.value|\.raw_value)?$|\.weight(?='\]$)"
@@ -30,14 +30,21 @@ class Trace(NamedTuple):
     """Turns the program's outputs into what the function returned."""
 
 
-def trace_in_place(
+def trace_call(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Trace:
-    """Trace a call on its arguments as they are, so that it never updates a mere copy's state."""
-    return _trace(lambda: function(*args, **kwargs), arrays=[], names=[], constant_names={})
+    """Trace a call as `jax.jit` would. If it needs its arguments' values, they become constants."""
+    try:
+        return _trace_on_copies(function, args, kwargs)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        trees = (function, *args, *kwargs.values())
+        if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(trees)):
+            raise
+    names = _names_in([*captured_trees(function), *trees])
+    return _trace(lambda: function(*args, **kwargs), arrays=[], names=[], constant_names=names)
 
 
-def trace_with_names(
+def _trace_on_copies(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Trace:
     """Trace a call on copies of the function and its arguments, whose arrays become named inputs.
@@ -62,7 +69,7 @@ def trace_with_names(
         call,
         arrays=[leaves[place] for place in array_places],
         names=[_layer_name(paths[place]) for place in array_places],
-        constant_names=_names_in_closure(function),
+        constant_names=_names_in(captured_trees(function)),
     )
 
 
@@ -76,7 +83,8 @@ def _trace(
     def as_result(outputs: Sequence[Any]) -> Any:
         return eqx.combine(jax.tree.unflatten(structure, outputs), other_results)
 
-    return Trace(Program(traced, names, constant_names, Context()), arrays, as_result)
+    inputs = [Origin(name, is_weight=bool(name)) for name in names]
+    return Trace(Program(traced, inputs, constant_names, Context()), arrays, as_result)
 
 
 def _is_array(leaf: object) -> bool:
@@ -93,17 +101,17 @@ def _layer_name(path: jax.tree_util.KeyPath) -> str:
     return name or "model"
 
 
-def _names_in_closure(function: object) -> dict[int, str]:
-    """Name the arrays of the models that a function closes over, each under its `id`."""
+def _names_in(trees: Iterable[object]) -> dict[int, str]:
+    """Name the arrays of some models, each under its `id`."""
     names = {}
-    for tree in _captured_trees(function, _MAX_WRAPPERS):
+    for tree in trees:
         for path, leaf in jax.tree.leaves_with_path(tree):
             if path:
                 names[id(leaf)] = _layer_name(path)
     return names
 
 
-def _captured_trees(function: object, depth: int) -> Iterator[object]:
+def captured_trees(function: object, depth: int = _MAX_WRAPPERS) -> Iterator[object]:
     """Yield the pytrees that a function holds, and those of its functions, down to a depth."""
     captured: list[object] = [
         getattr(function, "__self__", None),
@@ -120,7 +128,7 @@ def _captured_trees(function: object, depth: int) -> Iterator[object]:
         if _can_be_flattened(value):
             yield value
         if depth > 0 and callable(value):
-            yield from _captured_trees(value, depth - 1)
+            yield from captured_trees(value, depth - 1)
 
 
 def _can_be_flattened(value: object) -> bool:
