@@ -36,6 +36,9 @@ from .layout.transdata import trans_data as trans_data
 from .layout.transdata import trans_data_tmp_size as trans_data_tmp_size
 from .matrix.api import matmul as matmul
 from .reg.packing import HighLowPart as HighLowPart
+from .runs.profile import Profile as Profile
+from .runs.profile import ProfiledKernel as ProfiledKernel
+from .runs.profile import price_profile as price_profile
 from .runs.stacks.api import validate_batch as validate_batch
 from .runs.stacks.result import BatchResult as BatchResult
 from .runs.tables.api import validate_table as validate_table

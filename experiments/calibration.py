@@ -1,22 +1,41 @@
-"""Fit the cost model's constants to published runs, score each run left out, and check the rest."""
+"""Fit the cost model's constants to published times, and score it on those that it did not see.
 
+Usage: python -m experiments.calibration MEASURED_TIMES.csv [--fit] [--figure CHART.png]
+Without --fit, it scores the constants that the package has. No time in that table comes with its
+tiling, so the model's best stands in. The fit therefore searches and adjusts in turn.
+"""
+
+import argparse
+import collections
 import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.optimize import least_squares
 
 import ascendjax as aj
-from ascendjax.search.calibration import FITTED, Fit, Measured
+from ascendjax.core.chips import SHARES, PipeRates
+from ascendjax.search.calibration import Fit, Measured
 from experiments.common import print_header, print_row
+from experiments.measured_times import Time, read_times
 
 Run = dict[str, Any]
 
 SIZE = 8192
-PUBLISHED = {"gm_rate": 160.0, "gm_shared_rate": 80.0, "gm_copy_overhead": 170.0}
-"""From the vendor's figures for single copies and for all cores together."""
-GUESSED = {"cube_step_overhead": 20.0, "l0_load_overhead": 20.0, "startup": 5.0 * 1850}
+FIRST_GUESS = {
+    **{"gm_rate": 133, "gm_shared_rate": 82, "gm_copy_overhead": 178, "startup": 8000},
+    **{"cube_step_overhead": 32, "l0_load_overhead": 20, "scalar_step": 150},
+    **{"fixpipe_rate": 65, "fixpipe_overhead": 80, "fixpipe_burst_overhead": 16},
+    **{"memory_slowdown": 0.1, "cold_stall": 0.5, "warm_input": 0.5, "warm_weights": 0.05},
+    **{"reread_misses": 0.05, "write_misses": 0.5},
+}
+PULL = 0.25
+"""Toward the first guess, so that a constant about which the times say little stays near it."""
+WEIGHTS = {"product": 1, "convolution": 4, "tiling": 6}
+"""The few times that say most count for more: those of convolutions, and those with a tiling."""
+ROUNDS = 3
 CONVOLUTIONS = json.loads(Path(__file__).with_name("conv_timings.json").read_text())
 
 
@@ -62,12 +81,120 @@ def runs() -> dict[str, Measured]:
     return found
 
 
-def fit() -> Fit:
+def with_best_tilings(
+    times: list[Time], pipes: PipeRates
+) -> dict[aj.Soc, list[tuple[Time, Measured]]]:
+    by_chip = collections.defaultdict(list)
+    for time in times:
+        by_chip[dataclasses.replace(time.chip, pipes=pipes)].append(time)
+    paired = {}
+    for chip, its_times in by_chip.items():
+        found = aj.search_tilings([time.problem for time in its_times], soc=chip)
+        paired[chip] = [
+            (time, Measured(time.problem, each.best, time.microseconds))
+            for time, each in zip(its_times, found, strict=True)
+        ]
+    return paired
+
+
+def published_errors(pipes: PipeRates) -> Any:
     """The A3 of the convolutions has the cores and the clock of the matmuls' A2."""
-    chip = aj.get_soc("Ascend910B1")
-    pipes = dataclasses.replace(chip.pipes, **PUBLISHED, **GUESSED)
-    pulls = np.array([0.5 if name in PUBLISHED else 0.1 for name in FITTED])
-    return Fit(list(runs().values()), dataclasses.replace(chip, pipes=pipes), pulls)
+    return Fit(list(runs().values()), aj.get_soc("Ascend910B1")).errors(pipes)
+
+
+def fit(times: list[Time]) -> PipeRates:
+    def pipes_at(log_factors: np.ndarray) -> PipeRates:
+        values = np.array([*FIRST_GUESS.values()]) * np.exp(log_factors)
+        return PipeRates(**dict(zip(FIRST_GUESS, values.tolist(), strict=True)))
+
+    def residuals(log_factors: np.ndarray, parts: list[tuple[Fit, np.ndarray]]) -> np.ndarray:
+        errors = [np.log1p(np.array(each.errors(pipes_at(log_factors)))) * w for each, w in parts]
+        return np.concatenate([*(each[np.isfinite(each)] for each in errors), PULL * log_factors])
+
+    # A pipe's busy time includes its waits, so it counts for less than a total.
+    by_pipe = np.array([0.5, 0.2, 0.3, 0.2, 1])[:, None]
+    published = Fit(list(runs().values()), aj.get_soc("Ascend910B1"))
+    published_weights = np.tile(by_pipe * WEIGHTS["tiling"], len(runs()))
+    # The last two runs have every pipe's time, and are long enough to trust them.
+    published_weights[:, -2:] = 3 * WEIGHTS["tiling"]
+    highest = [-np.log(value) if name in SHARES else 3 for name, value in FIRST_GUESS.items()]
+    log_factors = np.zeros(len(FIRST_GUESS))
+    for _ in range(ROUNDS):
+        parts = [(published, published_weights)]
+        for chip, pairs in with_best_tilings(times, pipes_at(log_factors)).items():
+            weights = np.array([WEIGHTS[time.kind] for time, _ in pairs])
+            parts.append((Fit([run for _, run in pairs], chip), by_pipe * weights))
+        log_factors = least_squares(
+            residuals,
+            log_factors,
+            bounds=(-5, highest),
+            loss="soft_l1",
+            f_scale=0.05,
+            args=(parts,),
+        ).x
+    return pipes_at(log_factors)
+
+
+def has_a_tiling(time: Time) -> bool:
+    try:
+        aj.get_tiling(time.problem, soc=time.chip)
+    except aj.AscendError:
+        return False
+    return True
+
+
+def scored(times: list[Time], pipes: PipeRates) -> list[tuple[Time, float]]:
+    """Pair each time with the model's."""
+    return [
+        (time, float(aj.estimate(run.tiling, run.problem, soc=chip).microseconds))
+        for chip, pairs in with_best_tilings(times, pipes).items()
+        for time, run in pairs
+    ]
+
+
+def print_scores(pairs: list[tuple[Time, float]]) -> None:
+    def show(name: str, kind: str, shortest: float = 0, longest: float = np.inf) -> None:
+        cells = []
+        for is_held_out in (False, True):
+            errors = [
+                modelled / time.microseconds["total"] - 1
+                for time, modelled in pairs
+                if (time.kind, time.is_held_out) == (kind, is_held_out)
+                and shortest <= time.microseconds["total"] < longest
+            ]
+            cells += [len(errors), f"{np.median(np.abs(errors)):.1%}" if errors else ""]
+        print_row([name, *cells])
+
+    print_header("Times", "Fitted", "Median error", "Held out", "Median error")
+    show("Matrix products", "product")
+    show("Of those, under 10 us", "product", longest=10)
+    show("Of those, from 100 us", "product", shortest=100)
+    show("Convolution kernels", "convolution")
+    for kind in ("convolution", "operator"):
+        shares = sorted(us / time.microseconds["total"] for time, us in pairs if time.kind == kind)
+        listed = ", ".join(f"{share:.0%}" for share in shares)
+        print(f"\nThe model as a share of each {kind}: {listed}")
+
+
+def draw(pairs: list[tuple[Time, float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.5, 6), layout="constrained")
+    axes = figure.subplots()
+    groups = {
+        "products in the fit": ("product", (False,), ".", "0.7"),
+        "products held out": ("product", (True,), ".", "tab:blue"),
+        "convolution kernels": ("convolution", (False, True), "o", "tab:red"),
+        "whole operators, against their kernel alone": ("operator", (True,), "x", "tab:orange"),
+    }
+    for label, (kind, parts, marker, colour) in groups.items():
+        chosen = [(t, us) for t, us in pairs if t.kind == kind and t.is_held_out in parts]
+        points = np.transpose([(time.microseconds["total"], us) for time, us in chosen])
+        axes.loglog(*points, marker, color=colour, label=label)
+    axes.axline((1, 1), (10, 10), color="0.3", linewidth=0.8)
+    axes.set(xlabel="measured, us", ylabel="modelled, us")
+    axes.legend()
+    figure.savefig(path, dpi=90)
 
 
 def whole_operators() -> list[float]:
@@ -80,9 +207,19 @@ def whole_operators() -> list[float]:
     ]
 
 
-def main() -> None:
-    fitted, errors = fit().pipes(), fit().left_out_errors()
-    print("Fitted:", {name: round(getattr(fitted, name)) for name in FITTED}, end="\n\n")
+def main(table: Path, is_fitting: bool, figure: Path | None) -> None:
+    times = read_times(table)
+    pipes = PipeRates()
+    if is_fitting:
+        pipes = fit([time for time in times if not time.is_held_out])
+        print("Fitted:", {name: float(f"{getattr(pipes, name):.3g}") for name in FIRST_GUESS})
+    pairs = scored([time for time in times if has_a_tiling(time)], pipes)
+    print_scores(pairs)
+    if figure is not None:
+        draw(pairs, figure)
+
+    errors = published_errors(pipes)
+    print()
     print_header("Run", "Measured, us", "Total", "Cube", "MTE2", "MTE1")
     for index, (name, run) in enumerate(runs().items()):
         shares = (column[index] for column in (errors.total, errors.cube, errors.mte2, errors.mte1))
@@ -101,4 +238,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--fit", dest="is_fitting", action="store_true")
+    parser.add_argument("--figure", type=Path)
+    main(**vars(parser.parse_args()))

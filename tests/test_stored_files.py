@@ -1,6 +1,7 @@
 """Files that a release wrote still open whole. The samples in `tests/data` are never rewritten."""
 
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import ascendjax as aj
+from ascendjax.core.chips import VERSION_1_PIPES
 from ascendjax.io.runs.journal import Journal
 from tests.cli.tables import files
 from tests.support import DATA
@@ -96,8 +98,13 @@ def test_stored_results_under_another_rule_are_not_carried_over(stored_run):
 def test_a_chip_file_gives_the_price_that_it_gave():
     chip = aj.get_soc(DATA / "chip_v1.json")
     assert (chip.name, len(chip.errors), len(chip.errors_before)) == ("Ascend910B3", 4, 4)
-    tiling = aj.get_tiling(TUNED_LAYER, soc="910B3")
+    tiling = aj.get_tiling(TUNED_LAYER, soc=dataclasses.replace(chip, pipes=VERSION_1_PIPES))
     assert aj.estimate(tiling, TUNED_LAYER, soc=chip).microseconds == pytest.approx(23.21344)
+
+
+def test_a_chip_file_of_version_2_keeps_its_clock_and_its_later_terms():
+    chip = aj.get_soc(DATA / "chip_v2.json")
+    assert (chip.name, chip.mhz, chip.pipes.cold_stall) == ("Ascend910B3", 1650, 0.371)
 
 
 @pytest.mark.filterwarnings("ignore:The operator will not load")

@@ -13,6 +13,7 @@ from ascendjax.cli import (
     diff,
     explain,
     pack,
+    profile,
     tables,
     tiling,
     tiling_search,
@@ -40,6 +41,7 @@ _add_commands(
     tables.validate,
     explain.explain,
     diff.diff,
+    profile.profile,
 )
 
 tiling_app = typer.Typer(no_args_is_help=True, help="Check, find, compare and plot Conv3D tilings.")

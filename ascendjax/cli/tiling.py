@@ -1,8 +1,9 @@
 """`ascendjax tiling check`, `plot`, `compare` and `calibrate`."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -119,7 +120,7 @@ def compare(
 
 
 def calibrate(
-    measurements: Annotated[Path, typer.Argument(help="Tilings with their microseconds.")],
+    measurements: Annotated[Path, typer.Argument(help="Tilings with their times, or a profile.")],
     out: Annotated[Path, typer.Option(help="The chip file, for --soc.")] = Path("chip.json"),
     soc: options.SocOverride = None,
     as_json: options.AsJson = False,
@@ -129,39 +130,52 @@ def calibrate(
     from ascendjax.core.chips import chip_document
     from ascendjax.io.atomic import require_writable
     from ascendjax.io.paths import require_not_an_input
+    from ascendjax.io.profiles.rows import is_profile
     from ascendjax.io.tilings.file import write_json
     from ascendjax.io.tilings.measurements import read_measurements
+    from ascendjax.runs.profile import forward_kernels
     from ascendjax.search.calibration import FITTED
 
     if out.suffix.lower() != ".json":
         raise AscendError(f"--out {out} must be a .json file.")
     require_writable(out)
     require_not_an_input("--out", out, measurements, soc)
-    timed, chip_names = read_measurements(
-        measurements, on_file=lambda path: require_not_an_input("--out", out, path)
-    )
-    if soc is None and len(chip_names) > 1:
-        raise AscendError(f"the tilings name {len(chip_names)} chips; give --soc.")
-    base = aj.get_soc(soc or min(chip_names, default="A2"))
-    with report.working() as stage:
+    timed: list[Any]
+    if is_profile(measurements):
+        profile = aj.price_profile(measurements, soc=soc)
+        base = profile.soc
+        # A profile has no tilings, so the model's best stand in for them.
+        kernels = forward_kernels(profile, measurements)
+        timed = [(kernel.problem, kernel.tiling, kernel.microseconds) for kernel in kernels]
+        names = [f"{measurements}, line {kernel.line}" for kernel in kernels]
+    else:
+        timed, names, chip_names = read_measurements(
+            measurements, on_file=lambda path: require_not_an_input("--out", out, path)
+        )
+        if soc is None and len(chip_names) > 1:
+            raise AscendError(f"the tilings name {len(chip_names)} chips; give --soc.")
+        base = aj.get_soc(soc or min(chip_names, default="A2"))
+    with report.working() as stage, warnings.catch_warnings(record=True, action="always") as caught:
         stage("Fitting")
-        fitted = aj.calibrate(timed, soc=base)
+        fitted = aj.calibrate(timed, soc=base, names=names)
+    poor_fits = [str(each.message) for each in caught or () if each.category is UserWarning]
     document = chip_document(fitted)
     write_json(out, document)
 
     rows: list[report.Row] = [("Chip", f"{fitted.name}, from {len(timed)} measurements")]
     for name in FITTED:
         rows.append((name, f"{getattr(base.pipes, name):.0f} -> {getattr(fitted.pipes, name):.0f}"))
-    rows.append(("Error before", _describe_errors(fitted.errors_before)))
-    rows.append(("Error, left out", _describe_errors(fitted.errors)))
-    report.show(as_json, document, rows + report.saved_row(out))
+    rows.append(("Error before", _describe_errors(fitted.errors_before, names)))
+    rows.append(("Error, left out", _describe_errors(fitted.errors, names)))
+    rows += [("Warning", text) for text in poor_fits]
+    report.show(as_json, document | {"warnings": poor_fits}, rows + report.saved_row(out))
 
 
-def _describe_errors(errors: Sequence[float]) -> str:
+def _describe_errors(errors: Sequence[float], names: Sequence[str]) -> str:
     """Give the median and the worst of a model's relative errors, one for each measurement."""
     import statistics
 
     sizes = [abs(error) for error in errors]
     median = statistics.median(sizes)
     worst = max(sizes)
-    return f"median {median:.1%}; worst {worst:.1%}, in measurement {sizes.index(worst)}"
+    return f"median {median:.1%}; worst {worst:.1%}, in {names[sizes.index(worst)]}"

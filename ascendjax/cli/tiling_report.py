@@ -125,7 +125,7 @@ def _estimate_rows(cost: Estimate) -> list[Row]:
             traffic.append(f"{path} {decimal(round(float(size)))}")
     return [
         ("Estimate", f"{cost.microseconds:.1f} us, cube utilisation {cost.cube_utilisation:.0%}"),
-        ("", f"bottleneck {cost.bottleneck}; busy: {busy_shares(cost)}"),
+        ("", f"bottleneck {cost.limit}; busy: {busy_shares(cost)}"),
         ("", ", ".join(traffic)),
     ]
 
@@ -155,7 +155,7 @@ def _comparison_column(priced: Priced) -> dict[str, str]:
     column |= {name: str(value) for name, value in vars(priced.tiling).items()}
     column["Chip"] = cost.setting.soc.name
     column["Time, us"] = f"{cost.microseconds:.1f}"
-    column["Bottleneck"] = str(cost.bottleneck)
+    column["Bottleneck"] = str(cost.limit)
     column["Cube utilisation"] = f"{cost.cube_utilisation:.0%}"
     for operand, times in priced.reads.items():
         column[f"Reads of the {operand}"] = f"{times:.1f}"

@@ -24,7 +24,7 @@ def search(
     dilation: options.Dilation = None,
     dtype: Annotated[str, typer.Option(help="float16, bfloat16 or float32.")] = "float16",
     bias: Annotated[bool, typer.Option("--bias", help="The layer has a bias.")] = False,
-    layers: Annotated[Path | None, typer.Option(help="A network's layers, as JSON.")] = None,
+    layers: Annotated[Path | None, typer.Option(help="A network as JSON, or a profile.")] = None,
     pin: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Fix a field; may be repeated.")
     ] = None,
@@ -36,7 +36,9 @@ def search(
     out: Annotated[
         Path | None, typer.Option(help="JSON; or NAME.bin, NAME.h or NAME_runtime_kb.json.")
     ] = None,
-    soc: options.SocName = "A2",
+    soc: Annotated[
+        str | None, typer.Option(help="A product, a SoC or a chip file; else a profile's, else A2.")
+    ] = None,
     as_json: options.AsJson = False,
     groups: options.Groups = None,
     hf32: options.Hf32 = None,
@@ -48,14 +50,16 @@ def search(
     import ascendjax as aj
     from ascendjax.io.atomic import require_writable
     from ascendjax.io.paths import require_not_an_input
+    from ascendjax.io.profiles.rows import is_profile
     from ascendjax.io.tilings.layers import read_layers
     from ascendjax.runs import network
+    from ascendjax.runs.profile import layers_of
 
     if out is not None:
         require_writable(out)
         require_not_an_input("--out", out, layers, soc)
         preset = network.preset_for_file(out, preset)
-    chip = aj.get_soc(soc)
+    chip = aj.get_soc(soc or "A2")
     pins = _parse_pins(pin)
     warnings: list[str] = []
     geometry = options.parse_geometry(stride=stride, padding=padding, dilation=dilation)
@@ -65,7 +69,15 @@ def search(
             raise AscendError("--layers gives every shape, stride and bias, and takes no --top-k.")
         if out is not None:
             network.require_network_format(out)
-        layer_list = read_layers(layers, dtype, bool(hf32))
+        if is_profile(layers):
+            profile = aj.price_profile(layers, soc=soc)
+            chip = profile.soc
+            layer_list = layers_of(profile, layers)
+            left_out = len(profile.kernels) - len(layer_list)
+            if left_out:
+                warnings.append(f"{left_out} kernel(s) are left out: gradients, or not priced.")
+        else:
+            layer_list = read_layers(layers, dtype, bool(hf32))
         with report.counting("Searching") as progress:
             tuned = network.search_network(
                 layer_list, soc=chip, pin=pins, preset=preset, progress=progress
@@ -169,7 +181,7 @@ def _network_rows(network: "TunedNetwork") -> list[report.Row]:
         cost = tuned.search.cost
         label = f"{layer.name} x {layer.calls}" if layer.calls > 1 else layer.name
         times = f"{tuned.default_microseconds:12.1f} {tuned.microseconds:12.1f}"
-        rows.append((label, f"{times}  {cost.cube_utilisation:4.0%}  {cost.bottleneck}"))
+        rows.append((label, f"{times}  {cost.cube_utilisation:4.0%}  {cost.limit}"))
     totals = f"{network.default_microseconds:12.1f} {network.microseconds:12.1f}"
     rows.append(("Total", f"{totals}  on {network.soc.name}"))
     return rows

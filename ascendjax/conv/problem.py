@@ -13,10 +13,11 @@ import numpy as np
 
 from ascendjax.conv.axis import Axis
 from ascendjax.core.args import Shape, as_flag, as_int, as_ints, as_shape
+from ascendjax.core.arith import ceil_div
 from ascendjax.core.chips import SocLike
 from ascendjax.core.dtypes import DTypeLike, as_dtype
 from ascendjax.core.errors import AscendError
-from ascendjax.cube.mode import CubeMode, cube_mode
+from ascendjax.cube.mode import GRANULE, CubeMode, cube_mode
 from ascendjax.layout.formats import DataFormat
 from ascendjax.layout.groups import MAX_GROUPS
 from ascendjax.layout.stored import StoredTensor
@@ -294,6 +295,17 @@ def require_problem(api: str, problem: object) -> Conv3DProblem:
 def mode_of(problem: Conv3DProblem, soc: SocLike) -> CubeMode:
     """Return the mode in which a chip's cube runs a layer."""
     return cube_mode("Conv3D", soc, problem.dtype, problem.hf32)
+
+
+def product_problem(sizes: Shape, dtype: DTypeLike, bias: bool, hf32: bool) -> Conv3DProblem:
+    """Restate matrix products of some (number, M, K, N) as a convolution with a 1x1x1 kernel.
+
+    Each matrix is an item. Its M is folded into rows of one granule, which load without a gap.
+    """
+    items, m, k, n = sizes
+    width = min(m, GRANULE)
+    input_shape = (items, k, 1, ceil_div(m, width), width)
+    return Conv3DProblem(input_shape, (n, k, 1, 1, 1), dtype=dtype, bias=bias, hf32=hf32)
 
 
 def transposed_problem(

@@ -7,7 +7,7 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ascendjax.core.errors import AscendError, listed
 from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine
@@ -15,29 +15,67 @@ from ascendjax.core.product_lines import PRODUCT_LINES, ProductLine
 _KIB = 1024
 
 
+def _later_term(default: float) -> Any:
+    """Declare a constant that version 1 lacks. See `chip_identity` for why `repr` leaves it out."""
+    return dataclasses.field(default=default, repr=False)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PipeRates:
-    """These are the cost model's constants, in bytes per cycle per core or else in cycles.
+    """These are the cost model's constants: bytes per cycle per core, cycles, or shares.
 
-    `experiments/calibration.py` fits the first six; the rest are as published.
+    `experiments/calibration.py` fits all but those of L0B and of bypass, which are as published.
     """
 
     gm_rate: float = 133.0
     """One core copies from global memory (GM) to L1 at this rate if the chip is otherwise idle."""
-    gm_shared_rate: float = 82.0
+    gm_shared_rate: float = 86.8
     """Each core gets this rate when all of them read, mostly from L2."""
-    gm_copy_overhead: float = 178.0
-    cube_step_overhead: float = 32.0
-    l0_load_overhead: float = 20.0
-    startup: float = 24060.0
+    gm_copy_overhead: float = 210.0
+    cube_step_overhead: float = 31.0
+    l0_load_overhead: float = 15.2
+    startup: float = 12800.0
     """Each launch takes this long to fetch the kernel and its tiling, and to set up."""
     l0b_rate: float = 128.0
     bypass_rate: float = 120.0
     """Weights that bypass L1 go from global memory to L0B at this rate."""
     bypass_overhead: float = 200.0
-    fixpipe_rate: float = 65.0
+    fixpipe_rate: float = 91.2
     """Finished sums leave L0C for global memory at this rate."""
-    fixpipe_overhead: float = 80.0
+    fixpipe_overhead: float = 75.3
+    fixpipe_burst_overhead: float = _later_term(7.01)
+    """Each granule of a tile's channels goes to a place of its own, which takes this long."""
+    scalar_step: float = _later_term(115.0)
+    """The scalar unit takes this long to issue the instructions of one step."""
+    memory_slowdown: float = _later_term(0.0731)
+    """Memory takes this share longer than its nominal rate says."""
+    cold_stall: float = _later_term(0.371)
+    """The cube waits for this share of the reads from memory, however they are buffered."""
+    warm_input: float = _later_term(0.814)
+    """An earlier kernel has left this share of the input in L2, as far as it fits."""
+    warm_weights: float = _later_term(0.102)
+    """This share of L2 still holds the weights from their last use."""
+    reread_misses: float = _later_term(0.0287)
+    """Of the repeated reads of data that L2 cannot hold, this share goes to memory again."""
+    write_misses: float = _later_term(0.495)
+    """Of the results that L2 cannot hold, this share waits for memory."""
+
+
+SHARES = ("cold_stall", "warm_input", "warm_weights", "reread_misses", "write_misses")
+"""These fields of `PipeRates` lie between 0 and 1."""
+
+VERSION_1_PIPES = PipeRates(
+    gm_rate=133.0,
+    gm_shared_rate=82.0,
+    gm_copy_overhead=178.0,
+    cube_step_overhead=32.0,
+    l0_load_overhead=20.0,
+    startup=24060.0,
+    fixpipe_rate=65.0,
+    fixpipe_overhead=80.0,
+    **{field.name: 0.0 for field in dataclasses.fields(PipeRates) if not field.repr},
+)
+"""The constants on which a chip file of version 1 rests. The terms that it lacks are off."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,14 +96,14 @@ class Soc:
         l0c_bytes: the one for its sums.
         ub_bytes: the Unified Buffer, where vector instructions work.
         bias_table_bytes: the buffer from which sums take their bias; 0 if no size is published.
-        l2_bytes: the cache that all cores share. The cost model does not read this.
+        l2_bytes: the cache that all cores share.
         memory_rate: the rate of reads that miss L2.
         l2_read_rate: the rate of reads from L2. The cost model uses `pipes.gm_shared_rate` instead.
         l2_write_rate: the rate of writes to L2. The cost model does not read this.
         pipes: the cost model's constants: those of A2 and A3, the only products with Conv3D.
     """
 
-    # Stored journals hash the repr of this record and of `PipeRates`, so neither may change.
+    # `chip_identity` rests on the repr of this record and of `PipeRates`, so neither may change.
     name: str
     product: ProductLine = dataclasses.field(repr=False)
     cube_cores: int
@@ -103,7 +141,7 @@ class CalibratedSoc(Soc):
 
 
 SocLike: TypeAlias = Soc | str | os.PathLike[str]
-CHIP_FILE_VERSION = 1
+CHIP_FILE_VERSION = 2
 
 
 class _CoreDesign(NamedTuple):
@@ -294,11 +332,22 @@ def calibrated(
     return CalibratedSoc(**fields, errors=errors, errors_before=errors_before)
 
 
+def chip_identity(chip: Soc) -> str:
+    """Return the text by which stored journals and results know their chip.
+
+    No verdict depends on the cost model, so a refit of our own constants must not change it.
+    """
+    if chip.pipes == PipeRates():
+        chip = dataclasses.replace(chip, pipes=VERSION_1_PIPES)
+    return ascii(chip)
+
+
 def chip_document(chip: CalibratedSoc) -> dict[str, object]:
     """Return the contents of the chip's file, ready to be written as JSON."""
     return {
         "format_version": CHIP_FILE_VERSION,
         "soc": chip.name,
+        "mhz": chip.mhz,
         "pipes": vars(chip.pipes),
         "errors": chip.errors,
         "errors_before": chip.errors_before,
@@ -311,24 +360,29 @@ def _read_chip_file(path: Path) -> CalibratedSoc:
         document = json.loads(path.read_bytes())
         version = document["format_version"]
         base = _BY_NAME[_lookup_key(document["soc"])]
+        base = dataclasses.replace(base, mhz=int(document.get("mhz", base.mhz)))
         constants = {name: float(value) for name, value in document["pipes"].items()}
-        pipes = PipeRates(**constants)
+        pipes = dataclasses.replace(VERSION_1_PIPES if version == 1 else PipeRates(), **constants)
         errors = tuple(map(float, document.get("errors", ())))
         errors_before = tuple(map(float, document.get("errors_before", ())))
     except OSError as error:
         raise AscendError(f"cannot read the chip file {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
         raise AscendError(
             f"{path} is not a chip file with format_version, soc and pipes ({error!r}); `tiling "
             "calibrate` writes one."
         ) from None
     if not isinstance(version, int | float):
         raise AscendError(f"{path} has format_version {version!r}, which must be a number.")
-    if version != CHIP_FILE_VERSION:
+    if version not in (1, CHIP_FILE_VERSION):
         raise AscendError(f"{path} has format_version {version!r}; upgrade ascendjax.")
+    if base.mhz < 1:
+        raise AscendError(f"{path}: mhz={base.mhz} must be a positive number.")
     for name, value in vars(pipes).items():
         # An overhead may be zero, but the cost model divides by a rate.
         is_zero_rate = name.endswith("rate") and value == 0
         if not math.isfinite(value) or value < 0 or is_zero_rate:
             raise AscendError(f"{path}: {name}={value} must be a positive number.")
+        if name in SHARES and value > 1:
+            raise AscendError(f"{path}: {name}={value} is a share, and must be at most 1.")
     return calibrated(base, pipes, errors=errors, errors_before=errors_before)

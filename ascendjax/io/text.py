@@ -1,10 +1,10 @@
-"""Reading users' small text and JSON files, in whatever encoding they were saved."""
+"""Reading users' text and JSON files, in whatever encoding they were saved."""
 
 import json
 import math
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 import charset_normalizer
 
@@ -18,6 +18,7 @@ CSV_DELIMITERS = ",;\t"
 """Spreadsheets save with any of these, depending on the user's locale."""
 
 _ENCODINGS = ("utf_8", "utf_32", "utf_16", "gbk")
+_SNIFFED_BYTES = 2**16
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
 
 
@@ -32,13 +33,30 @@ def read_small_file(path: Path) -> bytes:
 
 def read_text(path: Path, encodings: tuple[str, ...] = _ENCODINGS) -> str:
     """Return the text of a file, in the first of `encodings` that can decode it."""
-    data = read_small_file(path)
+    return str(_decoded(read_small_file(path), path, encodings))
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a text file of any size. Its first lines tell its encoding."""
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES)
+    if len(start) == _SNIFFED_BYTES and b"\0" not in start:
+        # A character of several bytes must not be cut in two.
+        start = start.rpartition(b"\n")[0]
+    encoding = _decoded(start, path, _ENCODINGS).encoding
+    encoding = "utf_8_sig" if encoding in ("utf_8", "ascii") else encoding
+    return path.open(encoding=encoding, errors="replace", newline="")
+
+
+def _decoded(
+    data: bytes, path: Path, encodings: tuple[str, ...]
+) -> charset_normalizer.CharsetMatch:
     matches = charset_normalizer.from_bytes(data, cp_isolation=list(encodings), threshold=math.inf)
     if not matches:
         raise AscendError(f"{path} is not text in UTF-8, UTF-16 or GBK; save it as UTF-8.")
     # The library's own ranking would rest on too few words, as these files are mostly numbers.
     preference = [*encodings, "ascii"]
-    return str(min(matches, key=lambda match: preference.index(match.encoding)))
+    return min(matches, key=lambda match: preference.index(match.encoding))
 
 
 def read_log(path: Path) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from ascendjax.core.tables import Table, times
 from ascendjax.nn.sites import Scope, coverage_text
-from ascendjax.nn.tables import Table, times
 
 _LONG_REPORT = 10
 """A report of more layers than this starts with those that matter most."""

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ascendjax.conv.problem import Conv3DProblem
+from ascendjax.conv.problem import Conv3DProblem, product_problem
 from ascendjax.core.args import Shape
-from ascendjax.core.arith import ceil_div
-from ascendjax.cube.mode import GRANULE, CubeMode
+from ascendjax.cube.mode import CubeMode
 from ascendjax.layout.groups import MAX_GROUPS
 
 
@@ -69,16 +68,8 @@ class GeneralProduct:
         return 2.0 * math.prod(self.sizes)
 
     def problem(self, mode: CubeMode, has_bias: bool) -> Conv3DProblem:
-        """Restate it with a 1x1x1 kernel. Each matrix is an item, whose M is folded into rows."""
-        batch, m, k, n = self.sizes
-        width = min(m, GRANULE)
-        return Conv3DProblem(
-            input_shape=(batch, k, 1, ceil_div(m, width), width),
-            weight_shape=(n, k, 1, 1, 1),
-            dtype=mode.operand_dtype,
-            bias=has_bias,
-            hf32=mode.is_hf32,
-        )
+        """Restate it as a convolution."""
+        return product_problem(self.sizes, mode.operand_dtype, has_bias, mode.is_hf32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

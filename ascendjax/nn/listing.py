@@ -8,9 +8,9 @@ from ascendjax.conv.problem import Conv3DProblem
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import TConv3DApiTiling
 from ascendjax.core.arith import round_up
+from ascendjax.core.tables import Table, times
 from ascendjax.cube.mode import GRANULE, MODES
 from ascendjax.nn.sites import coverage_text
-from ascendjax.nn.tables import Table, times
 from ascendjax.search.cost import Estimate
 
 _TITLES = (
@@ -21,6 +21,7 @@ _TITLES = (
     "Padding waste",
     "Bottleneck",
     "Estimate, us",
+    "TransData, us",
 )
 
 
@@ -39,6 +40,8 @@ class ListedConvolution:
         remark: what was assumed in pricing it, if anything.
         useful_share: the share of the problem's products that the layer needs. A transposed one
             also multiplies the zeros between its inputs.
+        conversion_microseconds: the time of one call's layout conversions, which `cost` leaves out.
+            A matrix product has none.
     """
 
     path: str
@@ -50,6 +53,7 @@ class ListedConvolution:
     source: str = ""
     remark: str = ""
     useful_share: float = 1.0
+    conversion_microseconds: float = 0.0
 
     def __repr__(self) -> str:
         time = f"{self.cost.microseconds:.1f} us{times(self.repeats)}"
@@ -92,6 +96,11 @@ class ConvolutionList:
     def microseconds(self) -> float:
         """The time that the listed convolutions take, one after another."""
         return sum(float(layer.cost.microseconds) * layer.repeats for layer in self.layers)
+
+    @property
+    def conversion_microseconds(self) -> float:
+        """The further time, if each convolution converts its three tensors at every call."""
+        return sum(layer.conversion_microseconds * layer.repeats for layer in self.layers)
 
     @property
     def unpriced_share(self) -> float:
@@ -143,6 +152,8 @@ class ConvolutionList:
                 "groups": layer.problem.groups,
                 "microseconds": float(layer.cost.microseconds),
                 "bottleneck": layer.cost.bottleneck,
+                "limit": layer.cost.limit,
+                "conversion_microseconds": layer.conversion_microseconds,
                 "padding_waste": layer.padding_waste,
                 "tiling": dict(vars(layer.tiling)),
             }
@@ -158,6 +169,8 @@ class ConvolutionList:
         if self.layers:
             chips = " and ".join(sorted({layer.soc for layer in self.layers}))
             notes = [f"Modelled total: {self.microseconds:.1f} us on {chips}."]
+            if self.conversion_microseconds:
+                notes.append(f"Layout conversion adds up to {self.conversion_microseconds:.1f} us.")
         else:
             notes = ["Found no Conv3d to price."]
         notes.append(coverage_text(self.covered_share, self.scope))
@@ -185,6 +198,7 @@ def _cells(layer: ListedConvolution) -> tuple[str, ...]:
         ",".join(map(str, layer.problem.weight_shape)),
         f"{tiling.mL0} x {tiling.kL0} x {tiling.nL0}",
         f"{layer.padding_waste:.0%}",
-        str(layer.cost.bottleneck),
+        str(layer.cost.limit),
         f"{float(layer.cost.microseconds):.1f}{times(layer.repeats)}",
+        f"{layer.conversion_microseconds:.1f}" if layer.conversion_microseconds else "",
     )

@@ -22,6 +22,7 @@ from ascendjax.nn.kernels import checked_emulation, why_no_tiling
 from ascendjax.nn.listing import ConvolutionList, ListedConvolution
 from ascendjax.nn.sites import Scope, Site, unique_names, warn_of_coverage
 from ascendjax.search.api import search_tiling
+from ascendjax.search.conversion import layer_conversions
 from ascendjax.search.cost import estimate
 from ascendjax.search.pins import PRESETS
 
@@ -168,6 +169,7 @@ class _Pricer:
             source=site.source,
             remark="; ".join(remarks),
             useful_share=useful_share,
+            conversion_microseconds=0.0 if is_product else layer_conversions(problem, chip),
         )
 
     def _chip(self, site: Site) -> Soc:

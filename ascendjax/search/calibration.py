@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -40,6 +41,9 @@ _PRIOR_WEIGHT = 0.1
 
 _OUTLIER_ERROR = 0.1
 """Errors beyond this count in proportion, not squared, so that one bad time does little harm."""
+
+_WORST_FIT = 1.5
+"""A time that the fitted model misses by more than this factor gets a warning."""
 
 _MOST_LOG_FACTOR = 5
 """The logarithm of the largest factor by which a fit may change a constant."""
@@ -140,33 +144,45 @@ def _as_column(*values: float) -> np.ndarray:
 
 
 def calibrate(
-    measurements: Iterable[tuple[Conv3DProblem, TConv3DApiTiling, float]], *, soc: SocLike = "A2"
+    measurements: Iterable[tuple[Conv3DProblem, TConv3DApiTiling, float]],
+    *,
+    soc: SocLike = "A2",
+    names: Sequence[str] | None = None,
 ) -> CalibratedSoc:
     """Fit the cost model to times that you measured. The fit is pulled toward the chip's constants.
 
     Args:
         measurements: up to 10,000 triples of a problem, its tiling and the kernel's microseconds.
         soc: the chip that they were measured on.
+        names: what to call each measurement. A warning names any that the fit misses by half.
 
     Returns:
         A chip for any `soc=`, with its `.pipes` fitted. Its `.errors` are those of fits that left
         each measurement out, or with more than 20, a twentieth of them.
     """
     chip = get_soc(soc)
-    runs = [_as_measured(index, measurement) for index, measurement in enumerate(measurements)]
+    measurements = list(measurements)
+    names = names or [f"measurement {index}" for index in range(len(measurements))]
+    if len(names) != len(measurements):
+        raise AscendError(f"calibrate: {len(names)} names for {len(measurements)} measurements.")
+    runs = [_as_measured(name, each) for name, each in zip(names, measurements, strict=True)]
     if not 1 <= len(runs) <= MAX_MEASUREMENTS:
         raise AscendError(f"calibrate: give 1 to {MAX_MEASUREMENTS} measurements, not {len(runs)}.")
     fit = Fit(runs, chip)
     errors = np.ravel(fit.left_out_errors().total).tolist()
     errors_before = np.ravel(fit.errors(chip.pipes).total).tolist()
-    return calibrated(chip, fit.pipes(), errors=tuple(errors), errors_before=tuple(errors_before))
+    pipes = fit.pipes()
+    for name, run, error in zip(names, runs, np.ravel(fit.errors(pipes).total), strict=True):
+        if abs(math.log1p(error)) > math.log(_WORST_FIT):
+            time = run.microseconds["total"]
+            text = f"{name}: the model cannot fit {time:g} us, and gives {time * (1 + error):.1f}."
+            warnings.warn(text, stacklevel=2)
+    return calibrated(chip, pipes, errors=tuple(errors), errors_before=tuple(errors_before))
 
 
-def _as_measured(
-    index: int, measurement: tuple[Conv3DProblem, TConv3DApiTiling, float]
-) -> Measured:
+def _as_measured(name: str, measurement: tuple[Conv3DProblem, TConv3DApiTiling, float]) -> Measured:
     """Check one of the user's measurements, and return it as a record."""
-    what = f"calibrate: measurement {index}"
+    what = f"calibrate: {name}"
     if not isinstance(measurement, tuple | list) or len(measurement) != 3:
         raise AscendError(f"{what} must be (problem, tiling, microseconds).")
     problem, tiling, time = measurement

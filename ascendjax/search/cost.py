@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import warnings
 from typing import NamedTuple, cast
 
 import equinox as eqx
@@ -99,13 +100,20 @@ class Estimate(Batched, eqx.Module):
         names = np.array(PIPES)[np.asarray(self.bottleneck_index)]
         return names if names.ndim > 0 else str(names)
 
+    @property
+    def limit(self) -> str | np.ndarray:
+        """Return the `bottleneck`, or "start-up" where that takes longer than any pipe."""
+        busiest = np.array(list(self.pipe_cycles.values())).max(axis=0)
+        names = np.where(busiest < self.setting.soc.pipes.startup, "start-up", self.bottleneck)
+        return names if names.ndim > 0 else str(names)
+
     def __repr__(self) -> str:
         if not is_concrete(self.microseconds, *self.pipe_cycles.values()):
             return "<Estimate: traced>"
         times = np.asarray(self.microseconds)
         chip = self.setting.soc.name
         if times.ndim == 0:
-            return f"<Estimate: {times:.1f} us on {chip}, bound by {self.bottleneck}>"
+            return f"<Estimate: {times:.1f} us on {chip}, bound by {self.limit}>"
         span = f", from {times.min():.1f} to {times.max():.1f} us" if times.size > 0 else ""
         return f"<Estimate: {times.size} tilings on {chip}{span}>"
 
@@ -120,7 +128,7 @@ class Estimate(Batched, eqx.Module):
         return (
             f"{self.microseconds:.1f} us ({self.cycles:.0f} cycles) on "
             f"{self.setting.describe('batch', 'dtype', 'bias')}.\n"
-            f"Busy: {busy_shares(self)}. The bottleneck is {self.bottleneck}, and cube utilisation "
+            f"Busy: {busy_shares(self)}. The bottleneck is {self.limit}, and cube utilisation "
             f"is {self.cube_utilisation:.0%}."
         )
 
@@ -161,7 +169,11 @@ def estimate(
     setting = resolve_setting(
         "estimate", problem, soc, batch=batch, dtype=dtype, bias=bias, hf32=hf32
     )
-    return estimate_in(setting, tiling, problem)
+    cost = estimate_in(setting, tiling, problem)
+    # A single tiling's report says what was assumed, but an array of prices cannot.
+    if problem is None and batch is None and not is_static_tiling(tiling):
+        warnings.warn("estimate: a batch of 1 is assumed; give problem= or batch=.", stacklevel=2)
+    return cost
 
 
 def estimate_in(

@@ -61,7 +61,9 @@ class _CopyCycles(NamedTuple):
     shared: Real
     """The time of their bytes, at this core's share of the bus."""
     cold: Real
-    """The extra time for bytes that no core has read yet, which come from HBM and not from L2."""
+    """The extra time for the bytes that come from HBM, the chip's memory, and not from L2."""
+    from_memory: Real
+    """The whole time of those bytes."""
     first: Real
     """The time of the first copy alone."""
 
@@ -101,9 +103,10 @@ def block_cycles(job: BlockJob, soc: Soc) -> Cycles:
     bypass = job.bypass
     pipes = soc.pipes
 
-    bus = _Bus(job.blocks, soc)
-    inputs = bus.time(work.input, job.layer.input_bytes)
-    weights = bus.time(work.weight, job.layer.weight_bytes, bypass)
+    bus = _Bus(job.blocks, traffic.share_beyond_l2(job.layer, soc), soc)
+    cold_input, cold_weight = traffic.cold_bytes(job.layer, soc)
+    inputs = bus.time(work.input, cold_input)
+    weights = bus.time(work.weight, cold_weight, bypass)
     # The bias is too small for its first reading from HBM to matter.
     biases = bus.time(work.bias, tensor_bytes=0)
     all_copies = _CopyCycles._make(
@@ -116,46 +119,55 @@ def block_cycles(job: BlockJob, soc: Soc) -> Cycles:
     )
     load_l0b = where(bypass, 0, busy.load_l0b)
     mte1 = busy.load_l0a + load_l0b
+    spilled_bytes = work.on_chip.output_bytes * bus.beyond_l2 * pipes.write_misses
+    fixpipe = busy.fixpipe + spilled_bytes * bus.cold_per_byte
 
     # The cube stalls while a single L0 buffer is filled or emptied.
     fill_l0b = where(bypass, weights.total, load_l0b)
     stalls = (
         where(doubled[Buffer.L0A], 0, busy.load_l0a)
         + where(doubled[Buffer.L0B], 0, fill_l0b)
-        + where(doubled[Buffer.L0C], 0, busy.fixpipe)
+        + where(doubled[Buffer.L0C], 0, fixpipe)
     )
-    compute = maximum(busy.cube + stalls, maximum(mte1, busy.fixpipe))
+    compute = maximum(maximum(busy.cube + stalls, busy.scalar), maximum(mte1, fixpipe))
 
     input_wait = _wait_for_l1(work.input, inputs, doubled[Buffer.AL1], soc)
     weight_wait = _wait_for_l1(work.weight, weights, doubled[Buffer.BL1], soc)
     waits = input_wait + biases.total + where(bypass, 0, weight_wait)
-    total = maximum(compute + waits, mte2)
-    return Cycles(cube=busy.cube, mte1=mte1, mte2=mte2, fixpipe=busy.fixpipe, total=total)
+    # Memory answers too slowly for two buffers to hide, so some of its time overlaps nothing.
+    unhidden = pipes.cold_stall * minimum(all_copies.from_memory, compute)
+    total = maximum(compute + waits, mte2) + unhidden
+    return Cycles(cube=busy.cube, mte1=mte1, mte2=mte2, fixpipe=fixpipe, total=total)
 
 
 class _Bus:
     """The way out of global memory, as one of `blocks` core blocks finds it."""
 
-    def __init__(self, blocks: Real, soc: Soc) -> None:
+    def __init__(self, blocks: Real, beyond_l2: Real, soc: Soc) -> None:
         self.blocks = blocks
+        self.beyond_l2 = beyond_l2
         self.pipes = soc.pipes
         share_of_cores_reading = minimum(blocks, soc.cube_cores) / soc.cube_cores
         self.shared_per_byte = share_of_cores_reading / soc.pipes.gm_shared_rate
         warm_per_byte = maximum(self.shared_per_byte, 1 / soc.pipes.gm_rate)
-        cold_per_byte = share_of_cores_reading / soc.memory_rate
-        self.extra_per_cold_byte = maximum(cold_per_byte - warm_per_byte, 0)
+        memory_rate = soc.memory_rate / (1 + soc.pipes.memory_slowdown)
+        self.cold_per_byte = share_of_cores_reading / memory_rate
+        self.extra_per_cold_byte = maximum(self.cold_per_byte - warm_per_byte, 0)
 
     def time(self, transfer: Transfer, tensor_bytes: Real, bypass: Truth = False) -> _CopyCycles:
         """Return the time of the block's copies out of a tensor, into L1 or past it into L0B."""
         rate: Real = where(bypass, self.pipes.bypass_rate, self.pipes.gm_rate)
         overhead: Real = where(bypass, self.pipes.bypass_overhead, self.pipes.gm_copy_overhead)
-        # Each byte of the tensor comes from HBM once, and all blocks share that cost.
-        cold_bytes = minimum(transfer.bytes, tensor_bytes / self.blocks)
+        # Each cold byte of the tensor comes from HBM once, and all blocks share that cost.
+        first_reads = minimum(transfer.bytes, tensor_bytes / self.blocks)
+        misses = self.beyond_l2 * self.pipes.reread_misses
+        cold_bytes = first_reads + (transfer.bytes - first_reads) * misses
         first_alone = transfer.bytes_per_copy / rate + overhead
         return _CopyCycles(
             alone=transfer.bytes / rate + transfer.copies * overhead,
             shared=transfer.bytes * self.shared_per_byte,
             cold=cold_bytes * self.extra_per_cold_byte,
+            from_memory=cold_bytes * self.cold_per_byte,
             first=maximum(first_alone, transfer.bytes_per_copy * self.shared_per_byte),
         )
 

@@ -149,10 +149,11 @@ class Layer:
         self.rows = traffic.row_model(t)
 
         figures = traffic.layer_figures(t, mode, setting.batch)
-        self.input_bytes = float(figures.input_bytes)
+        self.beyond_l2 = float(traffic.share_beyond_l2(figures, setting.soc))
+        cold_input, cold_weight = traffic.cold_bytes(figures, setting.soc)
+        self.cold_input_bytes = float(cold_input)
+        self.cold_weight_bytes = float(cold_weight)
         self.cycles_per_fractal = float(figures.cycles_per_fractal)
-        # Unlike `figures.weight_bytes`, this leaves out the channels that only pad N.
-        self.weight_bytes = self.k * t.orgCo * mode.item_bytes
 
         channel_blocks = self.k / self.k_unit
         self.row_bytes = channel_blocks * t.orgWi * mode.block_bytes * self._share_of_data()
@@ -335,7 +336,7 @@ class Candidates:
             bytes=size,
             number=number,
             cycles_alone=size / pipes.gm_rate + number * pipes.gm_copy_overhead,
-            cold_bytes=np.minimum(size, layer.input_bytes / self.blocks),
+            cold_bytes=np.minimum(size, layer.cold_input_bytes / self.blocks),
         )
 
     def weight_copies(self) -> _Copies:
@@ -356,11 +357,11 @@ class Candidates:
             bytes=size,
             number=number,
             cycles_alone=size / rate + number * overhead,
-            cold_bytes=self.layer.weight_bytes / self.blocks,
+            cold_bytes=self.layer.cold_weight_bytes / self.blocks,
         )
 
-    def _compute_cycles(self) -> np.ndarray:
-        """Return one core block's time on the busiest of the cube, MTE1 and the fixpipe."""
+    def _compute_cycles(self, cold_per_byte: np.ndarray) -> np.ndarray:
+        """Return one core block's time on the busiest of its pipes, MTE2 aside."""
         layer = self.layer
         m = traffic.TiledAxis(stored=self.positions, padded=self.m_padded, tiles=self.m_tiles)
         n = traffic.TiledAxis(stored=self.n_padded, padded=self.n_padded, tiles=self.n_tiles)
@@ -368,10 +369,12 @@ class Candidates:
         busy = traffic.on_chip_cycles(
             work, self.steps, self.tiles, layer.cycles_per_fractal, self.soc.pipes
         )
+        spilled_bytes = work.output_bytes * layer.beyond_l2 * self.soc.pipes.write_misses
+        fixpipe = busy.fixpipe + spilled_bytes * cold_per_byte
         # With a single L0C, the cube waits while the fixpipe empties it.
-        cube = busy.cube + np.where(self.doubles_l0c, 0, busy.fixpipe)
+        cube = busy.cube + np.where(self.doubles_l0c, 0, fixpipe)
         mte1 = busy.load_l0a + np.where(self.weights_use_l1, busy.load_l0b, 0)
-        return np.maximum(np.maximum(cube, mte1), busy.fixpipe)
+        return np.maximum(np.maximum(cube, mte1), np.maximum(fixpipe, busy.scalar))
 
     def cycles(self) -> np.ndarray:
         """Return each candidate's time without the start-up, or infinity if it does not fit."""
@@ -380,7 +383,13 @@ class Candidates:
         weights = self.weight_copies()
         share_of_cores_reading = np.minimum(self.blocks / soc.cube_cores, 1)
         shared_per_byte = share_of_cores_reading / soc.pipes.gm_shared_rate
-        extra_per_cold_byte = share_of_cores_reading / soc.memory_rate - shared_per_byte
+        cold_per_byte = share_of_cores_reading * (1 + soc.pipes.memory_slowdown) / soc.memory_rate
+        extra_per_cold_byte = cold_per_byte - shared_per_byte
+        misses = self.layer.beyond_l2 * soc.pipes.reread_misses
+        inputs, weights = (
+            each._replace(cold_bytes=each.cold_bytes + (each.bytes - each.cold_bytes) * misses)
+            for each in (inputs, weights)
+        )
 
         def copy_cycles(alone: np.ndarray, size: np.ndarray, cold: np.ndarray) -> np.ndarray:
             return np.maximum(alone, size * shared_per_byte) + cold * extra_per_cold_byte
@@ -398,7 +407,10 @@ class Candidates:
             size=inputs.bytes + weights.bytes,
             cold=inputs.cold_bytes + weights.cold_bytes,
         )
-        one_block = np.maximum(self._compute_cycles() + waits, mte2)
+        compute = self._compute_cycles(cold_per_byte)
+        from_memory = (inputs.cold_bytes + weights.cold_bytes) * cold_per_byte
+        unhidden = soc.pipes.cold_stall * np.minimum(from_memory, compute)
+        one_block = np.maximum(compute + waits, mte2) + unhidden
         rounds = np.ceil(self.blocks / soc.cube_cores)
         fits = self.tile_fits & (self.k_step > 0) & self.fits_l1
         return np.where(fits, rounds * one_block, np.inf)

@@ -13,8 +13,8 @@ from jax import lax
 
 from ascendjax.conv.tiling import geometry
 from ascendjax.conv.tiling.struct import Tiling
-from ascendjax.core.arith import Real, Size, as_real, round_up
-from ascendjax.core.chips import PipeRates
+from ascendjax.core.arith import Real, Size, as_real, maximum, round_up
+from ascendjax.core.chips import PipeRates, Soc
 from ascendjax.core.dtypes import BLOCK_BYTES
 from ascendjax.cube.mode import GRANULE, CubeMode
 
@@ -50,6 +50,7 @@ class LayerFigures(NamedTuple):
     """The size of the whole input in global memory."""
     weight_bytes: Real
     """The size of the whole weight in global memory."""
+    output_bytes: Real
     cycles_per_fractal: Real
     """The time of the img2col load of one fractal into L0A."""
 
@@ -59,11 +60,26 @@ def layer_figures(t: Tiling[Size], mode: CubeMode, batch: Real) -> LayerFigures:
     positions = as_real(batch) * as_real(t.orgDi) * as_real(t.orgHi) * as_real(t.orgWi)
     inputs = positions * as_real(round_up(t.orgCi, mode.c0))
     weights = as_real(geometry.k_total(t, mode)) * as_real(round_up(t.orgCo, GRANULE))
+    outputs = as_real(batch) * as_real(t.orgDo) * as_real(t.orgHo) * as_real(t.orgWo)
     return LayerFigures(
+        output_bytes=outputs * as_real(t.orgCo) * mode.output_dtype.itemsize,
         input_bytes=inputs * mode.item_bytes,
         weight_bytes=weights * mode.item_bytes,
         cycles_per_fractal=geometry.img2col_cycles(t),
     )
+
+
+def share_beyond_l2(layer: LayerFigures, soc: Soc) -> Real:
+    """Return the share of a layer's three tensors for which L2 has no room."""
+    size = layer.input_bytes + layer.weight_bytes + layer.output_bytes
+    return maximum(1 - float(soc.l2_bytes) / size, 0)
+
+
+def cold_bytes(layer: LayerFigures, soc: Soc) -> tuple[Real, Real]:
+    """Return how much of the input, and of the weight, is not in L2 when the kernel starts."""
+    input_in_l2 = soc.pipes.warm_input * (1 - share_beyond_l2(layer, soc))
+    weights = maximum(layer.weight_bytes - soc.pipes.warm_weights * soc.l2_bytes, 0)
+    return layer.input_bytes * (1 - input_in_l2), weights
 
 
 class RowModel(NamedTuple):
@@ -123,6 +139,8 @@ class OnChipWork(NamedTuple, Generic[Amount]):
     l0a_bytes: Amount
     l0b_bytes: Amount
     output_bytes: Amount
+    output_bursts: Amount
+    """The runs of memory that the results go to: one for each tile and granule of channels."""
     multiply_cycles: Amount
     """The cube's time, without the overhead of its steps."""
 
@@ -136,6 +154,7 @@ def on_chip_work(
         l0a_bytes=planes * m.padded * n.tiles * k * mode.item_bytes,
         l0b_bytes=planes * m.tiles * n.padded * k * mode.item_bytes,
         output_bytes=planes * m.stored * n.stored * mode.output_dtype.itemsize,
+        output_bursts=planes * m.tiles * n.padded / GRANULE,
         multiply_cycles=planes * m.padded * n.padded * k / mode.products_per_cycle,
     )
 
@@ -148,6 +167,7 @@ class OnChipCycles(NamedTuple, Generic[Amount]):
     """The time of the loads out of L1. There are none if the weights bypass it."""
     cube: Amount
     fixpipe: Amount
+    scalar: Amount
 
 
 def on_chip_cycles(
@@ -159,9 +179,11 @@ def on_chip_cycles(
 ) -> OnChipCycles[Amount]:
     """Return how long work keeps each pipe busy, if it takes so many cube steps and tiles."""
     load_overhead = steps * pipes.l0_load_overhead
+    stores = tiles * pipes.fixpipe_overhead + work.output_bursts * pipes.fixpipe_burst_overhead
     return OnChipCycles(
         load_l0a=work.l0a_bytes / _FRACTAL_BYTES * cycles_per_fractal + load_overhead,
         load_l0b=work.l0b_bytes / pipes.l0b_rate + load_overhead,
         cube=work.multiply_cycles + steps * pipes.cube_step_overhead,
-        fixpipe=work.output_bytes / pipes.fixpipe_rate + tiles * pipes.fixpipe_overhead,
+        fixpipe=work.output_bytes / pipes.fixpipe_rate + stores,
+        scalar=steps * pipes.scalar_step,
     )

@@ -98,6 +98,7 @@ def _estimate_figures(cost: Estimate) -> dict[str, object]:
         "microseconds": cost.microseconds,
         "pipe_cycles": cost.pipe_cycles,
         "bottleneck": cost.bottleneck,
+        "limit": cost.limit,
         "cube_utilisation": cost.cube_utilisation,
         "core_blocks": int(cost.core_blocks),
         "rounds": int(cost.rounds),

@@ -30,6 +30,7 @@ class Measurement(NamedTuple):
 class _TimedTiling(NamedTuple):
     stored: StoredTiling
     microseconds: float
+    where: str
 
 
 class _CsvRow(NamedTuple):
@@ -39,8 +40,8 @@ class _CsvRow(NamedTuple):
 
 def read_measurements(
     path: Path, on_file: Callable[[Path], None] = lambda path: None
-) -> tuple[list[Measurement], set[str]]:
-    """Return the measurements in a file, and the names of the chips that its tilings give.
+) -> tuple[list[Measurement], list[str], set[str]]:
+    """Return a file's measurements, where each stands, and the chips that its tilings name.
 
     `on_file` is called with each tiling file that it names, before that is read.
     """
@@ -65,7 +66,7 @@ def read_measurements(
         measurements.append(Measurement(problem, tiling, timed.microseconds))
         if "soc" in setting:
             chips.add(str(setting["soc"]))
-    return measurements, chips
+    return measurements, [timed.where for timed in timed_tilings], chips
 
 
 def _read_json(document: Json, path: Path) -> list[_TimedTiling]:
@@ -74,7 +75,7 @@ def _read_json(document: Json, path: Path) -> list[_TimedTiling]:
     for index, (stored, item) in enumerate(parse_items(document, str(path))):
         if _TIME not in item:
             raise AscendError(f"{path}: tiling {index} lacks {_TIME}, the time that you measured.")
-        timed.append(_TimedTiling(stored, item[_TIME]))
+        timed.append(_TimedTiling(stored, item[_TIME], f"{path}, tiling {index}"))
     return timed
 
 
@@ -141,9 +142,9 @@ def _parse_row(
     except OSError as error:
         raise AscendError(f"{where}: cannot read the tiling file {reason_of(error)}") from error
     if index is None and len(tilings) == 1:
-        return _TimedTiling(tilings[0], microseconds)
+        return _TimedTiling(tilings[0], microseconds, where)
     if isinstance(index, int) and 0 <= index < len(tilings):
-        return _TimedTiling(tilings[index], microseconds)
+        return _TimedTiling(tilings[index], microseconds, where)
     raise AscendError(f"{where}: {name} holds {len(tilings)} tiling(s); give an index from 0.")
 
 

@@ -16,7 +16,7 @@ from rich.filesize import decimal
 
 from ascendjax import __version__
 from ascendjax.core.args import as_int
-from ascendjax.core.chips import Soc, SocLike, get_soc
+from ascendjax.core.chips import Soc, SocLike, chip_identity, get_soc
 from ascendjax.core.errors import AscendError
 from ascendjax.io.atomic import writing
 from ascendjax.io.paths import PathLike, require_not_an_input
@@ -314,7 +314,7 @@ def _table_facts(
         table_sha256=checksum(table),
         rows=len(all_rows),
         soc=soc.name,
-        soc_sha256=hashlib.sha256(ascii(soc).encode()).hexdigest(),
+        soc_sha256=hashlib.sha256(chip_identity(soc).encode()).hexdigest(),
         date=datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         version=__version__,
         only=patterns or [],

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ascendjax.core.chips import Soc
+from ascendjax.core.chips import Soc, chip_identity
 from ascendjax.core.errors import AscendError
 from ascendjax.io.runs.dumps import MAX_OUTPUTS, Dump, find_dumps
 from ascendjax.io.runs.replay_folder import ReplayFolder
@@ -89,7 +89,7 @@ class JudgeSettings:
         text = (
             f"Validator(goldens={self.goldens!a}, outputs={self.outputs!a}, "
             f"standard={self.standard!a}, thresholds={self.thresholds!a}, "
-            f"saturate={self.saturate!a}, soc={self.soc!a}, "
+            f"saturate={self.saturate!a}, soc={chip_identity(self.soc)}, "
             f"by_both_rules={self.by_both_rules!a}, tiling={self.tiling!a})"
         )
         if self.tile is not None:

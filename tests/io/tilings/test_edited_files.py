@@ -13,7 +13,7 @@ def test_a_null_in_the_setting_is_as_if_it_were_left_out(tmp_path):
     path.write_text(json.dumps(document | {"batch": None, "microseconds": 20}))
     (stored,) = read_stored(path)
     assert "batch" not in stored.setting
-    (measurement,), _ = read_measurements(path)
+    (measurement,), *_ = read_measurements(path)
     assert measurement.problem.batch == 1
 
 
