@@ -37,6 +37,6 @@ nav:
   - The APIs: [basics.md, layouts.md, compare.md, vector.md, pack.md, conv3d.md, operator.md]
   - Products and 8 bits: [matmul.md, quantisation.md]
   - Validating: [validation.md, diagnosis.md, tables.md, own-operations.md, reports.md]
-  - Tuning: [search.md, cost-model.md, simulator.md, tiling-files.md]
+  - Tuning: [search.md, cost-model.md, profiles.md, simulator.md, tiling-files.md]
   - Models: [embedding.md]
-  - Reference: [cli.md, accelerators.md, reference.md, performance.md, architecture.md]
+  - Reference: [cli.md, accelerators.md, reference.md, studies.md, performance.md, architecture.md]

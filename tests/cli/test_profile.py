@@ -1,4 +1,4 @@
-"""Profiles, in the spellings of the profiler and of spreadsheets. The sample's times are made up."""
+"""Profiles, as the profiler and spreadsheets write them. The sample's times are made up."""
 
 import csv
 import io

@@ -14,7 +14,7 @@ from ascendjax.nn.comparison import Comparison
 from ascendjax.nn.kernels import Emulation
 from ascendjax.nn.sites import Role, Scope, Site
 from ascendjax.nn.tracing.interpreter import Interpreter, Rules
-from ascendjax.nn.tracing.program import TracedSite
+from ascendjax.nn.tracing.site_reader import TracedSite
 from ascendjax.nn.tracing.trace import Trace, trace_call
 
 

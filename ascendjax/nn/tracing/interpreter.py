@@ -21,10 +21,10 @@ from ascendjax.nn.tracing.program import (
     CUSTOM_RULES,
     SEEN_THROUGH,
     Program,
-    TracedSite,
     is_body,
     manual_axes,
 )
+from ascendjax.nn.tracing.site_reader import TracedSite
 
 _NARROW = (jnp.float16, jnp.bfloat16)
 _TYPE_PARAMETERS = ("new_dtype", "dtype", "preferred_element_type")

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 
-from ascendjax.nn.tracing.program import Context, Origin, Program
+from ascendjax.nn.tracing.program import Program
+from ascendjax.nn.tracing.site_reader import Context, Origin
 
 _WEIGHT_SUFFIX = re.compile(
     r"(\.(weight|kernel|w)|\['(weight|kernel|w)'\])(\.value|\.raw_value)?$|\.weight(?='\]$)"
