@@ -16,7 +16,7 @@ ON_THE_HOST = {
     *("bounding_tiling", "get_soc", "get_tiling", "list_socs", "read_tilings", "search_tiling"),
     *("stack_tilings", "tile_schedule", "trans_data_tmp_size", "validate_batch", "write_tiling"),
     *("validate_table", "write_goldens", "calibrate", "search_tilings", "explain_case"),
-    *("nn.list_convolutions", "nn.price", "nn.drift", "diff_results"),
+    *("nn.list_convolutions", "nn.price", "nn.drift", "diff_results", "price_profile"),
     *("nn.swap_convolutions", "nn.restore_convolutions"),
 }
 """Python that plans, or that drives the operations below."""

@@ -57,8 +57,10 @@ def test_stored_reports_are_known_for_ours_and_the_same_run_still_gives_their_fa
 
     # Scripts read these two files, so each key and each column is still there.
     before, after = (json.loads((folder / "results.json").read_text()) for folder in (old, new))
-    for key in ("format_version", "counts", "groups"):
+    for key in ("format_version", "counts"):
         assert after[key] == before[key]
+    for stored, fresh in zip(before["groups"], after["groups"], strict=True):
+        assert {key: fresh[key] for key in stored} == stored
     for stored, fresh in zip(before["cases"], after["cases"], strict=True):
         assert stored.keys() <= fresh.keys()
         assert stored.get("figures", {}).keys() <= fresh.get("figures", {}).keys()

@@ -34,9 +34,6 @@ DEVICE_FORMATS = {
 _WEIGHT_AXES = ("Cout", "Cin", "KD", "KH", "KW")
 _TRANSPOSED_WEIGHT_AXES = ("Cin", "Cout / groups", "KD", "KH", "KW")
 
-_GROUPED_AXIS = {"input": 1, "output": 1, "weight": 0}
-"""The axis of each tensor that the groups divide, in NCDHW."""
-
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False)

@@ -64,10 +64,19 @@ def test_a_fingerprint_is_the_one_that_stored_journals_hold(tmp_path):
         soc=soc,
         by_both_rules=True,
     )
+    released_chip = (
+        "Soc(name='Ascend910B1', cube_cores=24, mhz=1850, l1_bytes=524288, l1_reserved_bytes=256, "
+        "l0a_bytes=65536, l0b_bytes=65536, l0c_bytes=131072, ub_bytes=196608, "
+        "bias_table_bytes=1024, l2_bytes=201326592, memory_rate=32, l2_read_rate=110, "
+        "l2_write_rate=86, pipes=PipeRates(gm_rate=133.0, gm_shared_rate=82.0, "
+        "gm_copy_overhead=178.0, cube_step_overhead=32.0, l0_load_overhead=20.0, startup=24060.0, "
+        "l0b_rate=128.0, bypass_rate=120.0, bypass_overhead=200.0, fixpipe_rate=65.0, "
+        "fixpipe_overhead=80.0))"
+    )
     released_text = (
         f"Validator(goldens={tmp_path!a}, outputs={tmp_path!a}, standard='close', "
-        f"thresholds={{'rtol': '0.01'}}, saturate=False, soc={soc!a}, by_both_rules=True, "
-        "tiling=None)"
+        f"thresholds={{'rtol': '0.01'}}, saturate=False, soc={released_chip}, "
+        "by_both_rules=True, tiling=None)"
     )
     row = read_table(TABLE)[0]
     dump = tmp_path / f"{row.name}_dyn_output_0.bin"

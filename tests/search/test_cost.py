@@ -15,6 +15,11 @@ def cost(soc="A2", batch=16, **fields):
     return aj.estimate(dataclasses.replace(PUBLISHED, **fields), soc=soc, batch=batch)
 
 
+def chip_with(**constants):
+    chip = aj.get_soc("A2")
+    return dataclasses.replace(chip, pipes=dataclasses.replace(chip.pipes, **constants))
+
+
 def test_the_published_tiling_by_hand():
     result = cost()
     steps = 2 * 7 * 32 * 54
@@ -31,14 +36,24 @@ def test_the_published_tiling_by_hand():
 
 
 def test_with_no_double_buffer_the_pipes_take_turns_and_each_one_helps():
-    serial = cost(pBufferFlag=0, kBL1=576)
+    chip = chip_with(cold_stall=0)
+    serial = cost(chip, pBufferFlag=0, kBL1=576)
     refills = serial.rounds * 7 * 32 * 2 * 3
     first_loads = refills * 32768 / 128
-    startup = aj.get_soc("A2").pipes.startup
+    startup = chip.pipes.startup
     assert serial.cycles == pytest.approx(sum(serial.pipe_cycles.values()) + first_loads + startup)
-    assert all(cost(pBufferFlag=1 << bit, kBL1=576).cycles < serial.cycles for bit in range(5))
-    overlapped = cost(pBufferFlag=31)
+    assert all(
+        cost(chip, pBufferFlag=1 << bit, kBL1=576).cycles < serial.cycles for bit in range(5)
+    )
+    overlapped = cost(chip, pBufferFlag=31)
     assert 1 <= overlapped.cycles / max(overlapped.pipe_cycles.values()) < 1.01
+
+
+def test_double_buffers_do_not_hide_all_reads_from_beyond_l2():
+    hidden = cost(chip_with(cold_stall=0), pBufferFlag=31)
+    stalled = cost(pBufferFlag=31)
+    assert stalled.pipe_cycles == hidden.pipe_cycles
+    assert hidden.cycles < stalled.cycles < hidden.cycles + hidden.mte2_cycles
 
 
 @pytest.mark.parametrize(
@@ -63,8 +78,9 @@ def test_cores_share_the_memory_and_copies_have_an_overhead():
     assert alone.cube_cycles == crowded.cube_cycles == twice.cube_cycles / 2
     assert alone.mte2_cycles < crowded.mte2_cycles
     assert cost(kAL1=288).traffic == cost().traffic
-    # With every core reading, the bus is the limit, and hides each copy's latency.
-    assert cost(kAL1=288).mte2_cycles == cost().mte2_cycles
+    # Where the bus is the limit, it hides each copy's latency.
+    slow_bus = chip_with(gm_shared_rate=60)
+    assert cost(slow_bus, kAL1=288).mte2_cycles == cost(slow_bus).mte2_cycles
     assert cost(kAL1=288, batch=1).mte2_cycles > alone.mte2_cycles
 
 
