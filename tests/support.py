@@ -71,3 +71,8 @@ only_on_a_cpu = pytest.mark.skipif(
 
 def in_a_fresh_process(code, **environment):
     subprocess.run([sys.executable, "-c", code], env=os.environ | environment, cwd=ROOT, check=True)
+
+
+def flax_or_skip():
+    """Return `flax.nnx`. It uses JAX's private names, so it may not load with the newest JAX."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, flax_or_skip
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -16,6 +16,8 @@ def snippets(page):
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     if any("import torch" in snippet for snippet in snippets(page)):
         pytest.importorskip("torch")
+    if any("from flax" in snippet for snippet in snippets(page)):
+        flax_or_skip()
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(snippets(page)), page.name, "exec"), {})
 

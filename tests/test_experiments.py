@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ascendjax as aj
-from experiments import any_model, loss_scaling, port_kernel, train
+from experiments import loss_scaling, port_kernel, train
+from tests.support import flax_or_skip
 
 
 def test_the_ported_kernel(capsys):
@@ -29,5 +30,8 @@ def test_device_gradients_stall_without_loss_scaling():
 
 @pytest.mark.slow
 def test_every_convolution_of_the_three_models_is_taken():
+    flax_or_skip()
+    from experiments import any_model
+
     listings = [aj.nn.price(model)(*arguments) for model, arguments in any_model.models().values()]
     assert [(len(each.layers), each.left) for each in listings] == [(5, {}), (4, {}), (3, {})]

@@ -41,11 +41,12 @@ def rounded_product(left: AnyArray, right: AnyArray) -> AnyArray:
     """Return a product that is rounded before anything is added to it.
 
     Under `jit`, a multiplication and an addition fuse into one rounding, even across a barrier. A
-    choice that depends on the product keeps them apart.
+    choice that depends on the product keeps them apart, if the compiler cannot tell how it goes.
+    It can tell that an integer times a constant is no NaN, but not that it is no zero.
     """
     product = left * right
     if isinstance(product, jax.Array):
-        return jnp.where(jnp.isnan(product), jnp.nan, product)
+        return jnp.where(product == 0, product + product, product)
     return product
 
 

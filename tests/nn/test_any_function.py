@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 import ascendjax as aj
-from tests.support import refused
+from tests.support import flax_or_skip, refused
 
 KEY = jax.random.key(0)
 
@@ -178,7 +178,7 @@ def test_device_gradients_are_rounded_and_saturation_clamps():
 
 @pytest.mark.slow
 def test_equinox_and_flax_models_by_their_own_names():
-    from flax import nnx
+    nnx = flax_or_skip()
 
     class Block(nnx.Module):
         def __init__(self, rngs):

@@ -12,7 +12,7 @@ from jax import lax
 import ascendjax as aj
 from tests.nn.test_any_function import KEY, WEIGHT, X, conv, half, whole_numbers, with_vjp
 from tests.reference.conv import hf32
-from tests.support import refused
+from tests.support import flax_or_skip, refused
 
 A, B, BIAS = whole_numbers(0, 5, 24), whole_numbers(1, 24, 7), whole_numbers(2, 7)
 
@@ -119,8 +119,7 @@ def test_each_output_has_its_error_and_a_narrow_model_a_float32_baseline():
 
 
 def test_arguments_are_traced_as_by_jit_unless_their_values_are_needed():
-    from flax import nnx
-
+    nnx = flax_or_skip()
     model = nnx.Conv(4, 4, 1, rngs=nnx.Rngs(0))
     x = normal(0, 1, 5, 4)
     out = aj.nn.emulate(nnx.jit(lambda model, x: model(x)))(model, x)
