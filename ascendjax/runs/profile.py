@@ -17,6 +17,7 @@ from ascendjax.io.profiles.rows import MAX_KERNELS, Calls, Signature, Totals, re
 from ascendjax.io.tilings.layers import Layer
 from ascendjax.search.api import ProblemError, SearchResult, search_tilings
 
+_SEARCHED_AT_ONCE = 100
 _TITLES = (
     "Kernel",
     "Inputs",
@@ -180,7 +181,8 @@ def price_profile(
             layers[signature] = finder.layer(signature)
         except AscendError as reason:
             reasons[signature] = str(reason)
-    found = _search(list({layer.problem: 0 for layer in layers.values()}), chip, progress)
+    distinct_problems = list(dict.fromkeys(layer.problem for layer in layers.values()))
+    found = _search(distinct_problems, chip, progress)
 
     kernels = []
     for signature, calls in totals.kernels.items():
@@ -233,8 +235,8 @@ def _search(
 ) -> dict[Conv3DProblem, SearchResult | str]:
     """Give each problem its best tiling, or else the reason why the search refuses it."""
     found: dict[Conv3DProblem, SearchResult | str] = {}
-    for start in range(0, len(problems), 100):
-        part = problems[start : start + 100]
+    for start in range(0, len(problems), _SEARCHED_AT_ONCE):
+        part = problems[start : start + _SEARCHED_AT_ONCE]
         while part:
             try:
                 found.update(zip(part, search_tilings(part, soc=chip), strict=True))
@@ -259,9 +261,8 @@ def _guess_chip(totals: Totals) -> tuple[Soc, str]:
     chip = min(chips, key=lambda chip: (abs(chip.cube_cores - cores), abs(chip.mhz - mhz)))
     if chip.mhz == mhz or not mhz:
         return chip, f", inferred from {cores} cores at {mhz} MHz"
-    return dataclasses.replace(
-        chip, mhz=mhz
-    ), f" at the profile's {mhz} MHz, which no known chip has"
+    reclocked = dataclasses.replace(chip, mhz=mhz)
+    return reclocked, f" at the profile's {mhz} MHz, which no known chip has"
 
 
 def forward_kernels(profile: Profile, path: Path) -> list[ProfiledKernel]:
