@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,26 @@ from jax import lax
 from ascendjax.core.args import Shape
 from ascendjax.core.arith import AnyArray, array_module, varying_zeros
 from ascendjax.core.batches import any_in_batch
-from ascendjax.core.bits import float32_pattern, narrowed
+from ascendjax.core.bits import narrowed
 from ascendjax.core.boxes import Box, map_in_threads
-from ascendjax.core.float32 import INFINITY_BITS, SMALLEST_NORMAL
+from ascendjax.core.float32 import SMALLEST_NORMAL
 from ascendjax.cube.contraction import Contraction, Region
 from ascendjax.cube.mode import CubeMode, ScalePath, saturated
 from ascendjax.cube.reference.bulk import GatheredSums, ScatteredSums
 from ascendjax.cube.reference.gathering import Widening
 from ascendjax.cube.reference.on_devices import WIDEST_SPREAD, Devices, DeviceSums
 from ascendjax.cube.reference.points import PointSums
+from ascendjax.cube.reference.readings import (
+    Extremes,
+    Reading,
+    find_extremes,
+    finite_magnitudes,
+    finite_squares,
+    nonfinite_flags,
+    widen_exactly,
+    widen_finite,
+    widen_flushed,
+)
 from ascendjax.cube.reference.sums import (
     Sums,
     error_of_float64_sums,
@@ -36,7 +47,6 @@ from ascendjax.cube.scaling import scaled
 from ascendjax.layout.view import TensorView
 
 _INT32 = np.iinfo(np.int32)
-_SCANNED_AT_ONCE = 2**22
 _FEWEST_PRODUCTS_FOR_THREADS = 2**27
 
 _Piece = TypeVar("_Piece")
@@ -107,7 +117,7 @@ class Reference:
     def golden(self) -> Iterator[tuple[Box, np.ndarray]]:
         """Give the true sums, rounded once, a piece at a time."""
         engine = self._engine(self.a, self.b)
-        widen = _Reading(self.contraction.mode, _exactly)
+        widen = Reading(self.contraction.mode, widen_exactly)
         start = np.asarray(self.start)
 
         def piece(region: Region, box: Box) -> np.ndarray:
@@ -129,7 +139,7 @@ class Reference:
         devices = self._usable_devices
 
         def piece(region: Region, box: Box) -> Sums:
-            strays = stray_engine.sums(region, _exactly) if stray_engine else None
+            strays = stray_engine.sums(region, widen_exactly) if stray_engine else None
             sum_products = functools.partial(engine.sums, region)
             sums = self._host_sums(sum_products, strays, functools.partial(self._for_box, box))
             if devices is None:
@@ -143,7 +153,7 @@ class Reference:
         c = self.contraction
         strays = None
         if self._stray_nan_operands is not None:
-            strays = PointSums(c, *self._stray_nan_operands, points).sums(_exactly)
+            strays = PointSums(c, *self._stray_nan_operands, points).sums(widen_exactly)
         columns = points[:, c.column_dimension]
         sum_products = PointSums(c, self.a, self.b, points).sums
         return self._host_sums(sum_products, strays, lambda values: values[columns])
@@ -154,7 +164,7 @@ class Reference:
         Each array has a dimension for its points, and then one for each axis of K.
         """
         c = self.contraction
-        return PointSums(c, self.a, self.b, points).products(_Reading(c.mode, _finite))
+        return PointSums(c, self.a, self.b, points).products(Reading(c.mode, widen_finite))
 
     def traced_operands(self) -> tuple[jax.Array, jax.Array]:
         """Give `a` and `b` in logical order, as the cube multiplies them."""
@@ -232,12 +242,12 @@ class Reference:
         start = np.asarray(for_outputs(self.start))
         with np.errstate(invalid="ignore"):
             readings = tuple(sum_products(each) + each.widen(start) for each in self._readings)
-            squares = sum_products(_Reading(c.mode, _finite_squares)) + _finite_squares(start)
+            squares = sum_products(Reading(c.mode, finite_squares)) + finite_squares(start)
             sizes = usual_sizes(readings[0], np.sqrt(squares))
         sums = Sums(readings, sizes, error_of_float64_sums(c.terms))
         if self._may_overflow:
-            of_products = sum_products(_Reading(c.mode, _finite_magnitudes))
-            sums = sums._replace(magnitudes=of_products + _finite_magnitudes(start))
+            of_products = sum_products(Reading(c.mode, finite_magnitudes))
+            sums = sums._replace(magnitudes=of_products + finite_magnitudes(start))
         columns = None
         if self._stray_nan_columns is not None:
             columns = for_outputs(self._stray_nan_columns)
@@ -272,19 +282,19 @@ class Reference:
         return None
 
     @functools.cached_property
-    def _operand_extremes(self) -> tuple["_Extremes", "_Extremes"]:
+    def _operand_extremes(self) -> tuple[Extremes, Extremes]:
         """The range of `a`, and that of `b`."""
-        return _extremes(self.a), _extremes(self.b)
+        return find_extremes(self.a), find_extremes(self.b)
 
     @functools.cached_property
-    def _readings(self) -> list["_Reading"]:
+    def _readings(self) -> list[Reading]:
         """The ways to read the operands that give different sums on this data."""
-        readings = [_Reading(mode, _exactly) for mode in self.modes]
+        readings = [Reading(mode, widen_exactly) for mode in self.modes]
         if not self.contraction.mode.spans_float32:
             return readings
         has_subnormals = any(each.smallest < SMALLEST_NORMAL for each in self._operand_extremes)
         if has_subnormals:
-            readings += [_Reading(mode, _flushed) for mode in self.modes]
+            readings += [Reading(mode, widen_flushed) for mode in self.modes]
         return readings
 
     @functools.cached_property
@@ -293,7 +303,7 @@ class Reference:
         if not self.contraction.mode.spans_float32:
             return False
         of_a, of_b = self._operand_extremes
-        of_start = _extremes(TensorView(np.asarray(self.start)))
+        of_start = find_extremes(TensorView(np.asarray(self.start)))
         largest_sum = self.contraction.terms * of_a.largest * of_b.largest + of_start.largest
         return largest_sum > 2.0**126
 
@@ -320,7 +330,7 @@ class Reference:
         c = self.contraction
         if c.merged_groups == 1:
             return None
-        flags = _nonfinite_flags(self.a, c.mode)
+        flags = nonfinite_flags(self.a, c.mode)
         if flags is None:
             return None
         spread = np.asarray(spread_over_merged_groups(c, flags))
@@ -332,7 +342,7 @@ class Reference:
         c = self.contraction
         if not c.skips_padding:
             return None
-        flags = _nonfinite_flags(self.b, c.mode)
+        flags = nonfinite_flags(self.b, c.mode)
         return None if flags is None else flagged_columns(c, flags)
 
 
@@ -373,83 +383,3 @@ def _traced_stray_nans(c: Contraction, a: jax.Array) -> jax.Array:
 
     zeros = varying_zeros((a,), c.out.shape, np.float32)
     return lax.cond(any_in_batch(flags.any()), count, lambda: zeros)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Reading:
-    """One way to read an operand. It can be compared, so an engine can keep what it has read."""
-
-    mode: CubeMode
-    widen: Widening
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.widen(self.mode.round_operand(values))
-
-
-def _exactly(values: np.ndarray) -> np.ndarray:
-    """Widen to float64, in the order of memory that a slab needs."""
-    return values.astype(np.float64, order="C")
-
-
-def _flushed(values: np.ndarray) -> np.ndarray:
-    """Widen to float64, with zeros in place of the values that are subnormal in float32."""
-    values = _exactly(values)
-    return np.where(np.abs(values) < SMALLEST_NORMAL, 0, values)
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    """Widen to float64, with zeros in place of NaN and the infinities."""
-    values = _exactly(values)
-    values[~np.isfinite(values)] = 0
-    return values
-
-
-def _finite_magnitudes(values: np.ndarray) -> np.ndarray:
-    return np.abs(_finite(values))
-
-
-def _finite_squares(values: np.ndarray) -> np.ndarray:
-    return np.square(_finite(values))
-
-
-def _nonfinite_flags(tensor: TensorView, mode: CubeMode) -> np.ndarray | None:
-    """Mark the elements that the cube reads as NaN or infinite. Give None if there are none."""
-    flags = None
-    for box in tensor.boxes(_SCANNED_AT_ONCE):
-        is_finite = np.isfinite(mode.round_operand(tensor[box]))
-        if is_finite.all():
-            continue
-        if flags is None:
-            flags = np.zeros(tensor.shape, bool)
-        flags[box] = ~is_finite
-    return flags
-
-
-class _Extremes(NamedTuple):
-    """The range of a tensor's absolute values that are finite and not zero."""
-
-    smallest: float
-    largest: float
-    has_nonfinite: bool
-
-    @property
-    def spread(self) -> float:
-        return self.largest / self.smallest
-
-
-def _extremes(tensor: TensorView) -> _Extremes:
-    """Find a tensor's range. It works on the bits, which order as the absolute values do."""
-    smallest = INFINITY_BITS
-    largest = 0
-    has_nonfinite = False
-    for box in tensor.boxes(_SCANNED_AT_ONCE):
-        sizes = np.asarray(float32_pattern(tensor[box])) & 0x7FFF_FFFF
-        # Zeros wrap around when 1 is taken off, and so are never the least.
-        smallest = min(smallest, int((sizes - 1).min()) + 1)
-        top = int(sizes.max())
-        if top >= INFINITY_BITS:
-            has_nonfinite = True
-            top = int(sizes.max(where=sizes < INFINITY_BITS, initial=0))
-        largest = max(largest, top)
-    low, high = np.array([smallest, largest], np.uint32).view(np.float32).tolist()
-    return _Extremes(low, high, has_nonfinite)
